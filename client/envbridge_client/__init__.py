@@ -1,0 +1,1 @@
+"""The game's side: the SDK and the mock game."""

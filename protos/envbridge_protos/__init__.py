@@ -1,0 +1,1 @@
+"""The language that games and trainers share."""

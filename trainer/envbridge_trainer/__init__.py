@@ -1,0 +1,1 @@
+"""Policies, learning, runs and the `envbridge` command."""

@@ -1,0 +1,55 @@
+"""Finds the subcommand, and turns errors meant for the user into one message."""
+
+import argparse
+import importlib
+import io
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from envbridge_protos.errors import EnvbridgeError
+
+# A command's module is imported only when it is asked for, so that --help stays instant.
+COMMANDS = {
+    "demo": "train a mock game, to see it all work",
+    "train": "train the games that connect; takes mlagents-learn's flags and YAML",
+    "check": "print a config's resolved settings, or what is wrong with it",
+    "mock": "play a mock game against a trainer",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    for stream in (sys.stdout, sys.stderr):
+        # A Windows pipe may lack the characters of a behavior's name.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    overview = _overview()
+    if not arguments:
+        overview.print_help()
+        return 0
+    name = overview.parse_args(arguments[:1]).command
+    command = importlib.import_module(f"envbridge_trainer.cli.{name}")
+    parser = argparse.ArgumentParser(prog=f"envbridge {name}", description=command.__doc__)
+    command.add_arguments(parser)
+    try:
+        return int(command.run(parser.parse_args(arguments[1:])))
+    except EnvbridgeError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def _overview() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="envbridge",
+        description="Train game agents over gRPC.",
+        epilog="Run `envbridge COMMAND --help` for a command's flags.",
+    )
+    parser.add_argument("--version", action="version", version=f"envbridge {version('envbridge')}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser
