@@ -1,0 +1,271 @@
+"""Keeps one record per connected game, hands its steps to a handler and sends the answer."""
+
+import itertools
+import logging
+import threading
+import time
+from collections import deque
+
+import grpc
+
+from envbridge_protos.codec import (
+    GameDecoder,
+    Goodbye,
+    Hello,
+    ImageOrder,
+    Ready,
+    Step,
+    encode_quit,
+    encode_reset,
+    encode_welcome,
+)
+from envbridge_protos.errors import LimitError, ProtocolError
+from envbridge_protos.limits import Limits
+from envbridge_server.connections import open_peers
+from envbridge_server.dispatch import Dispatcher
+from envbridge_server.games import Game, GameState, GameStatus
+from envbridge_server.handler import Handler, Refusal, Turn
+from envbridge_server.listener import Line, Listener
+from envbridge_server.security import Security
+from envbridge_server.version import VERSION
+
+log = logging.getLogger(__name__)
+
+_WATCH_SECONDS = 0.5
+_NO_DECISIONS_HINT_SECONDS = 10.0
+_FAREWELL_SECONDS = 2.0
+_DEPARTED_SHOWN = 20
+
+
+class Bridge:
+    """Any number of games on any number of ports, which join, pause and leave as they like."""
+
+    def __init__(
+        self, handler: Handler, limits: Limits | None = None, image_order: ImageOrder | None = None
+    ) -> None:
+        self.decoding_seconds = 0.0
+        self._dispatcher = Dispatcher(handler)
+        self._limits = limits or Limits()
+        self._image_order = image_order
+        self._lock = threading.Lock()
+        self._games: dict[Line, Game] = {}
+        self._open_turns: dict[Game, Turn] = {}
+        self._departed: deque[GameStatus] = deque(maxlen=_DEPARTED_SHOWN)
+        self._ids = itertools.count(1)
+        self._listeners: list[Listener] = []
+        self._finished = False
+        self._closing = threading.Event()
+        threading.Thread(target=self._watch, name="bridge watch", daemon=True).start()
+
+    def listen(
+        self,
+        port: int,
+        *,
+        worker: int | None = None,
+        host: str | None = None,
+        security: Security | None = None,
+    ) -> int:
+        """Opens a port, on both loopbacks unless `host` is given. Its games count as `worker`."""
+        listener = Listener(self, self._limits, port, worker, host, security or Security())
+        self._listeners.append(listener)
+        return listener.port
+
+    def games(self) -> list[GameStatus]:
+        """The connected games, then the last few that left."""
+        with self._lock:
+            return [game.status() for game in self._games.values()] + list(self._departed)
+
+    def silence(self, worker: int) -> float | None:
+        """Seconds for which a worker's game has owed us a message; None if it is not connected."""
+        return min((g.silence for _, g in self._connected() if g.worker == worker), default=None)
+
+    def drop_worker(self, worker: int, reason: str) -> None:
+        """Forgets the game of a build that has exited or been killed."""
+        for line, game in self._connected():
+            if game.worker == worker:
+                self._remove(line, reason)
+
+    def close(self, finished: bool = True) -> None:
+        """Tells games to quit or, if not `finished`, that the trainer is away for now."""
+        if self._closing.is_set():
+            return
+        self._finished = finished
+        self._closing.set()
+        for turn in list(self._open_turns.values()):
+            self._send_away(turn)
+        # A game hears from us only when it calls, so those in mid-step get a moment to do so.
+        deadline = time.monotonic() + _FAREWELL_SECONDS
+        while finished and time.monotonic() < deadline:
+            if all(game.silence > _FAREWELL_SECONDS for _, game in self._connected()):
+                break
+            time.sleep(0.01)
+        for join in [listener.stop(grace=0.5) for listener in self._listeners]:
+            join()
+        for line, _ in self._connected():
+            self._remove(line, "the trainer has stopped")
+
+    def exchange(self, line: Line, request: bytes, context: grpc.ServicerContext) -> bytes:
+        """The reply to one message. A fault costs that game its connection, and nothing else."""
+        try:
+            return self._converse(line, request, context)
+        except LimitError as error:
+            refusal = Refusal(str(error), grpc.StatusCode.RESOURCE_EXHAUSTED)
+        except ProtocolError as error:
+            refusal = Refusal(str(error))
+        except Refusal as error:
+            refusal = error
+        if refusal.code is grpc.StatusCode.UNAVAILABLE:
+            self._remove(line, str(refusal))
+        else:
+            log.warning("%s was refused: %s", self._games.get(line, "A game"), str(refusal))
+            self._remove(line, error=str(refusal))
+        raise refusal
+
+    def hang_up(self, line: Line) -> None:
+        self._remove(line, "its connection closed")
+
+    def _converse(self, line: Line, request: bytes, context: grpc.ServicerContext) -> bytes:
+        if self._closing.is_set():
+            if not self._finished:
+                raise _away()
+            self._remove(line, "it was told to quit")
+            return encode_quit()
+        game = self._games.get(line)
+        decoder = game.decoder if game else GameDecoder(self._limits, self._image_order)
+        started = time.perf_counter()
+        message = decoder.decode(request)
+        self.decoding_seconds += time.perf_counter() - started
+        if isinstance(message, Hello):
+            return self._admit(line, message, decoder)
+        if isinstance(message, Goodbye):
+            self._remove(line, "it said goodbye")
+            return encode_quit()
+        if game is None:
+            raise ProtocolError("The game sent a step with no handshake. Start it again.")
+        game.last_traffic = time.monotonic()
+        if isinstance(message, Ready):
+            return encode_reset(game.opening_side_channel)
+        return self._take_turn(line, game, message, context)
+
+    def _admit(self, line: Line, hello: Hello, decoder: GameDecoder) -> bytes:
+        self._remove(line, "it began a new handshake")
+        with self._lock:
+            if len(self._games) >= self._limits.games:
+                raise LimitError(
+                    f"{len(self._games)} games are connected already. "
+                    "Raise `games` under `limits` in the config."
+                )
+            streaming = line.stream is not None
+            game = Game(next(self._ids), line.peer, line.worker, streaming, hello, decoder)
+            self._games[line] = game
+        try:
+            welcome = self._dispatcher.joined(game)
+        except ProtocolError:
+            with self._lock:  # the handler turned it away, so it is not told that the game left
+                self._games.pop(line, None)
+            raise
+        game.opening_side_channel = welcome.side_channel
+        log.info(
+            "%s connected, with package version %s and communication version %s.",
+            game,
+            hello.package_version,
+            hello.communication_version,
+        )
+        return encode_welcome(welcome.seed, welcome.num_areas, VERSION)
+
+    def _take_turn(
+        self, line: Line, game: Game, step: Step, context: grpc.ServicerContext
+    ) -> bytes:
+        turn = Turn(game, step)
+        if self._open_turns.setdefault(game, turn) is not turn:
+            raise ProtocolError(
+                "Two calls came at once over one connection. Give each game a connection or a "
+                "stream of its own, and wait for each reply."
+            )
+        game.exchanges += 1
+        game.held = True
+        try:
+            if self._closing.is_set():
+                self._send_away(turn)
+            elif game.gone:
+                raise _gone()
+            else:
+                self._dispatcher.submit(turn)
+            if not turn.answered:
+                self._release_on_hang_up(turn, context)
+            reply = turn.wait()
+        finally:
+            del self._open_turns[game]
+            game.last_traffic, game.held = time.monotonic(), False
+        if turn.ends_game:
+            self._remove(line, "it was told to quit")
+        return reply
+
+    def _release_on_hang_up(self, turn: Turn, context: grpc.ServicerContext) -> None:
+        """Frees this thread if the game goes while its turn is held."""
+        game = turn.game
+
+        def release() -> None:
+            if open_turn := self._open_turns.get(game):
+                open_turn.settle(_gone())
+
+        # A stream's callbacks pile up until it ends, so it gets one. A call's must not outlive it.
+        callback = release if game.streaming else lambda: turn.settle(_gone())
+        if not (game.streaming and game.watched):
+            game.watched = True
+            if not context.add_callback(callback):
+                callback()
+        elif not context.is_active():
+            callback()
+
+    def _send_away(self, turn: Turn) -> None:
+        if self._finished:
+            turn.quit()
+        else:
+            turn.settle(_away())
+
+    def _remove(self, line: Line, reason: str = "", error: str = "") -> None:
+        with self._lock:
+            game = self._games.pop(line, None)
+            if game is None:
+                return
+            game.gone, game.error = True, error
+            self._departed.append(game.status())
+        if turn := self._open_turns.get(game):
+            turn.settle(_gone())
+        if reason and not self._closing.is_set():
+            log.info("%s left: %s.", game, reason)
+        self._dispatcher.left(game)
+
+    def _connected(self) -> list[tuple[Line, Game]]:
+        with self._lock:
+            return list(self._games.items())
+
+    def _watch(self) -> None:
+        """Notices what no call announces: a game that was killed, or that never asks."""
+        while not self._closing.wait(_WATCH_SECONDS):
+            silent = [(line, g) for line, g in self._connected() if g.silence > _WATCH_SECONDS]
+            peers = open_peers() if silent else set()
+            for line, game in silent:
+                if not game.streaming and line.peer not in peers:
+                    self.hang_up(line)
+                elif game.state is GameState.CONNECTED:
+                    _hint_at_no_decisions(game)
+
+
+def _hint_at_no_decisions(game: Game) -> None:
+    if not game.hinted and game.silence > _NO_DECISIONS_HINT_SECONDS:
+        game.hinted = True
+        log.warning(
+            "%s is connected, no decisions yet. An agent asks for one only if it is enabled, its "
+            "Behavior Type is Default, and it has a Decision Requester or calls RequestDecision.",
+            game,
+        )
+
+
+def _away() -> Refusal:
+    return Refusal("the trainer is stopping and may come back", grpc.StatusCode.UNAVAILABLE)
+
+
+def _gone() -> Refusal:
+    return Refusal("its connection closed", grpc.StatusCode.UNAVAILABLE)

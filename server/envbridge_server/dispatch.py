@@ -1,0 +1,62 @@
+"""Brings the turns of many gRPC threads to a handler that need not know of threads."""
+
+import logging
+import threading
+
+import grpc
+
+from envbridge_server.games import Game
+from envbridge_server.handler import Handler, Refusal, Turn, Welcome
+
+log = logging.getLogger(__name__)
+
+
+class Dispatcher:
+    """Whichever thread finds the handler free takes every waiting turn to it.
+
+    A lone game thus pays for no hand-off to another thread, and games that wait together share one
+    call with no fixed delay.
+    """
+
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
+        self._handler_lock = threading.RLock()
+        self._changed = threading.Condition(threading.Lock())
+        self._waiting: list[Turn] = []
+        self._deciding = False
+
+    def joined(self, game: Game) -> Welcome:
+        with self._handler_lock:
+            return self._handler.joined(game)
+
+    def left(self, game: Game) -> None:
+        with self._handler_lock:
+            self._handler.left(game)
+
+    def submit(self, turn: Turn) -> None:
+        """Returns once the handler has been given the turn, or is about to be."""
+        with self._changed:
+            self._waiting.append(turn)
+            while self._deciding and not turn.taken:
+                self._changed.wait()
+            if turn.taken:
+                return
+            turns, self._waiting, self._deciding = self._waiting, [], True
+            for waiting in turns:
+                waiting.taken = True
+        try:
+            self._decide(turns)
+        finally:
+            with self._changed:
+                self._deciding = False
+                self._changed.notify_all()
+
+    def _decide(self, turns: list[Turn]) -> None:
+        try:
+            with self._handler_lock:
+                if live := [turn for turn in turns if not (turn.game.gone or turn.answered)]:
+                    self._handler.decide(live)
+        except Exception as error:
+            log.exception("The trainer failed while deciding.")
+            for turn in turns:
+                turn.settle(Refusal(f"The trainer failed: {error}", grpc.StatusCode.INTERNAL))

@@ -1,0 +1,87 @@
+"""The record kept of each connected game."""
+
+import time
+from dataclasses import dataclass, field
+from enum import Enum
+
+from envbridge_protos.codec import GameDecoder, Hello
+
+# A game says nothing when it is paused or at a breakpoint, so silence is never an error.
+PAUSED_AFTER_SECONDS = 5.0
+
+
+class GameState(str, Enum):
+    """Where a game stands. The values are shown to users."""
+
+    CONNECTED = "connected, no decisions yet"
+    PLAYING = "playing"
+    PAUSED = "paused"
+    HELD = "waiting for the trainer"
+    LEFT = "left"
+    REFUSED = "refused"
+
+
+@dataclass(frozen=True)
+class GameStatus:
+    """One game at one moment, for display."""
+
+    id: int
+    peer: str
+    worker: int | None
+    streaming: bool
+    package_version: str
+    state: GameState
+    behaviors: tuple[str, ...]
+    exchanges: int
+    error: str
+
+
+@dataclass(eq=False)
+class Game:
+    """One game from its handshake until it leaves. Ids are never reused."""
+
+    id: int
+    peer: str
+    worker: int | None  # which launched build it is, if it is one
+    streaming: bool
+    hello: Hello
+    decoder: GameDecoder
+    opening_side_channel: bytes = b""
+    exchanges: int = 0
+    held: bool = False
+    gone: bool = False
+    hinted: bool = False  # the user was told why it may not be asking for decisions
+    watched: bool = False  # gRPC will tell us when its stream ends
+    error: str = ""
+    last_traffic: float = field(default_factory=time.monotonic)
+
+    def __str__(self) -> str:
+        return f"Game {self.id}"
+
+    @property
+    def silence(self) -> float:
+        """Seconds for which the game has owed us a message."""
+        return 0.0 if self.held else time.monotonic() - self.last_traffic
+
+    @property
+    def state(self) -> GameState:
+        if self.gone:
+            return GameState.REFUSED if self.error else GameState.LEFT
+        if not self.exchanges:
+            return GameState.CONNECTED
+        if time.monotonic() - self.last_traffic < PAUSED_AFTER_SECONDS:
+            return GameState.PLAYING
+        return GameState.HELD if self.held else GameState.PAUSED
+
+    def status(self) -> GameStatus:
+        return GameStatus(
+            id=self.id,
+            peer=self.peer,
+            worker=self.worker,
+            streaming=self.streaming,
+            package_version=self.hello.package_version,
+            state=self.state,
+            behaviors=tuple(self.decoder.specs),
+            exchanges=self.exchanges,
+            error=self.error,
+        )

@@ -1,0 +1,115 @@
+"""One port's gRPC server: the unary and the streaming call, as raw bytes."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Protocol
+
+import grpc
+
+from envbridge_protos.limits import Limits
+from envbridge_protos.rpc import EXCHANGE_METHOD, PLAY_METHOD
+from envbridge_server.handler import Refusal
+from envbridge_server.ports import EXCLUSIVE_PORT, bind
+from envbridge_server.security import Security
+
+_NEVER = 2**31 - 1
+_SPARE_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Line:
+    """What tells one game from another: its connection, or its stream."""
+
+    peer: str
+    worker: int | None
+    port: int
+    stream: object = None
+
+
+class Switchboard(Protocol):
+    def exchange(self, line: Line, request: bytes, context: grpc.ServicerContext) -> bytes: ...
+
+    def hang_up(self, line: Line) -> None: ...
+
+
+class Listener:
+    """Listens from construction until `stop`."""
+
+    def __init__(
+        self,
+        switchboard: Switchboard,
+        limits: Limits,
+        port: int,
+        worker: int | None,
+        host: str | None,
+        security: Security,
+    ) -> None:
+        self._switchboard = switchboard
+        self._worker = worker
+        self._security = security
+        # Each stream holds a thread, and a full pool would block every call. Threads start on need.
+        calls = limits.games + _SPARE_THREADS
+        self._pool = ThreadPoolExecutor(calls, thread_name_prefix="game")
+        self._server = grpc.server(
+            self._pool,
+            handlers=[
+                _route(EXCHANGE_METHOD, grpc.unary_unary_rpc_method_handler(self._exchange)),
+                _route(PLAY_METHOD, grpc.stream_stream_rpc_method_handler(self._play)),
+            ],
+            options=_options(limits, loopback=host is None),
+            maximum_concurrent_rpcs=calls,
+        )
+        self.port = bind(self._server, port, host, security)
+        self._server.start()
+
+    def stop(self, grace: float) -> Callable[[], object]:
+        """Begins to stop, and returns a function that waits for the end."""
+        stopped = self._server.stop(grace)
+
+        def join() -> None:
+            stopped.wait()
+            self._pool.shutdown(wait=False)
+
+        return join
+
+    def _exchange(self, request: bytes, context: grpc.ServicerContext) -> bytes:
+        self._security.check(context)
+        return self._reply(Line(context.peer(), self._worker, self.port), request, context)
+
+    def _play(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+        self._security.check(context)
+        line = Line(context.peer(), self._worker, self.port, stream=object())
+        try:
+            for request in requests:
+                yield self._reply(line, request, context)
+        except grpc.RpcError:
+            pass  # the client has gone
+        finally:
+            self._switchboard.hang_up(line)
+
+    def _reply(self, line: Line, request: bytes, context: grpc.ServicerContext) -> bytes:
+        try:
+            return self._switchboard.exchange(line, request, context)
+        except Refusal as refusal:
+            # Clients drop a status of more than 8 kB, and it may quote a game's own long names.
+            context.abort(refusal.code, str(refusal)[:600])
+
+
+def _route(method: str, handler: "grpc.RpcMethodHandler[bytes, bytes]") -> grpc.GenericRpcHandler:
+    _, service, name = method.split("/")
+    return grpc.method_handlers_generic_handler(service, {name: handler})
+
+
+def _options(limits: Limits, loopback: bool) -> list[tuple[str, int]]:
+    # A game at a breakpoint answers no pings. Only across a network can silence mean a lost link.
+    patience = _NEVER if loopback else 15 * 60_000
+    return [
+        EXCLUSIVE_PORT,
+        ("grpc.max_receive_message_length", min(limits.message_bytes, _NEVER)),
+        ("grpc.keepalive_time_ms", _NEVER if loopback else 60_000),
+        ("grpc.keepalive_timeout_ms", patience),
+        ("grpc.http2.ping_timeout_ms", patience),
+        ("grpc.keepalive_permit_without_calls", 1),
+        ("grpc.http2.max_ping_strikes", 0),
+    ]

@@ -1,0 +1,81 @@
+"""Binds a gRPC server so that a taken port is always an error."""
+
+import errno
+import os
+import socket
+
+import grpc
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_server.security import Security
+
+_IPV4_LOOPBACK, _IPV6_LOOPBACK = "127.0.0.1", "::1"
+_TAKEN = (errno.EADDRINUSE, errno.EACCES)
+
+# By default a second gRPC server shares a port in silence and gets half of the games.
+EXCLUSIVE_PORT = ("grpc.so_reuseport", 0)
+
+
+class PortInUseError(EnvbridgeError):
+    """Another program holds the port."""
+
+    def __init__(self, port: int, flag: str = "--port") -> None:
+        super().__init__(
+            f"Port {port} is in use or reserved. Stop the program that holds it, "
+            f"or choose another with {flag}."
+        )
+        self.port = port
+
+
+def bind(server: grpc.Server, port: int, host: str | None, security: Security) -> int:
+    """Binds `host`, or both loopbacks, since Unity's `localhost` may be either. 0 picks a port."""
+    if not 0 <= port <= 65535:
+        raise EnvbridgeError(f"{port} is not a port. Choose one from 1 to 65535.")
+    hosts = _loopbacks() if host in (None, "localhost") else [str(host).strip("[]")]
+    port = _probe(hosts, port)
+    credentials = security.credentials()
+    # One address at a time: given a name, gRPC is content with any one of its addresses.
+    for each in hosts:
+        address = f"[{each}]:{port}" if ":" in each else f"{each}:{port}"
+        try:
+            if credentials is None:
+                server.add_insecure_port(address)
+            else:
+                server.add_secure_port(address, credentials)
+        except RuntimeError:
+            raise PortInUseError(port) from None
+    return port
+
+
+def _loopbacks() -> list[str]:
+    try:
+        _try_binding(_IPV6_LOOPBACK, 0)
+    except OSError:
+        return [_IPV4_LOOPBACK]
+    return [_IPV4_LOOPBACK, _IPV6_LOOPBACK]
+
+
+def _probe(hosts: list[str], port: int, attempts: int = 10) -> int:
+    """A port that is free on all hosts. gRPC itself would print a page of log, and no cause."""
+    chosen = port
+    try:
+        for host in hosts:
+            chosen = _try_binding(host, chosen)
+    except OSError as error:
+        if error.errno not in _TAKEN:
+            raise EnvbridgeError(
+                f"Cannot listen on {host}: {error.strerror}. "
+                "Give --host an address of this machine."
+            ) from None
+        if port or not attempts:
+            raise PortInUseError(chosen) from None
+        return _probe(hosts, port, attempts - 1)
+    return chosen
+
+
+def _try_binding(host: str, port: int) -> int:
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+        if os.name != "nt":  # there the option would let us take a port that is in use
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        probe.bind((host, port))
+        return int(probe.getsockname()[1])
