@@ -1,0 +1,72 @@
+"""One running build: starting it, learning how it ended, and stopping it."""
+
+import errno
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_server.builds.executable import find_executable
+from envbridge_server.builds.options import ArgumentList, BuildOptions, unity_arguments
+
+if sys.platform == "win32":
+    from envbridge_server.builds.windows_job import ProcessTree
+else:
+    from envbridge_server.builds.posix_session import ProcessTree
+
+# Time for a wrapper script to clean up, for example to stop its container.
+_PATIENCE_S = 0.5
+
+
+def launch(
+    options: BuildOptions, worker: int, port: int, arguments: ArgumentList = unity_arguments
+) -> ProcessTree:
+    executable = find_executable(options.path)
+    if log_file := options.log_file(worker):
+        try:
+            log_file.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise EnvbridgeError(
+                f"Cannot make the folder {log_file.parent} for the build's log: {error.strerror}. "
+                "Choose a place that you may write to."
+            ) from None
+    command = [str(executable), *arguments(options, worker, port)]
+    try:
+        return ProcessTree(command, None if options.show_output else subprocess.DEVNULL)
+    except OSError as error:
+        advice = "Check that it starts from a terminal."
+        if error.errno in (errno.ENOEXEC, errno.ENOENT):
+            advice = "It must be built for this machine, or be a script with a valid #! line."
+        raise EnvbridgeError(f"Cannot start {executable}: {error.strerror}. {advice}") from None
+
+
+def how_it_ended(tree: ProcessTree) -> str | None:
+    """Words to follow "The build", or None while it runs."""
+    if (status := tree.root.poll()) is None:
+        return None
+    with suppress(ValueError):
+        return f"was ended by {signal.Signals(-status).name} (exit status {status})"
+    # Windows reports a crash as a large number that is known by its hexadecimal form.
+    return f"exited with status {status:#x}" if status > 0xFFFF else f"exited with status {status}"
+
+
+def stop(trees: Sequence[ProcessTree], grace_s: float = 0.0) -> None:
+    """Gives the builds time to exit, then asks, then kills. Ctrl-C only cuts the waiting short."""
+    try:
+        _wait_while(lambda: any(tree.root.poll() is None for tree in trees), grace_s)
+        for tree in trees:
+            tree.terminate()
+        _wait_while(lambda: any(tree.any_left() for tree in trees), _PATIENCE_S)
+    finally:
+        for tree in trees:
+            tree.kill()
+        _wait_while(lambda: any(tree.root.poll() is None for tree in trees), _PATIENCE_S)
+
+
+def _wait_while(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while condition() and time.monotonic() < deadline:
+        time.sleep(0.01)

@@ -1,0 +1,140 @@
+"""Keeps one build running for each worker, within the restart limits."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_server.builds.options import ArgumentList, BuildOptions, unity_arguments
+from envbridge_server.builds.process import ProcessTree, how_it_ended, launch, stop
+
+logger = logging.getLogger(__name__)
+
+_GRACE_S = 2.0
+
+
+class _Bridge(Protocol):
+    def silence(self, worker: int) -> float | None: ...
+
+    def drop_worker(self, worker: int, reason: str) -> None: ...
+
+
+@dataclass
+class _Worker:
+    number: int
+    port: int
+    tree: ProcessTree | None = None
+    has_connected: bool = False
+    last_seen: float = 0.0  # When it was launched, or last found connected.
+    restarts: list[float] = field(default_factory=list)
+
+
+class Builds:
+    """Worker k is launched against `ports[k]`, where the bridge must already listen for it."""
+
+    def __init__(
+        self,
+        bridge: _Bridge,
+        options: BuildOptions,
+        ports: Sequence[int],
+        *,
+        arguments: ArgumentList = unity_arguments,
+    ) -> None:
+        self._bridge = bridge
+        self._options = options
+        self._arguments = arguments
+        self._workers = [_Worker(number, port) for number, port in enumerate(ports)]
+
+    def start(self) -> None:
+        try:
+            for worker in self._workers:
+                self._launch(worker)
+        except BaseException:
+            stop(self._take_trees())
+            raise
+
+    def poll(self) -> None:
+        """Restarts builds that ended or hang. Raises when the last one may not be restarted."""
+        for worker in self._workers:
+            if worker.tree and (fault := how_it_ended(worker.tree) or self._lateness(worker)):
+                tree, worker.tree = worker.tree, None
+                stop([tree])
+                self._bridge.drop_worker(worker.number, f"its build {fault}")
+                self._replace(worker, f"The build of worker {worker.number} {fault}.")
+
+    def close(self) -> None:
+        """Close the bridge first: that tells the games to quit."""
+        stop(self._take_trees(), _GRACE_S)
+
+    def _launch(self, worker: _Worker) -> None:
+        worker.tree = launch(self._options, worker.number, worker.port, self._arguments)
+        worker.has_connected = False
+        worker.last_seen = time.monotonic()
+
+    def _take_trees(self) -> list[ProcessTree]:
+        trees = [worker.tree for worker in self._workers if worker.tree]
+        for worker in self._workers:
+            worker.tree = None
+        return trees
+
+    def _lateness(self, worker: _Worker) -> str | None:
+        timeout = self._options.timeout_wait
+        limit = f"{timeout:g} s (--timeout-wait)"
+        if (silence := self._bridge.silence(worker.number)) is not None:
+            worker.has_connected = True
+            worker.last_seen = time.monotonic()
+            return f"sent nothing for {limit}" if silence > timeout else None
+        if time.monotonic() - worker.last_seen <= timeout:
+            return None
+        if worker.has_connected:
+            return f"has been disconnected for {limit}"
+        return (
+            f"did not connect to port {worker.port} within {limit}; its first scene needs an "
+            "agent whose Behavior Type is Default, and a machine without a screen --no-graphics"
+        )
+
+    def _replace(self, worker: _Worker, fault: str) -> None:
+        fault += self._keep_log(worker)
+        if not (obstacle := self._limit_reached(worker)):
+            try:
+                self._launch(worker)
+            except EnvbridgeError as error:
+                obstacle = str(error)
+            else:
+                worker.restarts.append(time.monotonic())
+                logger.warning("%s Restarting it.", fault)
+                return
+        running = sum(other.tree is not None for other in self._workers)
+        if not running:
+            raise EnvbridgeError(f"{fault} {obstacle}")
+        logger.warning("%s %s Going on with %d running.", fault, obstacle, running)
+
+    def _limit_reached(self, worker: _Worker) -> str | None:
+        options = self._options
+        if 0 <= options.max_lifetime_restarts <= len(worker.restarts):
+            return (
+                "It is not restarted, as it has reached "
+                f"--max-lifetime-restarts {options.max_lifetime_restarts} (-1 lifts the limit)."
+            )
+        period = options.restarts_rate_limit_period_s
+        recent = sum(time.monotonic() - moment < period for moment in worker.restarts)
+        if 0 <= options.restarts_rate_limit_n <= recent:
+            return (
+                "It is not restarted, as it has reached --restarts-rate-limit-n "
+                f"{options.restarts_rate_limit_n} within {period:g} s (-1 lifts the limit)."
+            )
+        return None
+
+    def _keep_log(self, worker: _Worker) -> str:
+        """Moves the log aside, where a restarted player won't overwrite it, and says where."""
+        if not (log_file := self._options.log_file(worker.number)):
+            return ""
+        try:
+            log_file = log_file.replace(log_file.with_stem(f"{log_file.stem}-failed"))
+        except FileNotFoundError:
+            return f" It wrote no log to {log_file}."
+        except OSError:
+            pass  # Open in another program, on Windows.
+        return f" Its log is {log_file}."
