@@ -1,0 +1,86 @@
+"""Small building blocks."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def normal_linear(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
+    """Weights from N(0, gain² / inputs), and no bias to begin with."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.normal_(layer.weight, std=gain / math.sqrt(inputs))
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def layer_norm(x: Tensor) -> Tensor:
+    """Zero mean and unit variance over the last axis, with no parameters."""
+    return F.layer_norm(x, (x.shape[-1],))
+
+
+def join(parts: list[Tensor], axis: int = 1) -> Tensor:
+    """`torch.cat` that does not copy a lone tensor."""
+    return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
+
+
+class SwishLayers(nn.ModuleList):
+    """`count` times (linear, Swish). With a count of 0 the input passes through."""
+
+    def __init__(self, inputs: int, width: int, count: int, gain: float = 1.0) -> None:
+        super().__init__(normal_linear(width if i else inputs, width, gain) for i in range(count))
+        self.output_size = width if count else inputs
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self:
+            x = F.silu(layer.forward(x))  # Not layer(x): hook dispatch shows in so small a network.
+        return x
+
+
+class HyperLayer(nn.Module):
+    """A (linear, Swish) layer whose weights are computed from the goal, row by row."""
+
+    def __init__(self, inputs: int, width: int, goal_size: int) -> None:
+        super().__init__()
+        self.inputs, self.width = inputs, width
+        self.goal_layers = SwishLayers(goal_size, width, 2)
+        self.generator = nn.Linear(width, inputs * width)
+        bound = math.sqrt(1 / (width * inputs))
+        nn.init.uniform_(self.generator.weight, -bound, bound)
+        nn.init.zeros_(self.generator.bias)
+        self.bias = nn.Parameter(torch.zeros(width))
+
+    def forward(self, x: Tensor, goal: Tensor) -> Tensor:
+        weights = self.generator(layer_norm(self.goal_layers(goal)))
+        product = x.reshape(-1, 1, self.inputs) @ weights.reshape(-1, self.inputs, self.width)
+        return F.silu(product.reshape(-1, self.width) + self.bias)
+
+
+class Memory(nn.LSTM):
+    """One LSTM layer whose state is a single tensor: h, then c."""
+
+    def __init__(self, inputs: int, memory_size: int) -> None:
+        super().__init__(inputs, memory_size // 2, batch_first=True)
+        for name, parameter in self.named_parameters():
+            gates = parameter.detach().chunk(4)  # input, forget, cell, output
+            if name.startswith("weight"):
+                for gate in gates:
+                    nn.init.xavier_uniform_(gate)
+            else:
+                nn.init.zeros_(parameter)
+                nn.init.ones_(gates[1])
+
+    def advance(
+        self, x: Tensor, memory: Tensor | None, sequence_length: int
+    ) -> tuple[Tensor, Tensor]:
+        """[B*T, inputs] and [B, M], or None for a fresh start, to [B*T, M/2] and [B, M]."""
+        if memory is None:
+            memory = x.new_zeros(len(x) // sequence_length, 2 * self.hidden_size)
+        h, c = memory.chunk(2, 1)
+        if sequence_length == 1:  # The cell has far less fixed cost than the sequence kernel.
+            h, c = torch.lstm_cell(x, (h, c), *self.parameters())
+            return h, torch.cat([h, c], 1)
+        sequences = x.reshape(-1, sequence_length, self.input_size)
+        output, (h, c) = self(sequences, (h[None].contiguous(), c[None].contiguous()))
+        return output.reshape(-1, self.hidden_size), torch.cat([h[0], c[0]], 1)

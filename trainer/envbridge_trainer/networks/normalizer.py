@@ -1,0 +1,76 @@
+"""Running standardisation of vector sensors."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from envbridge_protos.specs import ObservationSpec
+from envbridge_trainer.networks.sensors import sensor_kind
+
+_CLIP = 5.0
+# Games send values like float.MaxValue for "nothing in range". Counting one would flatten that
+# input for the rest of the run.
+_LARGEST_COUNTED = 1e12
+_SMALLEST_VARIANCE = 1e-20
+
+
+class RunningMoments(nn.Module):
+    """clip((x - mean) * scale, ±5), where scale is 1 / standard deviation.
+
+    Each input has its own count, so that one added to a trained network adapts at once.
+    """
+
+    mean: Tensor
+    scale: Tensor
+    count: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+        self.register_buffer("count", torch.ones(size, dtype=torch.int64))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean).mul_(self.scale).clamp_(-_CLIP, _CLIP)
+
+    def update(self, batch: Tensor) -> None:
+        """Welford's update for a batch, in float64 and so on the CPU: MPS has no float64."""
+        x, mean, scale = (t.detach().cpu().double() for t in (batch, self.mean, self.scale))
+        count = self.count.cpu()
+        counted = x.abs() <= _LARGEST_COUNTED
+        offsets = (x - mean).masked_fill_(~counted, 0)
+        total = count + counted.sum(0)
+        shift = offsets.sum(0) / total
+        variance = (count / scale.square() + offsets.square_().sum(0)) / total - shift.square()
+        self.mean.copy_((mean + shift).float())
+        self.scale.copy_(scale_for(variance))
+        self.count.copy_(total)
+
+
+def scale_for(variance: Tensor) -> Tensor:
+    return variance.clamp(min=_SMALLEST_VARIANCE).rsqrt().float()
+
+
+class Normalizer(nn.Module):
+    """Standardises each vector sensor, if enabled. Other sensors pass through untouched."""
+
+    def __init__(self, observation_specs: Sequence[ObservationSpec], enabled: bool) -> None:
+        super().__init__()
+        self._moments = {
+            i: RunningMoments(spec.shape[0])
+            for i, spec in enumerate(observation_specs)
+            if enabled and sensor_kind(spec) == "vector"
+        }
+        for i, moments in self._moments.items():
+            self.add_module(str(i), moments)
+
+    def forward(self, obs: Sequence[Tensor]) -> list[Tensor]:
+        normalized = list(obs)
+        for i, moments in self._moments.items():
+            normalized[i] = moments.forward(obs[i])
+        return normalized
+
+    def update(self, obs: Sequence[Tensor]) -> None:
+        for i, moments in self._moments.items():
+            moments.update(obs[i])

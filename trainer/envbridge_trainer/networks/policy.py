@@ -1,0 +1,96 @@
+"""The network that acts."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from envbridge_protos.specs import (
+    ActionSpec,
+    BehaviorSpec,
+    DimensionProperty,
+    ObservationSpec,
+    ObservationType,
+)
+from envbridge_trainer.networks.action_model import ActionModel
+from envbridge_trainer.networks.body import Body
+from envbridge_trainer.networks.distributions import Actions
+from envbridge_trainer.networks.normalizer import Normalizer
+from envbridge_trainer.settings import NetworkSettings
+
+
+class Policy(nn.Module):
+    """Normaliser, body and action model. `blueprint()` and `state_dict()` together rebuild it."""
+
+    def __init__(
+        self,
+        spec: BehaviorSpec,
+        network_settings: NetworkSettings,
+        *,
+        conditional_sigma: bool = False,
+        squash: bool = False,
+    ) -> None:
+        super().__init__()
+        self.spec, self.settings = spec, network_settings
+        self.normalizer = Normalizer(spec.observation_specs, network_settings.normalize)
+        self.body = Body(spec.observation_specs, network_settings)
+        self.action_model = ActionModel(
+            self.body.output_size,
+            spec.action_spec,
+            conditional_sigma=conditional_sigma,
+            squash=squash,
+        )
+        self.memory_size = self.body.memory_size
+
+    def act(
+        self,
+        obs: Sequence[Tensor],
+        forbidden: Tensor | None = None,
+        memory: Tensor | None = None,
+        deterministic: bool = False,
+    ) -> tuple[Actions, Tensor | None]:
+        """One decision for each row of raw observations, and each row's next memory."""
+        with torch.no_grad():
+            encoding, memory = self.body.forward(self.normalizer.forward(obs), memory)
+            distribution = self.action_model.forward(encoding, forbidden)
+            return distribution.mode() if deterministic else distribution.sample(), memory
+
+    def blueprint(self) -> dict[str, Any]:
+        """The constructor's arguments as plain JSON."""
+        return {
+            "sensors": [
+                {
+                    "name": sensor.name,
+                    "shape": [int(size) for size in sensor.shape],
+                    "dimension_property": [int(flag) for flag in sensor.dimension_property],
+                    "observation_type": sensor.observation_type.value,
+                }
+                for sensor in self.spec.observation_specs
+            ],
+            "continuous_size": int(self.spec.action_spec.continuous_size),
+            "discrete_branches": [int(size) for size in self.spec.action_spec.discrete_branches],
+            "network_settings": self.settings.model_dump(mode="json"),
+            "conditional_sigma": self.action_model.conditional_sigma,
+            "squash": self.action_model.squash,
+        }
+
+    @classmethod
+    def from_blueprint(cls, blueprint: Mapping[str, Any]) -> "Policy":
+        """A policy of the same shape, with fresh weights."""
+        sensors = [
+            ObservationSpec(
+                shape=tuple(sensor["shape"]),
+                dimension_property=tuple(map(DimensionProperty, sensor["dimension_property"])),
+                observation_type=ObservationType(sensor["observation_type"]),
+                name=sensor["name"],
+            )
+            for sensor in blueprint["sensors"]
+        ]
+        actions = ActionSpec(blueprint["continuous_size"], tuple(blueprint["discrete_branches"]))
+        return cls(
+            BehaviorSpec(sensors, actions),
+            NetworkSettings.model_validate(blueprint["network_settings"]),
+            conditional_sigma=blueprint["conditional_sigma"],
+            squash=blueprint["squash"],
+        )
