@@ -1,0 +1,1 @@
+"""Made by protos/generate.py from the .proto files. Do not edit."""

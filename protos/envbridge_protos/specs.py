@@ -1,0 +1,104 @@
+"""What a behavior's agents see and what they can do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import Enum, IntFlag
+from typing import NamedTuple
+
+import numpy as np
+
+from envbridge_protos.actions import ActionBuffers, ActionError
+
+
+class DimensionProperty(IntFlag):
+    """What a network may assume about one axis of an observation."""
+
+    UNSPECIFIED = 0
+    NONE = 1
+    TRANSLATIONAL_EQUIVARIANCE = 2
+    VARIABLE_SIZE = 4
+
+
+class ObservationType(Enum):
+    DEFAULT = 0
+    GOAL_SIGNAL = 1
+
+
+class ObservationSpec(NamedTuple):
+    """One sensor. The shape has no agent axis, and an image's is (channels, height, width)."""
+
+    shape: tuple[int, ...]
+    dimension_property: tuple[DimensionProperty, ...]
+    observation_type: ObservationType
+    name: str
+
+
+class ActionSpec(NamedTuple):
+    """A number of continuous actions, and the number of choices in each discrete branch."""
+
+    continuous_size: int
+    discrete_branches: tuple[int, ...]
+
+    @staticmethod
+    def create_continuous(continuous_size: int) -> ActionSpec:
+        return ActionSpec(continuous_size, ())
+
+    @staticmethod
+    def create_discrete(discrete_branches: Iterable[int]) -> ActionSpec:
+        return ActionSpec(0, tuple(discrete_branches))
+
+    @staticmethod
+    def create_hybrid(continuous_size: int, discrete_branches: Iterable[int]) -> ActionSpec:
+        return ActionSpec(continuous_size, tuple(discrete_branches))
+
+    @property
+    def discrete_size(self) -> int:
+        """The number of branches."""
+        return len(self.discrete_branches)
+
+    def is_discrete(self) -> bool:
+        """Whether there are discrete actions and no others."""
+        return self.discrete_size > 0 and self.continuous_size == 0
+
+    def is_continuous(self) -> bool:
+        """Whether there are continuous actions and no others."""
+        return self.continuous_size > 0 and self.discrete_size == 0
+
+    def empty_action(self, n_agents: int) -> ActionBuffers:
+        """All zeros."""
+        return ActionBuffers(
+            np.zeros((n_agents, self.continuous_size), np.float32),
+            np.zeros((n_agents, self.discrete_size), np.int32),
+        )
+
+    def random_action(self, n_agents: int) -> ActionBuffers:
+        """Uniform in [-1, 1] and over each branch, from numpy's global generator. No masks."""
+        branches = np.array(self.discrete_branches, np.int32)
+        return ActionBuffers(
+            np.random.uniform(-1.0, 1.0, (n_agents, self.continuous_size)),
+            np.random.randint(0, branches, (n_agents, self.discrete_size)),
+        )
+
+    def validate(self, actions: ActionBuffers, n_agents: int) -> ActionBuffers:
+        """Returns the actions if their shapes fit, else raises. Values are the game's to judge."""
+        for kind, given, width in (
+            ("continuous", actions.continuous.shape, self.continuous_size),
+            ("discrete", actions.discrete.shape, self.discrete_size),
+        ):
+            if given != (n_agents, width):
+                raise ActionError(
+                    f"The {kind} actions have shape {given}, but need {(n_agents, width)}: "
+                    "one row for each agent that waits for a decision."
+                )
+        return actions
+
+    def __str__(self) -> str:
+        return f"Continuous: {self.continuous_size}, Discrete: {self.discrete_branches}"
+
+
+class BehaviorSpec(NamedTuple):
+    """The sensors, in the game's order, and the actions."""
+
+    observation_specs: list[ObservationSpec]
+    action_spec: ActionSpec
