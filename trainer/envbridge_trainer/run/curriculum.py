@@ -1,0 +1,157 @@
+"""Which lesson each environment parameter is in, and when it moves on."""
+
+import math
+import sys
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from envbridge_protos.side_channels import EnvironmentParametersChannel, SideChannelManager
+from envbridge_trainer.settings import ConfigError, ParameterSettings
+from envbridge_trainer.settings.errors import SettingError, quoted
+from envbridge_trainer.settings.parameters import (
+    CompletionCriteria,
+    ConstantSampler,
+    GaussianSampler,
+    MultiRangeUniformSampler,
+    SamplerParameters,
+    UniformSampler,
+)
+from envbridge_trainer.settings.values import to_float32
+
+
+class Advance(NamedTuple):
+    """The parameters that began a new lesson, and whether the games must reset for it."""
+
+    parameters: tuple[str, ...]
+    reset: bool
+
+
+class Curriculum:
+    """Follows ML-Agents' rules. `lessons` restores the lesson numbers of an earlier run."""
+
+    def __init__(
+        self,
+        parameters: Mapping[str, ParameterSettings],
+        seed: int,
+        lessons: Mapping[str, int] | None = None,
+    ) -> None:
+        self._curricula = {name: parameter.curriculum for name, parameter in parameters.items()}
+        # The config may have lost lessons since the earlier run.
+        self._lessons = {
+            name: max(0, min((lessons or {}).get(name, 0), len(curriculum) - 1))
+            for name, curriculum in self._curricula.items()
+        }
+        self._samplers = _seeded_samplers(parameters, seed)
+        self._returns = _return_windows(parameters)
+        self._means: dict[str, float] = {}
+        self._smoothed = dict.fromkeys(parameters, 0.0)
+        self._overrides: dict[str, float] = {}
+
+    @property
+    def lessons(self) -> dict[str, int]:
+        return dict(self._lessons)
+
+    @property
+    def overrides(self) -> dict[str, float]:
+        return dict(self._overrides)
+
+    def lesson_name(self, parameter: str) -> str:
+        return self._curricula[parameter][self._lessons[parameter]].name
+
+    def record(self, behavior: str, returns: Sequence[float]) -> None:
+        """Takes the undiscounted returns of episodes that have just ended."""
+        window = self._returns.get(behavior)
+        if window is not None and len(returns):
+            window.extend(map(float, returns))
+            self._means[behavior] = sum(window) / len(window)
+
+    def advance(self, progress: Mapping[str, float]) -> Advance | None:
+        """Ends the lessons whose criteria are met. `progress` is each behavior's step/max_steps."""
+        moved, reset = [], False
+        for name, curriculum in self._curricula.items():
+            index = self._lessons[name]
+            criteria = curriculum[index].completion_criteria
+            if criteria is None or index == len(curriculum) - 1 or name in self._overrides:
+                continue
+            if self._measure(name, criteria, progress) > criteria.threshold:
+                self._lessons[name] += 1
+                moved.append(name)
+                reset |= criteria.require_reset
+        if not moved:
+            return None
+        self._means.clear()
+        for window in self._returns.values():
+            window.clear()
+        return Advance(tuple(moved), reset)
+
+    def override(self, name: str, value: float) -> None:
+        """Pins a parameter, whether the config has it or not. Its lessons stop moving."""
+        try:
+            self._overrides[name] = to_float32(value)
+        except SettingError as error:
+            raise ConfigError(f"The parameter {quoted(name)}: {error}") from None
+
+    def side_channel(self) -> bytes:
+        """All current parameters, as a game reads them."""
+        channel = EnvironmentParametersChannel()
+        for name, index in self._lessons.items():
+            if name not in self._overrides:
+                _send(channel, name, self._samplers[name][index])
+        for name, value in self._overrides.items():
+            channel.set_float_parameter(name, value)
+        return bytes(SideChannelManager([channel]).generate_side_channel_messages())
+
+    def _measure(
+        self, name: str, criteria: CompletionCriteria, progress: Mapping[str, float]
+    ) -> float:
+        """What the threshold is compared with; minus infinity while it is too soon to tell."""
+        if len(self._returns[criteria.behavior]) < criteria.min_lesson_length:
+            return -math.inf
+        if criteria.measure == "progress":
+            return progress.get(criteria.behavior, -math.inf)
+        mean = self._means.get(criteria.behavior, math.nan)
+        if not math.isfinite(mean):
+            return -math.inf
+        if criteria.signal_smoothing:
+            mean = self._smoothed[name] = 0.25 * self._smoothed[name] + 0.75 * mean
+        return mean
+
+
+def _seeded_samplers(
+    parameters: Mapping[str, ParameterSettings], seed: int
+) -> dict[str, list[SamplerParameters]]:
+    """Lessons without a seed count up from the run's, in the config's order."""
+    samplers: dict[str, list[SamplerParameters]] = {name: [] for name in parameters}
+    for name, parameter in parameters.items():
+        for lesson in parameter.curriculum:
+            sampler = lesson.value.sampler_parameters
+            if sampler.seed == -1:
+                sampler = sampler.model_copy(update={"seed": seed % 2**31})
+                seed += 1
+            samplers[name].append(sampler)
+    return samplers
+
+
+def _return_windows(parameters: Mapping[str, ParameterSettings]) -> dict[str, deque[float]]:
+    """Each behavior keeps as many returns as the longest min_lesson_length that names it."""
+    lengths: dict[str, int] = {}
+    for parameter in parameters.values():
+        for lesson in parameter.curriculum:
+            if criteria := lesson.completion_criteria:
+                longest = lengths.get(criteria.behavior, 1)
+                lengths[criteria.behavior] = max(longest, criteria.min_lesson_length)
+    return {name: deque(maxlen=min(length, sys.maxsize)) for name, length in lengths.items()}
+
+
+def _send(channel: EnvironmentParametersChannel, name: str, sampler: SamplerParameters) -> None:
+    match sampler:
+        case ConstantSampler(value=value):
+            channel.set_float_parameter(name, value)
+        case UniformSampler(min_value=low, max_value=high):
+            channel.set_uniform_sampler_parameters(name, low, high, sampler.seed)
+        case GaussianSampler(mean=mean, st_dev=deviation):
+            channel.set_gaussian_sampler_parameters(name, mean, deviation, sampler.seed)
+        case MultiRangeUniformSampler(intervals=intervals):
+            pairs = [(low, high) for low, high in intervals]
+            channel.set_multirangeuniform_sampler_parameters(name, pairs, sampler.seed)

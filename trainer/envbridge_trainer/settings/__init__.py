@@ -1,0 +1,64 @@
+"""A run's settings: ML-Agents' YAML and flags, read into frozen models."""
+
+from envbridge_trainer.settings.behavior import (
+    BehavioralCloningSettings,
+    BehaviorSettings,
+    SelfPlaySettings,
+)
+from envbridge_trainer.settings.dumping import dump_config
+from envbridge_trainer.settings.errors import ConfigError
+from envbridge_trainer.settings.flags import add_flags, from_flags
+from envbridge_trainer.settings.hyperparameters import (
+    Hyperparameters,
+    OnPolicySettings,
+    POCASettings,
+    PPOSettings,
+    SACSettings,
+)
+from envbridge_trainer.settings.network import MemorySettings, NetworkSettings
+from envbridge_trainer.settings.parameters import ParameterSettings
+from envbridge_trainer.settings.reading import parse_config, read_config
+from envbridge_trainer.settings.reward_signals import (
+    CuriositySettings,
+    GAILSettings,
+    RewardSignalSettings,
+    RNDSettings,
+)
+from envbridge_trainer.settings.run import (
+    CheckpointSettings,
+    EngineSettings,
+    EnvSettings,
+    RunSettings,
+    TorchSettings,
+)
+from envbridge_trainer.settings.unbuilt import unbuilt_settings
+
+__all__ = [
+    "BehaviorSettings",
+    "BehavioralCloningSettings",
+    "CheckpointSettings",
+    "ConfigError",
+    "CuriositySettings",
+    "EngineSettings",
+    "EnvSettings",
+    "GAILSettings",
+    "Hyperparameters",
+    "MemorySettings",
+    "NetworkSettings",
+    "OnPolicySettings",
+    "POCASettings",
+    "PPOSettings",
+    "ParameterSettings",
+    "RNDSettings",
+    "RewardSignalSettings",
+    "RunSettings",
+    "SACSettings",
+    "SelfPlaySettings",
+    "TorchSettings",
+    "add_flags",
+    "dump_config",
+    "from_flags",
+    "parse_config",
+    "read_config",
+    "unbuilt_settings",
+]

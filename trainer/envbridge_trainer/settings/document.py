@@ -1,0 +1,189 @@
+"""YAML text as plain maps, lists and strings, with the line that each key is on."""
+
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from envbridge_trainer.settings.errors import ConfigError, KeyPath, quoted
+from envbridge_trainer.settings.saved_text import MAX_SIZE, tidy
+
+logger = logging.getLogger(__name__)
+
+MAX_DEPTH = 32
+MAX_VALUES = 50_000
+
+_TAG = "tag:yaml.org,2002:"
+
+
+@dataclass
+class Document:
+    """Settings as they were written, and where: on a line of `source`, or in a flag."""
+
+    source: str
+    data: dict[str, Any] = field(default_factory=dict)
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+    flags: dict[KeyPath, str] = field(default_factory=dict)
+
+    def locate(self, path: KeyPath) -> str:
+        """`file:line: key`. For a key that is not written, the line of its nearest heading."""
+        if path[:2] in self.flags:
+            return self.flags[path[:2]]
+        inherited = ("default_settings", *path[2:])
+        if path[:1] == ("behaviors",) and path not in self.lines and inherited in self.lines:
+            return f"{self.source}:{self.lines[inherited]}: {_dotted(path)}"
+        for end in range(len(path), 0, -1):
+            if path[:end] in self.lines:
+                return f"{self.source}:{self.lines[path[:end]]}: {_dotted(path)}"
+        return f"{self.source}: {_dotted(path)}" if path else self.source
+
+
+def _dotted(path: KeyPath) -> str:
+    parts = (f"[{part}]" if isinstance(part, int) else f".{repr(part)[1:-1][:80]}" for part in path)
+    return "".join(parts).removeprefix(".")
+
+
+def load_document(text: str, source: str) -> Document:
+    text = tidy(text, source)
+    try:
+        _check_nesting(text, source)
+        roots = [
+            root
+            for root in yaml.compose_all(text, Loader=yaml.SafeLoader)
+            if root.tag != f"{_TAG}null"
+        ]
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise ConfigError(
+            f"{source}:{line}: holds the control character U+{error.character:04X}. "
+            "Delete it, or check that this is a text file."
+        ) from None
+    except yaml.MarkedYAMLError as error:
+        raise ConfigError(_syntax_error(error, text, source)) from None
+    except (ValueError, OverflowError):  # PyYAML passes on chr()'s complaint.
+        raise ConfigError(f"{source}: has a \\U escape that is no character.") from None
+    if not roots:
+        return Document(source)
+    if len(roots) > 1:
+        raise ConfigError(
+            f"{source}:{_line(roots[1])}: a second YAML document starts here. "
+            "Delete the `---` above it."
+        )
+    if not isinstance(roots[0], yaml.MappingNode):
+        raise ConfigError(
+            f"{source}:{_line(roots[0])}: a config is made of `key: value` lines, "
+            "and usually starts with `behaviors:`."
+        )
+    builder = _Builder(source)
+    return Document(source, builder.build(roots[0], ()), builder.lines)
+
+
+def _check_nesting(text: str, source: str) -> None:
+    """PyYAML composes by recursion, so the depth is measured on its events first."""
+    depth = 0
+    for count, event in enumerate(yaml.parse(text, Loader=yaml.SafeLoader)):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise _too_deep(f"{source}:{event.start_mark.line + 1}")
+        if count > 2 * MAX_VALUES:
+            raise _too_large(f"{source}:{event.start_mark.line + 1}")
+
+
+def _too_deep(place: str) -> ConfigError:
+    return ConfigError(f"{place}: is nested over {MAX_DEPTH} deep, or an alias holds itself.")
+
+
+def _too_large(place: str) -> ConfigError:
+    return ConfigError(
+        f"{place}: too large for a config. With aliases written out, "
+        f"the limit is {MAX_VALUES:,} values and {MAX_SIZE:,} characters."
+    )
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> str:
+    problem, context = error.problem or "", error.context or ""
+    mark = error.problem_mark
+    if "quoted scalar" in context or "simple key" in context or "flow" in context:
+        mark = error.context_mark or mark  # The cause is where it opened.
+    if "escape" in problem:
+        fix = "Put a path with backslashes in single quotes."
+    elif "quoted scalar" in context or "flow" in context:
+        fix = "Close the quote or bracket that opens here."
+    elif "alias" in problem or "anchor" in context:
+        fix = "Define each anchor (&name) once, before its aliases (*name)."
+    else:
+        fix = (
+            "Check this line and the one above: keys of one section line up, "
+            "and each has a colon and a space after it."
+        )
+    index = mark.line if mark else 0
+    shown = "".join(text.split("\n")[index : index + 1]).strip()
+    return f"{source}:{index + 1}: not valid YAML at {quoted(shown)}: {problem}. {fix}"
+
+
+def _line(node: yaml.Node) -> int:
+    return int(node.start_mark.line) + 1
+
+
+class _Builder:
+    """Writes aliases out within a budget. Scalars stay text: their field knows their type."""
+
+    def __init__(self, source: str) -> None:
+        self.lines: dict[KeyPath, int] = {}
+        self._source = source
+        self._values = 0
+        self._characters = 0
+
+    def build(self, node: yaml.Node, path: KeyPath, depth: int = 0) -> Any:
+        self._spend(node, depth)
+        if isinstance(node, yaml.ScalarNode):
+            return None if node.tag == f"{_TAG}null" else node.value
+        if isinstance(node, yaml.MappingNode):
+            return self._build_map(node, path, depth)
+        self.lines.update({(*path, index): _line(item) for index, item in enumerate(node.value)})
+        return [self.build(item, (*path, i), depth + 1) for i, item in enumerate(node.value)]
+
+    def _spend(self, node: yaml.Node, depth: int) -> None:
+        self._values += 1
+        self._characters += len(node.value)
+        if depth > MAX_DEPTH:
+            raise _too_deep(self._place(node))
+        if self._values > MAX_VALUES or self._characters > MAX_SIZE:
+            raise _too_large(self._place(node))
+        if not node.tag.startswith(_TAG) or "python/" in node.tag:
+            raise ConfigError(f"{self._place(node)}: the tag {quoted(node.tag)} is not supported.")
+
+    def _build_map(self, node: yaml.MappingNode, path: KeyPath, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        for key, value in node.value:
+            if key.tag == f"{_TAG}merge":
+                for parent in (
+                    value.value[::-1] if isinstance(value, yaml.SequenceNode) else [value]
+                ):
+                    if not isinstance(parent, yaml.MappingNode):
+                        raise ConfigError(f"{self._place(key)}: `<<` needs the alias of a map.")
+                    merged |= self.build(parent, path, depth + 1)
+        first_lines: dict[str, int] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise ConfigError(
+                    f"{self._place(key)}: a key must be plain text. Fill in any {{{{template}}}}."
+                )
+            if key.tag == f"{_TAG}merge":
+                continue
+            self._spend(key, depth)
+            name, here = key.value, (*path, key.value)
+            built = self.build(value, here, depth + 1)
+            if name in first_lines:
+                repeat = f"{self._place(key)}: {_dotted(here)}: repeats line {first_lines[name]}"
+                if built != merged[name]:
+                    raise ConfigError(f"{repeat} with another value. Keep one of the two.")
+                logger.warning("%s.", repeat)
+            merged[name] = built
+            first_lines[name] = self.lines[here] = _line(key)
+        return merged
+
+    def _place(self, node: yaml.Node) -> str:
+        return f"{self._source}:{_line(node)}"

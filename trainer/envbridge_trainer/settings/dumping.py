@@ -1,0 +1,57 @@
+"""Resolved settings as `configuration.yaml`."""
+
+from typing import Any
+
+import yaml
+
+from envbridge_protos.limits import Limits
+from envbridge_trainer.settings.behavior import BehaviorSettings
+from envbridge_trainer.settings.hyperparameters import OnPolicySettings
+from envbridge_trainer.settings.review import all_behaviors
+from envbridge_trainer.settings.run import RunSettings
+from envbridge_trainer.settings.section import Section
+
+
+def dump_config(settings: RunSettings) -> str:
+    """YAML that reads back the same. ML-Agents takes it too, unless a key of ours is set."""
+    return yaml.safe_dump(as_plain(settings), sort_keys=False, allow_unicode=True, width=10_000)
+
+
+def as_plain(settings: RunSettings) -> dict[str, Any]:
+    """Maps, lists and scalars, without those of our own keys that are at their defaults."""
+    plain: dict[str, Any] = _with_lists(settings.model_dump())
+    plain["environment_parameters"] = plain["environment_parameters"] or None
+    if settings.checkpoint_settings.resume_from is None:
+        del plain["checkpoint_settings"]["resume_from"]
+    usual = Limits()
+    limits = {key: n for key, n in plain.pop("limits").items() if n != getattr(usual, key)}
+    if limits:
+        plain["limits"] = limits
+
+    # A key that default_settings sets stays in every behavior, which would otherwise inherit it.
+    inherited: dict[str, Any] = {}
+    for path, _ in all_behaviors(settings):
+        behavior = plain[path[0]] if len(path) == 1 else plain[path[0]][path[1]]
+        _drop_unset(behavior, inherited, BehaviorSettings, "target_reward", "target_episodes")
+        _drop_unset(
+            behavior["hyperparameters"],
+            inherited.get("hyperparameters", {}),
+            OnPolicySettings,
+            *("max_grad_norm", "scale_rewards"),
+        )
+        inherited = plain["default_settings"] or {}
+    return plain
+
+
+def _drop_unset(
+    section: dict[str, Any], inherited: dict[str, Any], model: type[Section], *keys: str
+) -> None:
+    for key in section.keys() & keys:
+        if key not in inherited and section[key] == model.model_fields[key].default:
+            del section[key]
+
+
+def _with_lists(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_lists(item) for key, item in value.items()}
+    return [_with_lists(item) for item in value] if isinstance(value, tuple | list) else value

@@ -1,0 +1,170 @@
+"""The flags of `mlagents-learn`, and how they override a config."""
+
+import argparse
+import logging
+from typing import Any, NamedTuple
+
+from envbridge_trainer.settings.behavior import BehaviorSettings
+from envbridge_trainer.settings.document import Document
+from envbridge_trainer.settings.errors import ConfigError
+from envbridge_trainer.settings.reading import open_document, resolve
+from envbridge_trainer.settings.run import RunSettings
+from envbridge_trainer.settings.values import is_nothing
+
+logger = logging.getLogger(__name__)
+
+
+class _Flag(NamedTuple):
+    """A flag with no `metavar` is a switch, and one with no `help` is hidden."""
+
+    name: str
+    metavar: str | None
+    help: str | None
+    other_key: str | None = None
+
+    @property
+    def key(self) -> str:
+        return self.other_key or self.name[2:].replace("-", "_")
+
+
+_SECTION_FLAGS = {
+    "checkpoint_settings": (
+        _Flag("--run-id", "NAME", "the run's folder in the results"),
+        _Flag("--results-dir", "DIR", "the folder that holds all runs"),
+        _Flag("--resume", None, "go on from the run's latest checkpoint"),
+        _Flag("--resume-from", "STEP|best", "go on from another kept checkpoint"),
+        _Flag("--force", None, "overwrite a run of the same name"),
+        _Flag("--initialize-from", "RUN_ID", "start at step 0 with another run's weights"),
+        _Flag("--inference", None, "act without learning"),
+        _Flag("--load", None, None, "load_model"),
+        _Flag("--train", None, None, "train_model"),
+    ),
+    "env_settings": (
+        _Flag("--env", "BUILD", "launch this build instead of waiting for a game", "env_path"),
+        _Flag("--env-args", "...", "pass all the remaining arguments to the build"),
+        _Flag("--num-envs", "N", "how many copies of the build to launch"),
+        _Flag("--num-areas", "N", "how many training areas each game should make"),
+        _Flag("--base-port", "PORT", "build k connects to this port + k"),
+        _Flag("--timeout-wait", "SECONDS", "how long a launched build may stay silent"),
+        _Flag("--seed", "N", "seeds the trainer, and game k with N + k; -1 picks one"),
+        _Flag("--max-lifetime-restarts", "N", "restarts of each build; -1 for no limit"),
+        _Flag("--restarts-rate-limit-n", "N", "restarts within a period; -1 for no limit"),
+        _Flag("--restarts-rate-limit-period-s", "SECONDS", "the length of that period"),
+    ),
+    "engine_settings": (
+        _Flag("--width", "PIXELS", "the game's window width"),
+        _Flag("--height", "PIXELS", "the game's window height"),
+        _Flag("--quality-level", "N", "the game's graphics quality"),
+        _Flag("--time-scale", "X", "game seconds per real second"),
+        _Flag("--target-frame-rate", "FPS", "the rate to render at; -1 for no limit"),
+        _Flag("--capture-frame-rate", "FPS", "frames per second of game time"),
+        _Flag("--no-graphics", None, "launch builds without rendering"),
+        _Flag("--no-graphics-monitor", None, "let only the first build render"),
+    ),
+    "torch_settings": (_Flag("--torch-device", "DEVICE", "cpu, cuda, cuda:1 or mps", "device"),),
+}
+_OTHER_FLAGS = (
+    _Flag("--deterministic", None, "always take the most likely action"),
+    _Flag("--debug", None, "log more, and show the builds' output"),
+    _Flag("--torch", None, None),
+    _Flag("--tensorflow", None, None),
+)
+_OUR_OWN_FLAGS = ("--resume-from",)
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    """Adds CONFIG and the flags. One that is not given is None in the parsed arguments."""
+    parser.add_argument("config", nargs="?", metavar="CONFIG", help="an ML-Agents YAML file")
+    flags = list(_OTHER_FLAGS)
+    for flag in _OTHER_FLAGS:
+        parser.add_argument(flag.name, help=flag.help or argparse.SUPPRESS, **_options(flag))
+    defaults = RunSettings()
+    for section, members in _SECTION_FLAGS.items():
+        group = parser.add_argument_group(f"overrides for {section}")
+        for flag in members:
+            default = getattr(getattr(defaults, section), flag.key)
+            shown = "" if default is None or not flag.metavar else f" (default: {default})"
+            text = flag.help + shown if flag.help else argparse.SUPPRESS
+            group.add_argument(flag.name, help=text, **_options(flag))
+        flags += members
+    _reserve_prefixes(parser, [flag for flag in flags if flag.name not in _OUR_OWN_FLAGS])
+
+
+def _options(flag: _Flag) -> dict[str, Any]:
+    if flag.metavar is None:
+        return {"dest": flag.key, "action": "store_true", "default": None}
+    if flag.metavar == "...":
+        return {"dest": flag.key, "nargs": argparse.REMAINDER}
+    return {"dest": flag.key, "metavar": flag.metavar}
+
+
+def _reserve_prefixes(parser: argparse.ArgumentParser, flags: list[_Flag]) -> None:
+    """Makes each prefix a hidden flag, so that flags added later cannot change what it means."""
+    names = [flag.name for flag in flags] + ["--help"]
+    by_name = {flag.name: flag for flag in flags}
+    prefixes = {name[:end] for name in by_name for end in range(3, len(name))} - set(names)
+    for prefix in sorted(prefixes):
+        matches = [name for name in names if name.startswith(prefix)]
+        if len(matches) == 1:
+            options = _options(by_name[matches[0]])
+        else:
+            options = {"action": _Ambiguous, "nargs": "?", "const": matches}
+            options |= {"dest": argparse.SUPPRESS}
+        parser.add_argument(prefix, help=argparse.SUPPRESS, **options)
+
+
+class _Ambiguous(argparse.Action):
+    """Names the real flags, where argparse would list all their reserved prefixes as well."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        prefix = self.option_strings[0]
+        parser.error(f"ambiguous option: {prefix} could match {', '.join(self.const)}")
+
+
+def from_flags(args: argparse.Namespace) -> RunSettings:
+    """The settings of CONFIG, if there is one, with the flags that were given laid over them."""
+    document = Document("flags") if args.config is None else open_document(args.config)
+    _override(document, args)
+    settings = resolve(document)
+    if args.torch or args.tensorflow:
+        logger.warning("--torch and --tensorflow do nothing: training always uses PyTorch.")
+    if settings.env_settings.num_envs > 1 and settings.env_settings.env_path is None:
+        raise ConfigError(
+            f"{document.locate(('env_settings', 'num_envs'))}: more than 1 needs a build to "
+            "launch. Name it with --env or env_path. Games that you start yourself need neither."
+        )
+    return _deterministic(settings) if args.deterministic else settings
+
+
+def _override(document: Document, args: argparse.Namespace) -> None:
+    for section, flags in _SECTION_FLAGS.items():
+        given = {flag: getattr(args, flag.key) for flag in flags}
+        given = {flag: value for flag, value in given.items() if value is not None}
+        written = document.data.get(section)
+        if is_nothing(written):
+            written = document.data[section] = {}
+        if not isinstance(written, dict):
+            continue  # Refused when the document is resolved.
+        if args.resume and section == "checkpoint_settings":
+            written.pop("resume_from", None)  # A dumped config must not rewind the run again.
+        for flag, value in given.items():
+            written[flag.key] = value
+            document.flags[section, flag.key] = flag.name
+    if args.debug:
+        document.data["debug"] = True
+
+
+def _deterministic(settings: RunSettings) -> RunSettings:
+    def changed(behavior: BehaviorSettings) -> BehaviorSettings:
+        network = behavior.network_settings.model_copy(update={"deterministic": True})
+        return behavior.model_copy(update={"network_settings": network})
+
+    defaults = settings.default_settings
+    if defaults is None and not settings.behaviors:
+        defaults = BehaviorSettings()
+    return settings.model_copy(
+        update={
+            "default_settings": defaults and changed(defaults),
+            "behaviors": {name: changed(each) for name, each in settings.behaviors.items()},
+        }
+    )

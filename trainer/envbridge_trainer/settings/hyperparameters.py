@@ -1,0 +1,76 @@
+"""`hyperparameters`: one model for each `trainer_type`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from envbridge_trainer.settings.section import Section
+from envbridge_trainer.settings.values import (
+    Bool,
+    Count,
+    Float,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+)
+
+Schedule = Literal["linear", "constant"]
+
+
+class Hyperparameters(Section):
+    """What every algorithm has."""
+
+    batch_size: PositiveInt = 1024
+    buffer_size: PositiveInt = 10240
+    learning_rate: NonNegativeFloat = 3e-4
+    learning_rate_schedule: Schedule = "linear"
+
+
+class OnPolicySettings(Hyperparameters):
+    """What PPO and POCA share."""
+
+    beta: Float = 0.005
+    epsilon: NonNegativeFloat = 0.2
+    lambd: NonNegativeFloat = 0.95
+    num_epoch: PositiveInt = 3
+    beta_schedule: Schedule = "linear"
+    epsilon_schedule: Schedule = "linear"
+    max_grad_norm: PositiveFloat | None = None
+    scale_rewards: Bool = False
+
+    @classmethod
+    def derive(cls, given: dict[str, Any]) -> dict[str, Any]:
+        schedule = given.get("learning_rate_schedule", "linear")
+        return {"beta_schedule": schedule, "epsilon_schedule": schedule}
+
+
+class PPOSettings(OnPolicySettings):
+    shared_critic: Bool = False
+
+
+class POCASettings(OnPolicySettings):
+    pass
+
+
+class SACSettings(Hyperparameters):
+    batch_size: PositiveInt = 128
+    buffer_size: PositiveInt = 50000
+    learning_rate_schedule: Schedule = "constant"
+    buffer_init_steps: Count = 0
+    tau: Annotated[NonNegativeFloat, Field(le=1)] = 0.005
+    steps_per_update: PositiveFloat = 1.0
+    save_replay_buffer: Bool = False
+    init_entcoef: PositiveFloat = 1.0
+    reward_signal_steps_per_update: PositiveFloat = 1.0
+
+    @classmethod
+    def derive(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {"reward_signal_steps_per_update": given.get("steps_per_update", 1.0)}
+
+
+# The one place that knows which trainer types exist.
+TRAINER_TYPES: dict[str, type[Hyperparameters]] = {
+    "ppo": PPOSettings,
+    "sac": SACSettings,
+    "poca": POCASettings,
+}

@@ -1,0 +1,97 @@
+"""From a config's text to `RunSettings`, or to an error that says where and why."""
+
+import logging
+import os
+from pathlib import Path
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from envbridge_trainer.settings.behavior import BehaviorSettings
+from envbridge_trainer.settings.document import Document, load_document
+from envbridge_trainer.settings.errors import ConfigError, KeyPath, SettingError, quoted
+from envbridge_trainer.settings.review import home_of, review
+from envbridge_trainer.settings.run import CheckpointSettings, RunSettings
+from envbridge_trainer.settings.saved_text import read_text
+from envbridge_trainer.settings.section import UnknownKeyError
+
+logger = logging.getLogger(__name__)
+
+_MOST_ERRORS_SHOWN = 10
+_BOUNDS = {"ge": "at least", "gt": "more than", "le": "at most"}
+
+
+def read_config(path: str | os.PathLike[str]) -> RunSettings:
+    """Reads a YAML file. Raises ConfigError, and logs warnings."""
+    return resolve(open_document(path))
+
+
+def parse_config(text: str, source: str = "config") -> RunSettings:
+    """Reads YAML text. Messages call it `source`."""
+    return resolve(load_document(text, source))
+
+
+def open_document(path: str | os.PathLike[str]) -> Document:
+    return load_document(read_text(Path(path)), os.fspath(path))
+
+
+def resolve(document: Document) -> RunSettings:
+    _refuse_bare_behaviors(document)
+    try:
+        settings = RunSettings.model_validate(document.data)
+    except ValidationError as invalid:
+        problems = [_explain(error, document) for error in invalid.errors()[:_MOST_ERRORS_SHOWN]]
+        raise ConfigError("\n".join(dict.fromkeys(problems))) from None
+    for path, remark in review(document.data, settings):
+        logger.warning("%s: %s", document.locate(path), remark)
+    checkpoints = _choose_start(settings.checkpoint_settings, document)
+    return settings.model_copy(update={"checkpoint_settings": checkpoints})
+
+
+def _refuse_bare_behaviors(document: Document) -> None:
+    """Behaviors at the top level are the old format, or a slip in the indentation."""
+    for name, section in document.data.items():
+        if name in RunSettings.model_fields or not isinstance(section, dict):
+            continue
+        place = document.locate((name,))
+        if section.keys() & {"trainer", "batch_size", "hidden_units", "use_recurrent", "beta"}:
+            raise ConfigError(
+                f"{place}: this is the format from before ML-Agents 1.0, or the section is not "
+                "indented. Put each behavior under `behaviors:` with `trainer_type`, "
+                "`hyperparameters` and `network_settings`; `default` is now `default_settings`."
+            )
+        if section.keys() & BehaviorSettings.model_fields and not name.startswith("default"):
+            raise ConfigError(f"{place}: looks like a behavior. Indent it under `behaviors:`.")
+
+
+def _explain(error: ErrorDetails, document: Document) -> str:
+    path: KeyPath = error["loc"]
+    context = error.get("ctx", {})
+    cause = context.get("error")
+    if isinstance(cause, SettingError):
+        path, message = (*path, *cause.at), str(cause)
+        if isinstance(cause, UnknownKeyError):
+            message = f"unknown key. {home_of(path) or cause.advice}"
+    elif bound := next((key for key in _BOUNDS if key in context), None):
+        message = f"must be {_BOUNDS[bound]} {context[bound]:g}, not {quoted(error['input'])}."
+    elif error["type"] == "missing":
+        message = "is required."
+    elif error["type"] == "too_short":
+        message = "needs at least one valid entry."
+    elif error["type"] == "tuple_type":
+        message = f"needs a list, such as [a, b], not {quoted(error['input'])}."
+    else:
+        message = f"{error['msg'].lower()}, not {quoted(error['input'])}."
+    return f"{document.locate(path)}: {message}"
+
+
+def _choose_start(given: CheckpointSettings, document: Document) -> CheckpointSettings:
+    """Of resume and initialize_from, a flag wins over the file, and resume wins a tie."""
+    if not given.resume or given.initialize_from is None:
+        return given
+    flagged = {path[-1] for path in document.flags}
+    if "initialize_from" in flagged and not flagged & {"resume", "resume_from"}:
+        logger.warning("--initialize-from overrides the config's resume.")
+        return given.model_copy(update={"resume": False, "resume_from": None})
+    logger.warning("Both resume and initialize_from are set. Resuming; initialize_from is ignored.")
+    return given.model_copy(update={"initialize_from": None})

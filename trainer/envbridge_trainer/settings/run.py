@@ -1,0 +1,159 @@
+"""The top level of a config, and its sections that concern the whole run."""
+
+import dataclasses
+import logging
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationInfo, create_model, field_validator
+
+from envbridge_protos.limits import Limits
+from envbridge_trainer.settings.behavior import BehaviorSettings, inherit
+from envbridge_trainer.settings.errors import ConfigError, SettingError, nearest, quoted
+from envbridge_trainer.settings.parameters import ParameterSettings, read_parameter
+from envbridge_trainer.settings.section import Section, as_map
+from envbridge_trainer.settings.values import (
+    INT32_MAX,
+    Bool,
+    Count,
+    Float,
+    Int,
+    Int32,
+    Name,
+    PathText,
+    PositiveFloat,
+    PositiveInt,
+    Seed,
+    to_number,
+    to_truth,
+)
+
+logger = logging.getLogger(__name__)
+
+CountOrUnlimited = Annotated[Int, Field(ge=-1)]
+
+
+class EnvSettings(Section):
+    env_path: PathText | None = None
+    env_args: tuple[str, ...] | None = None
+    base_port: Annotated[Count, Field(le=65535)] = 5005
+    num_envs: Annotated[PositiveInt, Field(le=65535)] = 1
+    num_areas: Annotated[PositiveInt, Field(le=INT32_MAX)] = 1
+    timeout_wait: PositiveInt = 60
+    seed: Seed = -1
+    max_lifetime_restarts: CountOrUnlimited = 10
+    restarts_rate_limit_n: CountOrUnlimited = 1
+    restarts_rate_limit_period_s: Count = 60
+
+
+class EngineSettings(Section):
+    width: Int32 = 84
+    height: Int32 = 84
+    quality_level: Int32 = 5
+    time_scale: Float = 20.0
+    target_frame_rate: Int32 = -1
+    capture_frame_rate: Int32 = 60
+    no_graphics: Bool = False
+    no_graphics_monitor: Bool = False
+
+
+class CheckpointSettings(Section):
+    """`load_model` and `train_model` do nothing; ML-Agents still writes them."""
+
+    run_id: PathText = "ppo"
+    initialize_from: PathText | None = None
+    load_model: Bool = False
+    resume_from: int | Literal["best"] | None = None
+    resume: Bool = Field(default=False, validate_default=True)
+    force: Bool = False
+    train_model: Bool = False
+    inference: Bool = False
+    results_dir: PathText = "results"
+
+    @field_validator("resume_from", mode="before")
+    @classmethod
+    def _step_or_best(cls, value: object) -> object:
+        if value is None or value == "best":
+            return value
+        try:
+            step = to_number(value)
+        except SettingError:
+            step = -1
+        if step < 0 or step % 1 != 0:
+            raise SettingError(f"needs a checkpoint's step or 'best', not {quoted(value)}.")
+        return int(step)
+
+    @field_validator("resume", mode="before")
+    @classmethod
+    def _implied(cls, resume: object, info: ValidationInfo) -> bool:
+        return to_truth(resume) or info.data.get("resume_from") is not None
+
+
+class TorchSettings(Section):
+    skips_unknown_keys = True
+
+    device: Name | None = None
+
+
+_limit_fields: dict[str, Any] = {
+    field.name: (PositiveFloat if isinstance(field.default, float) else PositiveInt, field.default)
+    for field in dataclasses.fields(Limits)
+}
+_LimitSettings = create_model("LimitSettings", __base__=Section, **_limit_fields)
+
+
+class RunSettings(Section):
+    """A whole config. Each of `behaviors` has `default_settings` merged in already."""
+
+    default_settings: BehaviorSettings | None = None
+    behaviors: dict[str, BehaviorSettings] = Field(default_factory=dict)
+    env_settings: EnvSettings = Field(default_factory=EnvSettings)
+    engine_settings: EngineSettings = Field(default_factory=EngineSettings)
+    environment_parameters: dict[str, ParameterSettings] = Field(default_factory=dict)
+    checkpoint_settings: CheckpointSettings = Field(default_factory=CheckpointSettings)
+    torch_settings: TorchSettings = Field(default_factory=TorchSettings)
+    debug: Bool = False
+    limits: Limits = Field(default_factory=Limits)
+
+    def behavior(self, name: str) -> BehaviorSettings:
+        """The settings for a behavior that a game announces, with or without its `?team=`."""
+        name = name.partition("?team=")[0]
+        if name in self.behaviors:
+            return self.behaviors[name]
+        if self.default_settings is not None:
+            if match := nearest(name, self.behaviors, cutoff=0.85):
+                logger.warning(
+                    "'%s' uses default_settings, not those of the similar '%s'.", name, match
+                )
+            return self.default_settings
+        if not self.behaviors:
+            logger.warning("No settings were given for '%s', so it uses the defaults.", name)
+            return BehaviorSettings()
+        raise ConfigError(
+            f"The game's behavior {quoted(name)} is not in the config, which lists "
+            f"{', '.join(map(quoted, self.behaviors))}. "
+            f"The nearest is {quoted(nearest(name, self.behaviors, cutoff=0))}. "
+            "Make the name in the config and in the game the same, or add default_settings."
+        )
+
+    @field_validator("behaviors", mode="before")
+    @classmethod
+    def _over_the_defaults(cls, value: object, info: ValidationInfo) -> dict[str, object]:
+        if "default_settings" not in info.data:  # They were refused.
+            return {}
+        defaults = info.data["default_settings"]
+        return {
+            name: own if defaults is None else inherit(defaults, own)
+            for name, own in as_map(value).items()
+        }
+
+    @field_validator("environment_parameters", mode="before")
+    @classmethod
+    def _as_curricula(cls, value: object) -> dict[str, ParameterSettings]:
+        return {name: read_parameter(name, given) for name, given in as_map(value).items()}
+
+    @field_validator("limits", mode="before")
+    @classmethod
+    def _as_limits(cls, value: object) -> Limits:
+        if isinstance(value, Limits):
+            return value
+        return Limits(**_LimitSettings.model_validate(value).model_dump())
