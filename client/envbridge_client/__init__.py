@@ -1,1 +1,25 @@
-"""The game's side: the SDK and the mock game."""
+"""The game's side: declare behaviors, send observations, get actions."""
+
+from envbridge_client.behavior import Behavior
+from envbridge_client.errors import (
+    ConnectionLostError,
+    RefusedError,
+    ResetRequested,
+    TrainingFinished,
+    UsageError,
+)
+from envbridge_client.game import Game
+from envbridge_client.sensors import Sensor
+from envbridge_client.transport import TLS
+
+__all__ = [
+    "TLS",
+    "Behavior",
+    "ConnectionLostError",
+    "Game",
+    "RefusedError",
+    "ResetRequested",
+    "Sensor",
+    "TrainingFinished",
+    "UsageError",
+]

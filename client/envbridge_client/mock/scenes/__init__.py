@@ -1,0 +1,30 @@
+"""Every scene, by name."""
+
+from envbridge_client.errors import UsageError
+from envbridge_client.mock.scene import Scene
+from envbridge_client.mock.scenes import aiming, lander, sensing, timing, walking
+
+_ALL: tuple[type[Scene], ...] = (
+    lander.Lander,
+    walking.Continuous,
+    walking.Discrete,
+    aiming.Hybrid,
+    aiming.HybridTwoPlusOne,
+    aiming.HybridOnePlusTwo,
+    timing.Irregular,
+    timing.TwoBehaviors,
+    sensing.Camera,
+    sensing.Grid,
+    sensing.Buffer,
+    sensing.Goal,
+    sensing.Memory,
+    sensing.Everything,
+    aiming.Curriculum,
+)
+SCENES = {scene.name: scene for scene in _ALL}
+
+
+def make_scene(name: str, agents: int | None = None) -> Scene:
+    if name not in SCENES:
+        raise UsageError(f"There is no scene {name!r}. Choose from {', '.join(SCENES)}.")
+    return SCENES[name](agents)

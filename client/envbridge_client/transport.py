@@ -1,0 +1,124 @@
+"""One connection to a trainer: bytes in, bytes out. It knows nothing of what they mean."""
+
+import queue
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from envbridge_client.errors import ConnectionLostError, RefusedError, UsageError
+from envbridge_protos.rpc import EXCHANGE_METHOD, PLAY_METHOD
+
+_OPTIONS = (
+    # A unary game is known by its connection, so that must be neither shared nor replaced.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.client_idle_timeout_ms", 2**31 - 1),
+    ("grpc.max_receive_message_length", -1),
+    # Notices a dead link during a long wait. Servers hang up on pings under 5 minutes apart.
+    ("grpc.keepalive_time_ms", 360_000),
+)
+_LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
+_LOST = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.DEADLINE_EXCEEDED)
+# gRPC reports a bad certificate as UNAVAILABLE too; only the text tells it from a closed port.
+_TLS_FAULTS = ("certificate_verify_failed", "peer certificate", "verification", "wrong_version")
+
+
+@dataclass(frozen=True)
+class TLS:
+    """Encrypts the connection. `ca` is a PEM file to trust, in place of the public authorities."""
+
+    ca: str | Path | None = None
+
+    def credentials(self) -> grpc.ChannelCredentials:
+        if self.ca is None:
+            return grpc.ssl_channel_credentials()
+        try:
+            pem = Path(self.ca).read_bytes()
+        except OSError as error:
+            raise UsageError(f"Cannot read the certificate {self.ca}: {error.strerror}.") from None
+        if b"-----BEGIN CERTIFICATE-----" not in pem:
+            raise UsageError(f"{self.ca} holds no certificate. Give a PEM file, in plain text.")
+        return grpc.ssl_channel_credentials(pem.removeprefix(b"\xef\xbb\xbf"))
+
+
+class Transport:
+    """Connects at the first exchange. After any error it is spent: make a new one.
+
+    A stream that the trainer does not offer, as `mlagents-learn` does not, falls back to unary.
+    """
+
+    def __init__(
+        self, address: str, *, stream: bool = True, tls: TLS | None = None, token: str | None = None
+    ) -> None:
+        self._address = address
+        self._metadata = _authorization(token)
+        local = address.rpartition(":")[0] in _LOOPBACK_HOSTS
+        options = (*_OPTIONS, ("grpc.enable_http_proxy", int(not local)))
+        if tls is None:
+            self._channel = grpc.insecure_channel(address, options)
+        else:
+            self._channel = grpc.secure_channel(address, tls.credentials(), options)
+        self._unary: Any = self._channel.unary_unary(EXCHANGE_METHOD)
+        self._stream = stream
+        self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._replies: Any = None
+
+    def exchange(self, request: bytes, timeout: float | None = None) -> bytes:
+        """Sends one message and waits for its reply, by default without limit."""
+        opening = self._stream and self._replies is None
+        try:
+            if self._stream:
+                return self._through_stream(request, timeout)
+            return bytes(self._unary(request, timeout=timeout, metadata=self._metadata))
+        except grpc.RpcError as error:
+            if not (opening and error.code() is grpc.StatusCode.UNIMPLEMENTED):
+                raise self._explain(error) from None
+        self._stream = False
+        return self.exchange(request, timeout)
+
+    def close(self) -> None:
+        self._requests.put(None)
+        self._channel.close()
+
+    def _through_stream(self, request: bytes, timeout: float | None) -> bytes:
+        if self._replies is None:
+            play: Any = self._channel.stream_stream(PLAY_METHOD)
+            self._replies = play(iter(self._requests.get, None), metadata=self._metadata)
+        self._requests.put(request)
+        # gRPC's own deadline is for a whole stream, not for one message.
+        timer = None if timeout is None else threading.Timer(timeout, self._replies.cancel)
+        try:
+            if timer:
+                timer.start()
+            return bytes(next(self._replies))
+        except StopIteration:
+            raise ConnectionLostError(f"The trainer at {self._address} hung up.") from None
+        finally:
+            if timer:
+                timer.cancel()
+
+    def _explain(self, error: grpc.RpcError) -> ConnectionLostError | RefusedError:
+        code, details = error.code(), error.details() or ""
+        trainer = f"trainer at {self._address}"
+        if code is grpc.StatusCode.UNAUTHENTICATED:
+            fix = "Check the token." if self._metadata else "Pass its token as token=."
+            return RefusedError(f"The {trainer} does not let this game in. {fix} ({details})")
+        if code not in _LOST:
+            return RefusedError(f"The {trainer} refused this game: {details} ({code.name})")
+        if any(fault in details.lower() for fault in _TLS_FAULTS):
+            return RefusedError(
+                f"TLS with the {trainer} failed. Check that it serves TLS, that its certificate "
+                f"names this host, and that TLS(ca=...) trusts that certificate. ({details})"
+            )
+        return ConnectionLostError(f"No connection to a {trainer}. ({details})")
+
+
+def _authorization(token: str | None) -> tuple[tuple[str, str], ...]:
+    if token is None:
+        return ()
+    token = token.strip()  # read from a file, it ends in a newline
+    if not (token and token.isascii() and token.isprintable()):
+        raise UsageError("The token must be one line of printable ASCII.")
+    return (("authorization", f"Bearer {token}"),)
