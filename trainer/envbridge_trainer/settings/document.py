@@ -85,10 +85,11 @@ def _check_nesting(text: str, source: str) -> None:
     for count, event in enumerate(yaml.parse(text, Loader=yaml.SafeLoader)):
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
+        place = f"{source}:{event.start_mark.line + 1}" if event.start_mark else source
         if depth > MAX_DEPTH:
-            raise _too_deep(f"{source}:{event.start_mark.line + 1}")
+            raise _too_deep(place)
         if count > 2 * MAX_VALUES:
-            raise _too_large(f"{source}:{event.start_mark.line + 1}")
+            raise _too_large(place)
 
 
 def _too_deep(place: str) -> ConfigError:
@@ -175,13 +176,12 @@ class _Builder:
                 continue
             self._spend(key, depth)
             name, here = key.value, (*path, key.value)
-            built = self.build(value, here, depth + 1)
-            if name in first_lines:
-                repeat = f"{self._place(key)}: {_dotted(here)}: repeats line {first_lines[name]}"
-                if built != merged[name]:
-                    raise ConfigError(f"{repeat} with another value. Keep one of the two.")
-                logger.warning("%s.", repeat)
-            merged[name] = built
+            if name in first_lines:  # Users' working files have these, so it is no error.
+                logger.warning(
+                    "%s: %s: repeated key. This one is used, and the one on line %d is ignored.",
+                    *(self._place(key), _dotted(here), first_lines[name]),
+                )
+            merged[name] = self.build(value, here, depth + 1)
             first_lines[name] = self.lines[here] = _line(key)
         return merged
 

@@ -14,7 +14,8 @@ from envbridge_trainer.settings.section import Section
 
 def dump_config(settings: RunSettings) -> str:
     """YAML that reads back the same. ML-Agents takes it too, unless a key of ours is set."""
-    return yaml.safe_dump(as_plain(settings), sort_keys=False, allow_unicode=True, width=10_000)
+    # ASCII with escapes, since ML-Agents reads it in whatever encoding the system has.
+    return yaml.safe_dump(as_plain(settings), sort_keys=False, width=10_000)
 
 
 def as_plain(settings: RunSettings) -> dict[str, Any]:

@@ -20,7 +20,6 @@ from envbridge_trainer.settings.values import (
     Int32,
     Name,
     PathText,
-    PositiveFloat,
     PositiveInt,
     Seed,
     to_number,
@@ -95,8 +94,7 @@ class TorchSettings(Section):
 
 
 _limit_fields: dict[str, Any] = {
-    field.name: (PositiveFloat if isinstance(field.default, float) else PositiveInt, field.default)
-    for field in dataclasses.fields(Limits)
+    field.name: (PositiveInt, field.default) for field in dataclasses.fields(Limits)
 }
 _LimitSettings = create_model("LimitSettings", __base__=Section, **_limit_fields)
 

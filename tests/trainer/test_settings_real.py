@@ -1,0 +1,34 @@
+"""Unity's and users' own configs resolve as they do in ML-Agents."""
+
+import json
+
+import pytest
+import yaml
+
+from envbridge_trainer.settings import ConfigError, dump_config, parse_config, read_config
+from tests.support import SHARED, needs_shared
+
+pytestmark = needs_shared
+
+REAL = SHARED / "real"
+EXPECTED = (
+    json.loads((REAL / "expected.json").read_text(encoding="utf-8"))["configs"]
+    if REAL.is_dir()
+    else {}
+)
+
+
+@pytest.mark.parametrize("name", [name for name in EXPECTED if EXPECTED[name]["cli_accepted"]])
+def test_resolves_as_in_ml_agents(name, caplog):
+    settings = read_config(REAL / name)
+    dumped = dump_config(settings)
+    assert yaml.safe_load(dumped) == EXPECTED[name]["resolved"]
+    ignored = [line.split(": ")[1] for line in caplog.messages if "unknown key, ignored" in line]
+    assert ignored == EXPECTED[name]["keys_silently_ignored"]
+    assert parse_config(dumped) == settings
+
+
+@pytest.mark.parametrize("name", [name for name in EXPECTED if not EXPECTED[name]["cli_accepted"]])
+def test_is_refused_as_in_ml_agents(name):
+    with pytest.raises(ConfigError, match=r"\.yaml:\d+: behaviors\."):
+        read_config(REAL / name)
