@@ -1,0 +1,155 @@
+"""Follows one game's side of the conversation."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from envbridge_protos.codec.behavior import DEFAULT_LIMITS, BehaviorLayout, read_action_spec
+from envbridge_protos.codec.envelope import Envelope
+from envbridge_protos.codec.fast import FastDecoder
+from envbridge_protos.codec.plain import decode_entries
+from envbridge_protos.codec.requests import Goodbye, Hello, Ready, Step, major_version
+from envbridge_protos.codec.sensor import ImageOrder
+from envbridge_protos.errors import EnvbridgeError, ProtocolError
+from envbridge_protos.generated import communicator_objects_pb2 as pb
+from envbridge_protos.limits import Limits
+from envbridge_protos.rpc import COMMUNICATION_VERSION, STATUS_OK
+from envbridge_protos.specs import ActionSpec, BehaviorSpec
+from envbridge_protos.steps import BehaviorSteps
+
+
+class GameDecoder:
+    """Turns one game's requests into steps, and remembers the behaviors it has announced.
+
+    `image_order` overrides the order of float images that are declared as (C, H, W), which
+    otherwise follows from the game's package version.
+    """
+
+    def __init__(self, limits: Limits = DEFAULT_LIMITS, image_order: ImageOrder | None = None):
+        if image_order not in (None, "chw", "hwc"):
+            raise EnvbridgeError(f"The image order must be 'chw' or 'hwc', not {image_order!r}.")
+        self._limits = limits
+        self._image_order = image_order
+        self._start(None)
+
+    def _start(self, hello: Hello | None) -> None:
+        self.specs: dict[str, BehaviorSpec] = {}
+        self._hello = hello
+        self._playing = False
+        self._actions: dict[str, ActionSpec] = {}
+        self._behaviors: dict[str, tuple[BehaviorLayout, FastDecoder]] = {}
+
+    def decode(self, data: bytes) -> Hello | Ready | Step | Goodbye:
+        """Raises ProtocolError, and nothing else, for a request that is wrong in any way."""
+        self._limits.check("message_bytes", len(data), "The request's size in bytes")
+        try:
+            return self._read(Envelope.FromString(data))
+        except (DecodeError, UnicodeDecodeError):
+            raise ProtocolError(
+                "The request is not a valid UnityMessageProto; "
+                "build the client from communicator_objects.proto."
+            ) from None
+
+    def _read(self, message: Any) -> Hello | Ready | Step | Goodbye:
+        if message.header.status != STATUS_OK:
+            if not message.HasField("header"):
+                raise ProtocolError("The request has no header; send one with status 200.")
+            return Goodbye()
+        output = message.unity_output
+        if output.HasField("rl_initialization_output"):
+            opening = output.rl_initialization_output
+            if opening.communication_version or not (self._hello or output.HasField("rl_output")):
+                return self._greet(opening)
+            self._announce(opening.brain_parameters)
+        if self._hello is None:
+            raise ProtocolError(
+                "The game sent a step with no handshake, perhaps because the trainer or the "
+                "connection was restarted; restart the game."
+            )
+        was_playing, self._playing = self._playing, True
+        if message.HasField("unity_output"):
+            return self._step(output.rl_output, self._hello.package_version)
+        if was_playing:
+            raise ProtocolError(
+                "The request has no unity_output, which only the second call may leave out; "
+                "send an rl_output with the agents' entries."
+            )
+        return Ready()
+
+    def _greet(self, opening: Any) -> Hello:
+        self._start(None)
+        version, package = opening.communication_version, opening.package_version
+        self._limits.check("name_length", max(len(version), len(package)), "A version's length")
+        if major_version(version) != major_version(COMMUNICATION_VERSION):
+            raise ProtocolError(
+                f"The game speaks communication version {version!r}, and envbridge speaks 1.x "
+                f"(up to {COMMUNICATION_VERSION}); use com.unity.ml-agents 1.0 or later."
+            )
+        capabilities = opening.capabilities.SerializeToString()
+        hello = Hello(version, package, pb.UnityRLCapabilitiesProto.FromString(capabilities))
+        self._start(hello)
+        self._announce(opening.brain_parameters)
+        return hello
+
+    def _announce(self, brains: Iterable[pb.BrainParametersProto]) -> None:
+        for brain in brains:
+            name, actions = brain.brain_name, read_action_spec(brain, self._limits)
+            if name not in self._actions:
+                self._limits.check("behaviors", len(self._actions) + 1, "The number of behaviors")
+            if (known := self._actions.setdefault(name, actions)) != actions:
+                raise ProtocolError(
+                    f"Behavior {name!r} was announced with actions ({known}) and now with "
+                    f"({actions}); give agents with other actions another behavior name."
+                )
+
+    def _step(self, output: Any, package: str) -> Step:
+        limits, lists = self._limits, output.agentInfos
+        limits.check("behaviors", len(lists), "The number of behaviors")
+        step = Step({}, {}, output.side_channel)
+        agents = decoded_bytes = 0
+        for name in sorted(lists):  # A map's own order differs from one process to the next.
+            entries = lists[name].value
+            if not entries:
+                continue
+            if name not in self._behaviors:
+                step.announced[name] = self.specs[name] = self._meet(name, entries[0], package)
+            layout, fast = self._behaviors[name]
+            agents += len(entries)
+            decoded_bytes += len(entries) * layout.entry_bytes
+            limits.check("agents_per_message", agents, "The number of agents in one request")
+            limits.check("decoded_bytes", decoded_bytes, "The request's decoded size in bytes")
+            entries = entries[:]
+            steps = fast.decode(entries) or decode_entries(
+                [pb.AgentInfoProto.FromString(entry) for entry in entries], layout
+            )
+            _check_ids(name, steps)
+            step.behaviors[name] = steps
+        return step
+
+    def _meet(self, name: str, entry: bytes, package: str) -> BehaviorSpec:
+        if name not in self._actions:
+            raise ProtocolError(
+                f"Behavior {name[:100]!r} has agents but was never announced; send its "
+                "brain_parameters, under the same name, with its first entry."
+            )
+        first = pb.AgentInfoProto.FromString(entry)
+        layout = BehaviorLayout(
+            name, self._actions[name], first, package, self._image_order, self._limits
+        )
+        self._limits.check(
+            "decoded_bytes", layout.entry_bytes, f"Behavior {name!r}: an entry's size"
+        )
+        self._behaviors[name] = layout, FastDecoder(layout, first)
+        return layout.spec
+
+
+def _check_ids(name: str, steps: BehaviorSteps) -> None:
+    ids = steps.decisions.agent_id.tolist()
+    if len(set(ids)) != len(ids):
+        ((agent, times),) = Counter(ids).most_common(1)
+        raise ProtocolError(
+            f"Behavior {name!r}, agent {agent}: it asks for {times} decisions in one request; "
+            "give each agent an id of its own."
+        )
