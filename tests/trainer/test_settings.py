@@ -86,6 +86,11 @@ def test_an_unlisted_behavior_shows_both_names_even_after_a_dump():
             each.behavior("walkr")
 
 
+def test_names_that_only_look_the_same_are_told_apart():
+    with pytest.raises(ConfigError, match="accents"):
+        parse_config("behaviors: {Ba\u0308r: }").behavior("B\xe4r")
+
+
 def test_with_no_behaviors_any_gets_the_defaults_even_after_a_dump(caplog):
     assert parse_config(dump_config(RunSettings())).behavior("Any").max_steps == 500_000
     assert "'Any'" in caplog.text

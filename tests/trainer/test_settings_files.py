@@ -34,9 +34,10 @@ def refusal(text):
         TEXT.replace("\n", "\t\n").encode(),
         TEXT.replace(": ", ":\t").encode(),
         TEXT.replace(" ", "\N{NO-BREAK SPACE}").encode(),
+        f"```yaml\n{TEXT}```".encode(),
         f"---\n\t# note\n{TEXT}---\n\x1a".encode(),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_saved_forms_read_the_same(tmp_path, data):
     (tmp_path / "c.yaml").write_bytes(data)

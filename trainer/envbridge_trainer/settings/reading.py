@@ -78,6 +78,8 @@ def _explain(error: ErrorDetails, document: Document) -> str:
         message = "is required."
     elif error["type"] == "too_short":
         message = "needs at least one valid entry."
+    elif error["type"] == "string_type":
+        message = "needs text. Put it in quotes."
     elif error["type"] == "tuple_type":
         message = f"needs a list, such as [a, b], not {quoted(error['input'])}."
     else:

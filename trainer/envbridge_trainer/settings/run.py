@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 from typing import Annotated, Any, Literal
+from unicodedata import normalize
 
 from pydantic import Field, ValidationInfo, create_model, field_validator
 
@@ -126,6 +127,12 @@ class RunSettings(Section):
         if not self.behaviors:
             logger.warning("No settings were given for '%s', so it uses the defaults.", name)
             return BehaviorSettings()
+        for listed in self.behaviors:
+            if normalize("NFC", listed) == normalize("NFC", name):
+                raise ConfigError(
+                    f"The game's behavior {name!a} and the config's {listed!a} look the same, "
+                    "but store their accents differently. Copy the name from one to the other."
+                )
         raise ConfigError(
             f"The game's behavior {quoted(name)} is not in the config, which lists "
             f"{', '.join(map(quoted, self.behaviors))}. "

@@ -86,8 +86,8 @@ def _tidy_line(line: str, place: str) -> str:
         )
     line = line.rstrip()
     content = line.lstrip()
-    if content.startswith("#"):
-        return " " * (len(line) - len(content)) + "#"
+    if content.startswith(("#", "```")):  # A fence comes along when a config is pasted.
+        return ""
     if "\t" in line[: len(line) - len(content)]:
         raise ConfigError(f"{place}: is indented with a tab. YAML needs spaces.")
     # Text pasted from a web page has no-break spaces.

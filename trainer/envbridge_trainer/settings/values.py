@@ -10,6 +10,7 @@ import re
 from collections.abc import Collection
 from pathlib import PureWindowsPath
 from typing import Annotated
+from unicodedata import normalize
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -81,7 +82,7 @@ def to_truth(value: object) -> bool:
 
 def to_choice(value: object, choices: Collection[str]) -> str:
     for choice in choices:
-        if isinstance(value, str) and value.strip().lower() == choice.lower():
+        if isinstance(value, str) and normalize("NFKC", value).strip().lower() == choice.lower():
             return choice
     problem = "needs a value" if value is None else f"cannot be {quoted(value)}"
     raise SettingError(f"{problem}. {suggestion(value if isinstance(value, str) else '', choices)}")
