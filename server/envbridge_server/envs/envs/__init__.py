@@ -1,0 +1,1 @@
+"""Gymnasium and PettingZoo views of a connected game. They need the `gym` extra."""

@@ -1,0 +1,3 @@
+from envbridge_protos.side_channels import EnvironmentParametersChannel
+
+__all__ = ["EnvironmentParametersChannel"]

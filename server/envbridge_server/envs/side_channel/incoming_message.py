@@ -1,0 +1,3 @@
+from envbridge_protos.side_channels import IncomingMessage
+
+__all__ = ["IncomingMessage"]

@@ -1,0 +1,3 @@
+from envbridge_protos.side_channels import OutgoingMessage
+
+__all__ = ["OutgoingMessage"]

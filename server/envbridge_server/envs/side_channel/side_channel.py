@@ -1,0 +1,3 @@
+from envbridge_protos.side_channels import IncomingMessage, OutgoingMessage, SideChannel
+
+__all__ = ["IncomingMessage", "OutgoingMessage", "SideChannel"]
