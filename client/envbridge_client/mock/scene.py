@@ -14,6 +14,8 @@ from envbridge_protos.specs import ActionSpec
 
 Array = NDArray[Any]
 
+_CHANNEL_SHADES = np.array(["██", "▒▒", "░░"])
+
 
 class Outcome(NamedTuple):
     """Of one physics step, per agent."""
@@ -90,7 +92,8 @@ class Scene(ABC):
         for sensor, batch in zip(self.sensors, self.observe(), strict=True):
             seen = batch[0].astype(float)
             if seen.ndim == 3:
-                shades = np.where(seen.max(axis=0) > seen.max() / 2, "██", "· ")
+                lit = seen.max(axis=0) > seen.max() / 2
+                shades = np.where(lit, _CHANNEL_SHADES[seen.argmax(axis=0) % 3], "· ")
                 lines += [f"{sensor.spec.name}:", *map("".join, shades)]
             else:
                 text = np.array2string(seen, precision=2, sign=" ", floatmode="fixed")

@@ -5,7 +5,6 @@ filled in column by column. For that, defaults are written out and ids are padde
 both of which any protobuf parser accepts. Only PNG pictures need a pass per agent.
 """
 
-import io
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -14,9 +13,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from envbridge_protos.game_codec.framing import FIXED32, VARINT, field, prefix, tag
+from envbridge_protos.game_codec.png import encode_pngs
 from envbridge_protos.generated import communicator_objects_pb2 as pb
 from envbridge_protos.specs import BehaviorSpec, ObservationSpec
 
@@ -85,12 +84,13 @@ class EntryEncoder:
         return bytes(data)
 
     def _insert_pictures(self, data: bytearray, row: "_Row", entries: Entries) -> bytes:
+        pictures = {index: encode_pngs(entries.obs[index]) for index in self._png_headers}
         encoded = []
         for agent in range(len(entries.ids)):
             start = agent * len(row.template)
             parts = [data[start + left : start + right] for left, right in pairwise(row.cuts)]
             for part, (index, header) in zip(parts, self._png_headers.items(), strict=False):
-                picture = field(_PNG_DATA, _encode_png(entries.obs[index][agent]))
+                picture = field(_PNG_DATA, pictures[index][agent])
                 part.extend(field(_OBSERVATION, header + picture))
             encoded.append(field(_ENTRY, b"".join(parts)))
         return b"".join(encoded)
@@ -166,14 +166,3 @@ def _describe(sensor: ObservationSpec, png: bool) -> bytes:
 
 def _padded_varints(values: NDArray[np.integer[Any]]) -> NDArray[Any]:
     return values.astype(np.int64, copy=False)[:, None] >> _SHIFTS & 0x7F | _MORE_FOLLOWS
-
-
-def _encode_png(picture: NDArray[np.uint8]) -> bytes:
-    """[C, H, W] as RGB files back to back, three channels each. Gray fills all three."""
-    channels, height, width = picture.shape
-    planes = np.zeros((height, width, 3 * math.ceil(channels / 3)), np.uint8)
-    planes[..., : 3 if channels == 1 else channels] = picture.transpose(1, 2, 0)
-    files = io.BytesIO()
-    for first in range(0, channels, 3):
-        Image.fromarray(planes[..., first : first + 3]).save(files, "PNG", compress_level=1)
-    return files.getvalue()

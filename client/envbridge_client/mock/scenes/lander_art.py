@@ -30,6 +30,8 @@ def draw_flight(flight: Flight, pad_radius: float, landings: Sequence[bool]) -> 
     """Always the same number of lines, each of the same width."""
     canvas = _backdrop()
     left, right = _column(flight.pad - pad_radius), _column(flight.pad + pad_radius)
+    for hillside in canvas[_GROUND - 3 : _GROUND]:
+        hillside[left - 3 : right + 4] = " " * (right - left + 7)
     _stamp(canvas, _GROUND - 1, left - 2, "►" + " " * (right - left + 3) + "◄")
     _stamp(canvas, _GROUND, left - 2, "╔" + "═" * (right - left + 3) + "╗")
 
