@@ -39,7 +39,7 @@ class Attention(nn.Module):
         query = self.query(x).reshape(by_head).permute(0, 2, 1, 3)
         key = self.key(x).reshape(by_head).permute(0, 2, 3, 1)
         value = self.value(x).reshape(by_head).permute(0, 2, 1, 3)
-        # Spelled out, since torch's fused attention has no second derivative for gradient penalties.
+        # Spelled out: torch's fused attention has no second derivative for gradient penalties.
         scores = query @ key / math.sqrt(self.size) + absent.reshape(-1, 1, 1, count) * -1e6
         mixed = (scores.softmax(3) @ value).permute(0, 2, 1, 3).reshape(-1, count, self.size)
         x = layer_norm(self.out(mixed) + x)

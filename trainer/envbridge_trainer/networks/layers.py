@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.overrides import handle_torch_function, has_torch_function
 
 
 def normal_linear(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
@@ -75,6 +76,11 @@ class Memory(nn.LSTM):
         self, x: Tensor, memory: Tensor | None, sequence_length: int
     ) -> tuple[Tensor, Tensor]:
         """[B*T, inputs] and [B, M], or None for a fresh start, to [B*T, M/2] and [B, M]."""
+        if has_torch_function((x,)):  # A tracer gets the whole step, to write as one LSTM node.
+            step: tuple[Tensor, Tensor] = handle_torch_function(
+                Memory.advance, (x,), self, x, memory, sequence_length
+            )
+            return step
         if memory is None:
             memory = x.new_zeros(len(x) // sequence_length, 2 * self.hidden_size)
         h, c = memory.chunk(2, 1)
