@@ -1,0 +1,69 @@
+"""Assembles an ONNX file in the oldest form that every Unity runtime imports."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import TensorProto, helper, numpy_helper
+
+OPSET = 9
+IR_VERSION = 4
+BATCH = "batch"
+
+
+class OnnxGraph:
+    """Values are known by name. Inputs stay declared even when nothing reads them."""
+
+    def __init__(self) -> None:
+        self._graph = onnx.GraphProto(name="policy")
+
+    def input(self, name: str, row_shape: Sequence[int]) -> str:
+        shape = [BATCH, *row_shape]
+        self._graph.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
+        return name
+
+    def constant(self, value: ArrayLike, dtype: DTypeLike = np.float32) -> str:
+        name = f"constant_{len(self._graph.initializer)}"
+        self._graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+        return name
+
+    def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        return self.add_many(operator, inputs, 1, **attributes)[0]
+
+    def add_many(
+        self, operator: str, inputs: Sequence[str], outputs: int, **attributes: Any
+    ) -> list[str]:
+        name = f"{operator}_{len(self._graph.node)}"
+        results = [f"{name}_{i}" for i in range(outputs)]
+        self._graph.node.append(helper.make_node(operator, inputs, results, name, **attributes))
+        return results
+
+    def reshape(self, value: str, row_shape: Sequence[int]) -> str:
+        return self.add("Reshape", value, self.constant([-1, *row_shape], np.int64))
+
+    def slice(self, value: str, axis: int, start: int, end: int) -> str:
+        return self.add("Slice", value, axes=[axis], starts=[start], ends=[end])
+
+    def output(
+        self, name: str, value: str, row_shape: Sequence[int], dtype: int = TensorProto.FLOAT
+    ) -> None:
+        self._declare(name, value, [BATCH, *row_shape], dtype)
+
+    def constant_output(self, name: str, value: ArrayLike) -> None:
+        """An Identity on a stored constant: the one form that Barracuda and Sentis both read."""
+        self._declare(name, self.constant(value), np.shape(value), TensorProto.FLOAT)
+
+    def model(self) -> onnx.ModelProto:
+        # Barracuda switches to its legacy LSTM importer for some producers, such as "pytorch".
+        return helper.make_model(
+            self._graph,
+            producer_name="envbridge",
+            ir_version=IR_VERSION,
+            opset_imports=[helper.make_opsetid("", OPSET)],
+        )
+
+    def _declare(self, name: str, value: str, shape: Sequence[int | str], dtype: int) -> None:
+        self._graph.node.append(helper.make_node("Identity", [value], [name], f"output_{name}"))
+        self._graph.output.append(helper.make_tensor_value_info(name, dtype, shape))

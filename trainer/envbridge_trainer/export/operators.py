@@ -1,0 +1,175 @@
+"""How each traced torch operation is written in ONNX.
+
+Only operators found in the models that Unity ships, in the forms found there: Barracuda converts
+layouts as it imports, and is fragile on anything else. Axis 0 is always the batch, and booleans are
+floats of 0 or 1.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from onnx import TensorProto
+from torch import Tensor, nn
+
+from envbridge_trainer.export.graph import OnnxGraph
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor that the ONNX graph computes."""
+
+    name: str
+    shape: Sequence[int]
+
+
+Operand = Value | Tensor | float | str
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Writes one traced operation, which gave `result` on the example inputs."""
+
+    graph: OnnxGraph
+    result: Any
+
+    def __call__(self, operator: str, *operands: Operand, **attributes: Any) -> str:
+        return self.graph.add(operator, *map(self.name, operands), **attributes)
+
+    def name(self, operand: Operand) -> str:
+        if isinstance(operand, Value):
+            return operand.name
+        if isinstance(operand, Tensor):
+            return self.graph.constant(operand.detach().numpy())
+        return operand if isinstance(operand, str) else self.graph.constant(operand)
+
+
+def _linear(op: Writer, x: Value, weight: Tensor, bias: Tensor) -> str:
+    if len(x.shape) == 2:
+        return op("Gemm", x, weight, bias, alpha=1.0, beta=1.0, transB=1)
+    return op("Add", bias, op("MatMul", x, weight.T))
+
+
+def _conv2d(
+    op: Writer,
+    x: Value,
+    weight: Tensor,
+    bias: Tensor,
+    stride: tuple[int, int],
+    padding: tuple[int, int],
+    dilation: tuple[int, int],
+    groups: int,
+) -> str:
+    window = {"kernel_shape": weight.shape[2:], "strides": stride, "pads": padding * 2}
+    return op("Conv", x, weight, bias, dilations=dilation, group=groups, **window)
+
+
+def _max_pool2d(op: Writer, x: Value, size: int, stride: int, padding: int, **_: Any) -> str:
+    return op("MaxPool", x, kernel_shape=[size] * 2, strides=[stride] * 2, pads=[padding] * 4)
+
+
+def _layer_norm(op: Writer, x: Value, _shape: Sequence[int], eps: float, **_: Any) -> str:
+    centred = op("Sub", x, op("ReduceMean", x, axes=[-1], keepdims=1))
+    variance = op("ReduceMean", op("Mul", centred, centred), axes=[-1], keepdims=1)
+    return op("Div", centred, op("Sqrt", op("Add", variance, eps)))
+
+
+def _sub(op: Writer, a: Operand, b: Operand) -> str:
+    return op("Sub", a, b) if isinstance(a, Value) else op("Add", op("Mul", b, -1.0), a)
+
+
+def _masked_fill(op: Writer, x: Value, mask: Value, fill: float) -> str:
+    return op("Add", op("Mul", x, _sub(op, 1.0, mask)), op("Mul", mask, fill))
+
+
+def _reshape(op: Writer, x: Value, *_: Any) -> str:
+    shape = op.result.shape
+    return x.name if shape == x.shape else op.graph.reshape(x.name, shape[1:])
+
+
+def _permute(op: Writer, x: Value, *order: int) -> str:
+    if order != (0, 2, 3, 1):
+        return op("Transpose", x, perm=order)
+    # Two swaps, with arithmetic between them so that no importer merges them again.
+    swapped = op("Add", op("Sub", op("Transpose", x, perm=[0, 2, 1, 3]), 1.0), 1.0)
+    return op("Transpose", swapped, perm=[0, 1, 3, 2])
+
+
+def _expand(op: Writer, x: Value, *_: int) -> str:
+    """Repeats along axis 1."""
+    return op("Concat", *[x] * op.result.shape[1], axis=1)
+
+
+def _getitem(op: Writer, x: Value | tuple[Value, ...], index: Any) -> str:
+    """One of several results, or x[:, start:stop]."""
+    if isinstance(x, tuple):
+        return op.name(x[index])
+    if op.result.shape == x.shape:
+        return x.name
+    return op.graph.slice(x.name, 1, index[1].start, index[1].stop)
+
+
+def _advance_memory(op: Writer, lstm: nn.LSTM, x: Value, memory: Value, _: int) -> list[str]:
+    """One step. In the file, the memory that comes in and goes out is [batch, 1, M]."""
+
+    def reorder(gates: Tensor) -> Tensor:
+        entry, forget, cell, output = gates.chunk(4)
+        return torch.cat([entry, output, forget, cell])[None]
+
+    def swap(value: Operand) -> str:
+        return op("Transpose", value, perm=[1, 0, 2])
+
+    size = lstm.hidden_size
+    weights, recurrence, *biases = map(reorder, lstm.parameters())
+    state = swap(memory)
+    h, c = op.graph.slice(state, 2, 0, size), op.graph.slice(state, 2, size, 2 * size)
+    sequence = swap(op.graph.reshape(x.name, [1, lstm.input_size]))
+    inputs = [sequence, *map(op.name, [weights, recurrence, torch.cat(biases, 1)]), "", h, c]
+    output, h, c = op.graph.add_many("LSTM", inputs, 3, hidden_size=size)
+    encoding = op.graph.reshape(swap(op("Squeeze", output, axes=[1])), [size])
+    return [encoding, swap(op("Concat", h, c, axis=2))]
+
+
+def _unchanged(op: Writer, x: Value, **_: Any) -> str:
+    return x.name
+
+
+def _as(operator: str) -> Callable[..., str]:
+    return lambda op, *operands, inplace=False: op(operator, *operands)
+
+
+# Keyed by the name of the torch function or tensor method.
+OPERATORS: dict[str, Callable[..., str | list[str]]] = {
+    "add": _as("Add"),
+    "addcmul": lambda op, x, a, b: op("Add", x, op("Mul", a, b)),
+    "advance": _advance_memory,
+    "bool": _unchanged,
+    "cat": lambda op, parts, axis: op("Concat", *parts, axis=axis),
+    "clamp": lambda op, x, low, high: op("Clip", x, min=float(low), max=float(high)),
+    "contiguous": _unchanged,
+    "conv2d": _conv2d,
+    "exp": _as("Exp"),
+    "expand": _expand,
+    "flatten": _reshape,
+    "float": _unchanged,
+    "getitem": _getitem,
+    "layer_norm": _layer_norm,
+    "leaky_relu": lambda op, x, negative_slope, inplace: op("LeakyRelu", x, alpha=negative_slope),
+    "linear": _linear,
+    "lt": lambda op, a, b: op("Cast", op("Less", a, b), to=TensorProto.FLOAT),
+    "masked_fill": _masked_fill,
+    "matmul": _as("MatMul"),
+    "max_pool2d": _max_pool2d,
+    "mul": _as("Mul"),
+    "permute": _permute,
+    "randn_like": lambda op, x: op("RandomNormalLike", x, dtype=TensorProto.FLOAT),
+    "relu": _as("Relu"),
+    "reshape": _reshape,
+    "silu": lambda op, x, inplace: op("Mul", x, op("Sigmoid", x)),
+    "softmax": lambda op, x, axis: op("Softmax", x, axis=axis),
+    "sub": _sub,
+    "sum": lambda op, x, axis, keepdim=0: op("ReduceSum", x, axes=[axis], keepdims=int(keepdim)),
+    "tanh": _as("Tanh"),
+    "truediv": _as("Div"),
+}
