@@ -138,7 +138,7 @@ class Behavior:
         )
 
     def _observations(self, obs: Observations) -> list[NDArray[Any]]:
-        batches = obs if isinstance(obs, list | tuple) else [obs]
+        batches: Sequence[Any] = obs if isinstance(obs, list | tuple) else [obs]
         if len(batches) != len(self._sensors):
             raise UsageError(
                 f"{self.name!r} has {len(self._sensors)} sensors, but got {len(batches)} arrays. "

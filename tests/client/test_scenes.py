@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import yaml
 
 from envbridge_client.mock import SCENES, make_scene, rehearse
 from envbridge_client.mock.rehearsal import expert
 from envbridge_protos.actions import ActionBuffers
+from envbridge_trainer.settings import parse_config
 
 HYBRIDS = [n for n, s in SCENES.items() if s.actions.continuous_size and s.actions.discrete_size]
 SENSING = ["camera", "grid", "buffer", "goal", "memory", "everything"]
@@ -114,3 +116,11 @@ def test_the_landers_picture_keeps_its_size_wherever_it_flies():
             scene.x[0], scene.y[0], scene.tilt[0], scene.burning[0] = x, y, x, True
             sizes.add(tuple(map(len, scene.draw().splitlines())))
     assert sizes == {(62,) * 21}
+
+
+@pytest.mark.parametrize("name", SCENES)
+def test_the_trainer_takes_a_scenes_config_without_a_warning(name, caplog):
+    scene = make_scene(name)
+    settings = parse_config(yaml.safe_dump(scene.run_config()))
+    assert list(settings.behaviors) == sorted(part.behavior for part in scene.parts())
+    assert not caplog.records

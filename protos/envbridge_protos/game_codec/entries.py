@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from envbridge_protos.game_codec.framing import FIXED32, VARINT, field, prefix, tag
+from envbridge_protos.codec.framing import FIXED32, VARINT, field, prefix, tag
 from envbridge_protos.game_codec.png import encode_pngs
 from envbridge_protos.generated import communicator_objects_pb2 as pb
 from envbridge_protos.specs import BehaviorSpec, ObservationSpec
@@ -32,7 +32,6 @@ _REWARD, _DONE, _INTERRUPTED, _ID, _MASK, _OBSERVATION, _GROUP_ID, _GROUP_REWARD
 )
 _PNG_DATA, _FLOAT_DATA, _FLOATS = 3, 4, 1
 _SHIFTS = np.arange(0, 35, 7)
-_MORE_FOLLOWS = np.array([0x80, 0x80, 0x80, 0x80, 0])
 
 
 @dataclass(frozen=True)
@@ -165,4 +164,7 @@ def _describe(sensor: ObservationSpec, png: bool) -> bytes:
 
 
 def _padded_varints(values: NDArray[np.integer[Any]]) -> NDArray[Any]:
-    return values.astype(np.int64, copy=False)[:, None] >> _SHIFTS & 0x7F | _MORE_FOLLOWS
+    septets: NDArray[np.int64] = values.astype(np.int64, copy=False)[:, None] >> _SHIFTS
+    septets &= 0x7F
+    septets[:, :-1] |= 0x80
+    return septets

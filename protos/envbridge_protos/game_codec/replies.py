@@ -10,8 +10,8 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from envbridge_protos.actions import ActionBuffers
+from envbridge_protos.codec.framing import prefix
 from envbridge_protos.errors import ProtocolError
-from envbridge_protos.game_codec.framing import prefix
 from envbridge_protos.generated import communicator_objects_pb2 as pb
 from envbridge_protos.rpc import COMMUNICATION_VERSION, STATUS_OK
 from envbridge_protos.specs import ActionSpec

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from envbridge_protos.game_codec.framing import field
+from envbridge_protos.codec.framing import field
 from envbridge_protos.generated import communicator_objects_pb2 as pb
 from envbridge_protos.rpc import COMMUNICATION_VERSION, STATUS_GOODBYE, STATUS_OK
 from envbridge_protos.specs import ActionSpec

@@ -73,27 +73,29 @@ class Grid(Pictured):
         return [self.paint(self.side[:, 0], self.tool[:, 0]) * np.float32(0.9)]
 
 
-class Crowd:
-    """Per agent, a list of entities: one carries a message, the others are rocks or absent."""
+class Crowded(Aiming):
+    """Each agent sees a list of entities: one carries a message, the rest are rocks or absent."""
 
-    def __init__(self, agents: int) -> None:
-        self._messenger = np.zeros(agents, np.int64)
-        self._rocks = np.zeros((agents, _ENTITIES))
+    def build(self) -> None:
+        super().build()
+        self._messenger = np.zeros(self.agents, np.int64)
+        self._rocks = np.zeros((self.agents, _ENTITIES))
 
-    def shuffle(self, rows: Array, rng: np.random.Generator) -> None:
-        count = rng.integers(1, _ENTITIES + 1, size=len(rows))
-        self._messenger[rows] = rng.integers(count)
-        sizes = rng.uniform(0.5, 1, (len(rows), _ENTITIES))
+    def begin(self, rows: Array) -> None:
+        super().begin(rows)
+        count = self.rng.integers(1, _ENTITIES + 1, size=len(rows))
+        self._messenger[rows] = self.rng.integers(count)
+        sizes = self.rng.uniform(0.5, 1, (len(rows), _ENTITIES))
         self._rocks[rows] = sizes * (np.arange(_ENTITIES) < count[:, None])
 
-    def carrying(self, message: Array) -> Array:
+    def among_rocks(self, message: Array) -> Array:
         """[agents, entities, message size + 1]; the last value is a rock's size."""
         is_messenger = one_hot(self._messenger, _ENTITIES)[..., None]
         rocks = self._rocks[..., None] * ~is_messenger
         return np.concatenate([is_messenger * message[:, None], rocks], axis=2)
 
 
-class Buffer(Aiming):
+class Buffer(Crowded):
     """The cue is one of up to four entities in a buffer sensor."""
 
     name = "buffer"
@@ -104,16 +106,8 @@ class Buffer(Aiming):
     def declare(self) -> list[Sensor]:
         return [Sensor.entities(_ENTITIES, 5)]
 
-    def build(self) -> None:
-        super().build()
-        self.crowd = Crowd(self.agents)
-
-    def begin(self, rows: Array) -> None:
-        super().begin(rows)
-        self.crowd.shuffle(rows, self.rng)
-
     def observe(self) -> list[Array]:
-        return [self.crowd.carrying(self.cue())]
+        return [self.among_rocks(self.cue())]
 
     def expert(self, obs: Sequence[Array], ids: Array) -> ActionBuffers:
         return self.read_cue(obs[0].sum(axis=1))
@@ -177,7 +171,7 @@ class Memory(Aiming):
         return self.read_cue(self.recall(obs[0], ids))
 
 
-class Everything(Pictured, Memory):
+class Everything(Pictured, Crowded, Memory):
     """Camera, grid, buffer, goal and memory each hold a part of the cue; one sensor is empty."""
 
     name = "everything"
@@ -196,18 +190,10 @@ class Everything(Pictured, Memory):
             Sensor.vector(2, name="hint"),
         ]
 
-    def build(self) -> None:
-        super().build()
-        self.crowd = Crowd(self.agents)
-
-    def begin(self, rows: Array) -> None:
-        super().begin(rows)
-        self.crowd.shuffle(rows, self.rng)
-
     def observe(self) -> list[Array]:
         red = np.zeros(self.agents, np.int64)
         return [
-            self.crowd.carrying(one_hot(self.tool[:, 1], 2)),
+            self.among_rocks(one_hot(self.tool[:, 1], 2)),
             self.paint(self.side[:, 0], red) * np.uint8(255),
             np.zeros((self.agents, 0)),
             one_hot(self.tool[:, 0], 3),
