@@ -58,7 +58,7 @@ class _Steps(Mapping[int, _OneStep]):
         group_reward: NDArray[np.float32],
     ) -> None:
         self.compact_obs = obs
-        """Per sensor: uint8 for images where byte / 255 is exact, else float32. May be read-only."""
+        """Per sensor: uint8 for images that are exactly byte / 255, or float32. Never write it."""
         self.reward = reward
         self.agent_id = agent_id
         self.group_id: NDArray[np.int32] = np.asarray(group_id, np.int32)

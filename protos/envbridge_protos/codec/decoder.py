@@ -7,17 +7,23 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from envbridge_protos.codec.behavior import DEFAULT_LIMITS, BehaviorLayout, read_action_spec
+from envbridge_protos.codec.census import has_more_fields
 from envbridge_protos.codec.envelope import Envelope
 from envbridge_protos.codec.fast import FastDecoder
 from envbridge_protos.codec.plain import decode_entries
 from envbridge_protos.codec.requests import Goodbye, Hello, Ready, Step, major_version
 from envbridge_protos.codec.sensor import ImageOrder
-from envbridge_protos.errors import EnvbridgeError, ProtocolError
+from envbridge_protos.errors import EnvbridgeError, LimitError, ProtocolError
 from envbridge_protos.generated import communicator_objects_pb2 as pb
 from envbridge_protos.limits import Limits
 from envbridge_protos.rpc import COMMUNICATION_VERSION, STATUS_OK
 from envbridge_protos.specs import ActionSpec, BehaviorSpec
 from envbridge_protos.steps import BehaviorSteps
+
+# Smaller messages cannot swell far when parsed, and are spared the counting.
+_LARGE_REQUEST = 2**23
+_LARGE_ENTRY = 2**20
+_FIELDS_PER_BEHAVIOR = 256
 
 
 class GameDecoder:
@@ -45,12 +51,31 @@ class GameDecoder:
         """Raises ProtocolError, and nothing else, for a request that is wrong in any way."""
         self._limits.check("message_bytes", len(data), "The request's size in bytes")
         try:
-            return self._read(Envelope.FromString(data))
+            return self._read(self._parse(data))
         except (DecodeError, UnicodeDecodeError):
             raise ProtocolError(
                 "The request is not a valid UnityMessageProto; "
                 "build the client from communicator_objects.proto."
             ) from None
+
+    def _parse(self, data: bytes) -> Any:
+        limits = self._limits
+        most = limits.agents_per_message + _FIELDS_PER_BEHAVIOR * limits.behaviors
+        if len(data) > _LARGE_REQUEST and has_more_fields(data, most, Envelope.DESCRIPTOR):
+            raise LimitError(
+                f"The request has more than {most:,} entries and other fields; send fewer, or "
+                "raise the limits `agents_per_message` and `behaviors`."
+            )
+        return Envelope.FromString(data)
+
+    def _parse_entry(self, name: str, entry: bytes) -> pb.AgentInfoProto:
+        most = self._limits.sensors + self._limits.action_size  # A mask may be unpacked.
+        if len(entry) > _LARGE_ENTRY and has_more_fields(entry, most):
+            raise LimitError(
+                f"Behavior {name!r}: an entry has more than {most:,} observations and other "
+                "fields; send fewer, or raise the limit `sensors`."
+            )
+        return pb.AgentInfoProto.FromString(entry)
 
     def _read(self, message: Any) -> Hello | Ready | Step | Goodbye:
         if message.header.status != STATUS_OK:
@@ -122,7 +147,7 @@ class GameDecoder:
             limits.check("decoded_bytes", decoded_bytes, "The request's decoded size in bytes")
             entries = entries[:]
             steps = fast.decode(entries) or decode_entries(
-                [pb.AgentInfoProto.FromString(entry) for entry in entries], layout
+                (self._parse_entry(name, entry) for entry in entries), layout
             )
             _check_ids(name, steps)
             step.behaviors[name] = steps
@@ -134,7 +159,7 @@ class GameDecoder:
                 f"Behavior {name[:100]!r} has agents but was never announced; send its "
                 "brain_parameters, under the same name, with its first entry."
             )
-        first = pb.AgentInfoProto.FromString(entry)
+        first = self._parse_entry(name, entry)
         layout = BehaviorLayout(
             name, self._actions[name], first, package, self._image_order, self._limits
         )

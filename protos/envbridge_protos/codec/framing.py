@@ -1,6 +1,6 @@
 """The pieces of protobuf's framing that byte templates are built from."""
 
-VARINT, DELIMITED, FIXED32 = 0, 2, 5
+VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 
 
 def varint(value: int) -> bytes:

@@ -1,6 +1,6 @@
 """The plain decoder: reads parsed entries one by one, and says what is wrong with a bad one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,19 +16,21 @@ from envbridge_protos.generated import communicator_objects_pb2 as pb
 from envbridge_protos.steps import BehaviorSteps, widen
 
 
-def decode_entries(entries: Sequence[pb.AgentInfoProto], layout: BehaviorLayout) -> BehaviorSteps:
+def decode_entries(infos: Iterable[pb.AgentInfoProto], layout: BehaviorLayout) -> BehaviorSteps:
     """One behavior's entries, from a request or a recording, as steps in the same order."""
-    if not entries:
-        return BehaviorSteps(layout.no_decisions, layout.no_terminals)
-    what = f"Behavior {layout.name!r}: the decoded size of its entries"
-    layout.limits.check("decoded_bytes", len(entries) * layout.entry_bytes, what)
-    for entry in entries:
+    entries = []
+    for entry in infos:
+        entries.append(entry)
         if len(entry.observations) != len(layout.sensors):
             raise ProtocolError(
                 f"{layout.who(entry)}: it sent {len(entry.observations)} observations, but the "
                 f"behavior's first agent sent {len(layout.sensors)}; give its agents the same "
                 "sensors, or different behavior names."
             )
+    if not entries:
+        return BehaviorSteps(layout.no_decisions, layout.no_terminals)
+    what = f"Behavior {layout.name!r}: the decoded size of its entries"
+    layout.limits.check("decoded_bytes", len(entries) * layout.entry_bytes, what)
     columns = Columns(
         [_read_column(entries, index, layout) for index in range(len(layout.sensors))],
         np.array([entry.reward for entry in entries], np.float32),

@@ -26,6 +26,7 @@ def encode_welcome(seed: int, num_areas: int, version: str) -> bytes:
             concatenatedPngObservations=True,
             compressedChannelMapping=True,
             hybridActions=True,
+            trainingAnalytics=True,
             variableLengthObservation=True,
             multiAgentGroups=True,
         ),
