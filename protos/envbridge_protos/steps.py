@@ -17,7 +17,7 @@ _OneStep = TypeVar("_OneStep")
 def widen(array: NDArray[Any]) -> NDArray[np.float32]:
     """A compact observation as float32: bytes become byte / 255, and float32 is not copied."""
     if array.dtype == np.uint8:
-        return np.divide(array, np.float32(255), dtype=np.float32)
+        array = np.divide(array, np.float32(255), dtype=np.float32)
     return np.asarray(array, np.float32)
 
 
@@ -68,7 +68,7 @@ class _Steps(Mapping[int, _OneStep]):
     def obs(self) -> list[NDArray[np.float32]]:
         """Per sensor, a writable float32 array [agents, *shape]."""
         if self._obs is None:
-            self._obs = [np.require(widen(array), requirements="CW") for array in self.compact_obs]
+            self._obs = [np.require(widen(array), None, ["C", "W"]) for array in self.compact_obs]
         return self._obs
 
     @obs.setter

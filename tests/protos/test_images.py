@@ -140,10 +140,11 @@ def test_pixels_may_span_chunks(shade):
         (png(RGB) * 2, (1, 4, 5), (), "more PNG files"),
         (png(RGB), (2, 4, 5), (0, 1), "mapping has 2"),
         (png(RGB) * 3, (12, 4, 5), range(12), "mapping has 12"),
+        (BLACK * 2, (12, 4, 5), range(12), "mapping has 12"),
         (png(RGB), (2, 4, 5), (0, 2, -1), "does not fill"),
         (png(RGB), (60,), (), "three axes"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_bad_pngs_are_refused(data, shape, mapping, words):
     with pytest.raises(ProtocolError, match=f"Walker.*agent 1, sensor 0 'eye'.*{words}"):

@@ -85,7 +85,7 @@ def entry(agent, *observations, **fields):
 
 
 def request(entries, brains=None, side_channel=b""):
-    """`entries` is a list for the one behavior, or a dict of lists. It announces NAME by default."""
+    """`entries` is a list for the one behavior, or a dict of lists. `brains` defaults to NAME's."""
     message = pb.UnityMessageProto(header=OK)
     output = message.unity_output
     output.rl_output.side_channel = side_channel

@@ -24,7 +24,7 @@ def narrow(images: NDArray[np.float32]) -> NDArray[Any]:
     for part in (images.reshape(-1)[::997], images):
         with np.errstate(invalid="ignore", over="ignore"):
             scaled = part * np.float32(255)
-            narrowed = np.rint(scaled, out=scaled).astype(np.uint8)
+            narrowed: NDArray[np.uint8] = np.rint(scaled, out=scaled).astype(np.uint8)
             if not np.array_equal(widen(narrowed), part):
                 return images
     return narrowed
@@ -69,9 +69,10 @@ def _restore_filler(planes: NDArray[np.uint8], wanted: int) -> NDArray[np.uint8]
     """
     files, missing = wanted // _RGB, (wanted - len(planes)) // _RGB
     if missing > 0 and wanted % _RGB == len(planes) % _RGB == 0:
-        for per_frame in range(2, files + 1):
+        for per_frame in range(2, len(planes) // _RGB):
             fillers, rest = divmod(missing, per_frame - 1)
-            if not rest and not files % per_frame and not planes[: fillers * _RGB].any():
+            fits = rest == files % per_frame == 0 and fillers < files // per_frame
+            if fits and not planes[: fillers * _RGB].any():
                 return np.pad(planes, ((missing * _RGB, 0), (0, 0), (0, 0)))
     raise ProtocolError(
         f"its PNG files hold {len(planes)} planes, but its channel mapping has {wanted} entries; "

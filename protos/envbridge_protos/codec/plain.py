@@ -64,7 +64,7 @@ def _read_column(
     for entry in entries:
         observation = entry.observations[index]
         try:
-            if observation.shape[:] != sensor.wire_shape:
+            if observation.shape[:4] != sensor.wire_shape:
                 raise ProtocolError(
                     f"its shape is {tuple(observation.shape[:8])}, but the behavior's first agent "
                     f"had {tuple(sensor.wire_shape)}; give its agents the same sensors, or "
@@ -105,9 +105,10 @@ def _read_png(
             "it sent compressed data, which needs compression_type PNG and a shape with three "
             "axes; set those, or send floats"
         )
-    mapping = observation.compressed_channel_mapping[:]
+    mapping = observation.compressed_channel_mapping
     if mapping:  # It can ask for more planes than the shape, which was checked, accounts for.
         _, height, width = sensor.spec.shape
+        layout.limits.check("observation_size", len(mapping), "the length of its channel mapping")
         size = entries * len(mapping) * height * width
         layout.limits.check("decoded_bytes", size, "the decoded size of its PNG planes")
-    return read_png_image(observation.compressed_data, mapping, sensor.spec)
+    return read_png_image(observation.compressed_data, mapping[:], sensor.spec)

@@ -17,6 +17,15 @@ _HEADER = struct.Struct(">IIBBxxB")
 _PALETTE = 3
 _MODES = {0: "L", 2: "RGB", _PALETTE: "RGB", 4: "LA", 6: "RGBA"}
 _UNWRITTEN = 0x5B
+_PILLOW_ERRORS = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    IndexError,
+    struct.error,
+    zlib.error,
+    Image.DecompressionBombError,
+)
 
 
 class PngFile(NamedTuple):
@@ -76,7 +85,7 @@ def decode_png(file: PngFile) -> NDArray[np.uint8]:
     """The planes, [len(mode), height, width], as a read-only view."""
     try:
         image = _inflate(file) if file.bare else _open(file)
-    except (OSError, ValueError, SyntaxError, struct.error, zlib.error) as error:
+    except _PILLOW_ERRORS as error:
         raise _damaged("its pixels cannot be decoded") from error
     # ";L" keeps each row's planes apart, so that copying to [C, H, W] moves whole rows.
     rows = image.tobytes("raw", file.mode if file.mode == "L" else file.mode + ";L")

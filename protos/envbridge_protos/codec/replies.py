@@ -38,8 +38,8 @@ def encode_welcome(seed: int, num_areas: int, version: str) -> bytes:
 def encode_actions(
     actions: Mapping[str, ActionBuffers], side_channel: bytes = b"", legacy: bool = False
 ) -> bytes:
-    """A STEP. Row i is for the i-th decision. `legacy` also fills the field that old builds read."""
-    entries = []
+    """A STEP. Row i is for the i-th decision. `legacy` also fills the deprecated field."""
+    entries: list[bytes | bytearray] = []
     for name, buffers in actions.items():
         # Unity never recovers from a key for a behavior that has not asked.
         if rows := _action_list(name, buffers, legacy):
@@ -88,7 +88,7 @@ def _action_list(name: str, actions: ActionBuffers, legacy: bool) -> bytearray:
     choices = discrete.view(np.uint32)
     width = max(1, -(-int(choices.max()).bit_length() // 7)) if branches else 1
     row, (old_at, continuous_at, discrete_at) = _template(size, branches, width, legacy)
-    rows = bytearray(row) * agents
+    rows: bytearray = bytearray(row) * agents
     if legacy:
         old = np.ndarray((agents, size + branches), "<f4", rows, old_at, (len(row), 4))
         old[:, :size], old[:, size:] = continuous, discrete

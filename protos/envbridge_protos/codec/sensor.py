@@ -56,7 +56,7 @@ def read_sensor(
         raise ProtocolError(f"its shape is {shape}; give each axis a positive length")
     size = math.prod(shape)
     limits.check("observation_size", max(size, *shape), "its size")
-    properties = tuple(first.dimension_properties) or (0,) * len(shape)
+    properties = tuple(first.dimension_properties[:4]) or (0,) * len(shape)
     if len(properties) != len(shape) or any(flag not in _KNOWN_PROPERTIES for flag in properties):
         raise ProtocolError(
             f"its dimension_properties do not fit its shape {shape}; give 0, 1, 2 or 4 per axis"
