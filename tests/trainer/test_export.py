@@ -158,6 +158,10 @@ def test_what_cannot_be_exported_is_refused():
     policy = variety("discrete")
     with pytest.raises(ExportError, match="not 4"):
         export_unity(policy, 4)
+    for layer in policy.body.layers:
+        layer.weight.detach().mul_(1e30)
+    with pytest.raises(ExportError, match=r"gives NaN.*diverged"):
+        export_unity(policy)
     policy.state_dict()["body.layers.0.bias"][0] = torch.nan
     with pytest.raises(ExportError, match=r"NaN.*body\.layers\.0\.bias"):
         export_unity(policy)
@@ -220,7 +224,8 @@ def test_operators_are_those_in_unitys_own_models(shared):
     ours = [exported(variety(name)) for name in ("everything", "resnet", "sac")]
     ours.append(exported(variety("discrete"), 2))
     extra = set().union(*map(operators, ours)) - set().union(*map(operators, real))
-    assert extra == {"MaxPool", "Tanh"}  # as in ML-Agents' resnet and SAC, of which none is there
+    # ML-Agents writes these for resnet, SAC and goals, which none of those models has.
+    assert extra <= {"MaxPool", "Tanh", "Unsqueeze"}
 
 
 @pytest.mark.parametrize("name", UNITY_MODELS)

@@ -20,7 +20,7 @@ class OnnxGraph:
         self._graph = onnx.GraphProto(name="policy")
 
     def input(self, name: str, row_shape: Sequence[int]) -> str:
-        shape = [BATCH, *row_shape]
+        shape: list[int | str] = [BATCH, *row_shape]
         self._graph.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
         return name
 

@@ -1,7 +1,7 @@
 """How each traced torch operation is written in ONNX.
 
-Only operators found in the models that Unity ships, in the forms found there: Barracuda converts
-layouts as it imports, and is fragile on anything else. Axis 0 is always the batch, and booleans are
+Only operators found in ML-Agents' own exports, in the forms found there: Barracuda converts layouts
+as it imports, and is fragile on anything else. Axis 0 is always the batch, and booleans are
 floats of 0 or 1.
 """
 
@@ -168,8 +168,10 @@ OPERATORS: dict[str, Callable[..., str | list[str]]] = {
     "reshape": _reshape,
     "silu": lambda op, x, inplace: op("Mul", x, op("Sigmoid", x)),
     "softmax": lambda op, x, axis: op("Softmax", x, axis=axis),
+    "squeeze": lambda op, x, axis: op("Squeeze", x, axes=[axis]),
     "sub": _sub,
     "sum": lambda op, x, axis, keepdim=0: op("ReduceSum", x, axes=[axis], keepdims=int(keepdim)),
     "tanh": _as("Tanh"),
     "truediv": _as("Div"),
+    "unsqueeze": lambda op, x, axis: op("Unsqueeze", x, axes=[axis]),
 }

@@ -35,6 +35,9 @@ class OnnxPolicy:
             raise ModelError(f"{self._name} cannot be read: {error.strerror}.") from error
         except Exception as error:  # onnx and onnxruntime have no common base class for theirs
             raise ModelError(f"{self._name} is not an ONNX model that runs: {error}") from error
+        self._continuous = 0
+        self._branches: tuple[int, ...] = ()
+        self._branches_known = False
         self._read_constants(probe)
 
     def check(self, spec: BehaviorSpec) -> None:
@@ -129,9 +132,6 @@ class OnnxPolicy:
         if self.version not in (2, 3):
             raise ModelError(f"{self._name} has model version {self.version}, not 2 or 3.")
         self.memory_size = sum(numbers("memory_size"))
-        self._continuous = 0
-        self._branches: tuple[int, ...] = ()
-        self._branches_known = False
         if "continuous_actions" in outputs:
             self._continuous = sum(numbers("continuous_action_output_shape"))
         if "discrete_actions" in outputs:

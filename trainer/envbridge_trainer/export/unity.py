@@ -9,7 +9,7 @@ from onnx import TensorProto
 from torch import Tensor
 
 from envbridge_protos.specs import ActionSpec
-from envbridge_trainer.export.errors import ExportError
+from envbridge_trainer.export.errors import DIVERGED, ExportError
 from envbridge_trainer.export.graph import OnnxGraph
 from envbridge_trainer.export.inputs import (
     MASKS,
@@ -135,7 +135,4 @@ def _check_exportable(policy: Policy, version: int) -> None:
         )
     for name, tensor in state.items():
         if not tensor.isfinite().all():
-            raise ExportError(
-                f"The policy holds NaN or infinity (in {name}), so its training has diverged. "
-                "Go back to an earlier checkpoint, with a lower learning_rate."
-            )
+            raise ExportError(f"The policy holds NaN or infinity in {name}. {DIVERGED}")

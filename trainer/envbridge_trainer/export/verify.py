@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from envbridge_trainer.export.errors import ExportError
+from envbridge_trainer.export.errors import DIVERGED, ExportError
 from envbridge_trainer.export.inputs import MEMORY_OUT
 from envbridge_trainer.export.sessions import Session, fix_draws, make_feed
 from envbridge_trainer.networks import Policy
@@ -43,6 +43,8 @@ def verify(data: bytes, policy: Policy, version: int) -> None:
     if version == 2:
         expected.pop("deterministic_continuous_actions", None)
     for name, values in expected.items():
+        if not np.isfinite(values).all():
+            raise ExportError(f"The policy gives NaN or infinity for {name}. {DIVERGED}")
         if name not in actual or actual[name].shape != values.shape:
             raise _mismatch(name, "is missing or has the wrong shape")
         tolerance = _TOLERANCE + 4 * np.abs(nudged[name] - values).max(1, keepdims=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from envbridge_protos.specs import ObservationSpec
@@ -15,7 +16,7 @@ class ValueHeads(nn.Linear):
     def __init__(self, input_size: int, signals: Sequence[str]) -> None:
         super().__init__(input_size, len(signals))
         self.signals = tuple(signals)
-        for head in self.weight.detach().split(1):
+        for head in torch.split(self.weight.detach(), 1):
             nn.init.xavier_uniform_(head)
         nn.init.zeros_(self.bias)
 

@@ -54,8 +54,8 @@ class HyperLayer(nn.Module):
 
     def forward(self, x: Tensor, goal: Tensor) -> Tensor:
         weights = self.generator(layer_norm(self.goal_layers(goal)))
-        product = x.reshape(-1, 1, self.inputs) @ weights.reshape(-1, self.inputs, self.width)
-        return F.silu(product.reshape(-1, self.width) + self.bias)
+        product = x.unsqueeze(1) @ weights.reshape(-1, self.inputs, self.width)
+        return F.silu(product.squeeze(1) + self.bias)
 
 
 class Memory(nn.LSTM):

@@ -41,10 +41,12 @@ class ImageEncoder(nn.Module):
             features = self.stack(torch.zeros(1, *spec.shape)).numel()
         self.dense = normal_linear(features, output_size, gain=1.41)
         self.activation = nn.ReLU() if kind == "resnet" else nn.LeakyReLU()
+        # On the CPU it speeds up 3x3 convolutions. With the large strides of the other types,
+        # reordering the pixels costs more than it saves.
+        self.channels_last = kind in ("resnet", "match3")
 
     def forward(self, image: Tensor) -> Tensor:
-        if len(self.stack) and image.is_cpu:
-            # The CPU's convolutions are faster with channels last; reorder before widening.
+        if self.channels_last and image.is_cpu:
             image = image.contiguous(memory_format=torch.channels_last)
         if image.dtype == torch.uint8:
             image = image.float().div_(255)
