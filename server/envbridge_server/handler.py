@@ -73,9 +73,10 @@ class Turn:
         """Makes a player exit and an editor leave play mode."""
         self.settle(encode_quit(), ends_game=True)
 
-    def refuse(self, message: str) -> None:
+    def refuse(self, message: str, over_limit: bool = False) -> None:
         """Disconnects this game alone, with a message that says what to fix."""
-        self.settle(Refusal(message))
+        code = grpc.StatusCode
+        self.settle(Refusal(message, code.RESOURCE_EXHAUSTED) if over_limit else Refusal(message))
 
     def settle(self, reply: bytes | Refusal, ends_game: bool = False) -> None:
         if self._claim.acquire(blocking=False):

@@ -1,0 +1,1 @@
+"""Answers the games, and writes down what happened. Knows nothing of losses."""

@@ -1,0 +1,234 @@
+"""The bridge's handler: runs the policies on all that is waiting."""
+
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from envbridge_protos.actions import ActionBuffers
+from envbridge_protos.errors import EnvbridgeError, LimitError, ProtocolError
+from envbridge_protos.limits import Limits
+from envbridge_protos.names import split_behavior_name
+from envbridge_protos.specs import BehaviorSpec
+from envbridge_server import Game, GameState, Turn, Welcome
+from envbridge_trainer.acting.cast import CUT_AFTER_EXCHANGES, Part
+from envbridge_trainer.acting.idle import idle_actions
+from envbridge_trainer.acting.role import Progress, Role
+from envbridge_trainer.shapes import describe, same_shapes
+
+_MOST_QUEUED_BROADCASTS = 1024
+
+
+class Director(Protocol):
+    """Whoever the actor reports to. Its methods are called with the actor's lock held."""
+
+    def welcome(self, game: Game) -> Welcome:
+        """What a new game is told."""
+
+    def behavior_found(self, name: str, spec: BehaviorSpec, game: Game) -> None:
+        """Answer, now or later, with `Actor.cast` or `Actor.reject`. Raising rejects it too."""
+
+    def side_channel(self, game: Game, data: bytes) -> None:
+        """A game sent side-channel data. Raising `ProtocolError` refuses that game."""
+
+    def progressed(self, name: str, progress: Progress) -> None:
+        """A behavior has made steps, ended episodes or closed segments."""
+
+
+@dataclass
+class _Seat:
+    """What the actor keeps for one game."""
+
+    behaviors: dict[str, tuple[str, int]] = field(default_factory=dict)  # full name: name, team
+    outbox: deque[bytes] = field(default_factory=lambda: deque(maxlen=_MOST_QUEUED_BROADCASTS))
+    must_reset: bool = False
+
+
+class Actor:
+    """Never blocks: a turn that cannot be answered yet is held until something changes.
+
+    Callers other than the bridge hold `lock`, and call `serve` after changing a role.
+    """
+
+    def __init__(self, director: Director, limits: Limits, realtime: bool = False) -> None:
+        self.lock = threading.RLock()
+        self.roles: dict[str, Role] = {}
+        self.paused = False
+        self.acting_seconds = 0.0
+        self._director = director
+        self._limits = limits
+        self._realtime = realtime
+        self._specs: dict[str, BehaviorSpec] = {}
+        self._seats: dict[Game, _Seat] = {}
+        self._held: list[Turn] = []
+        self._held_since = self._held_seconds = 0.0
+        self._serving = False
+
+    @property
+    def held_seconds(self) -> float:
+        """For how long games have been kept waiting, by the learner or a pause."""
+        since = self._held_since
+        return self._held_seconds + (time.perf_counter() - since if since else 0.0)
+
+    def joined(self, game: Game) -> Welcome:
+        with self.lock:
+            welcome = self._director.welcome(game)
+            self._seats[game] = _Seat()
+            return welcome
+
+    def decide(self, turns: Sequence[Turn]) -> None:
+        with self.lock:
+            for turn in turns:
+                try:
+                    self._receive(turn)
+                except EnvbridgeError as error:
+                    turn.refuse(str(error), over_limit=isinstance(error, LimitError))
+            self._held += turns
+            self.serve()
+
+    def left(self, game: Game) -> None:
+        with self.lock:
+            self._seats.pop(game, None)
+            for role in self.roles.values():
+                role.cast.forget(game.id)
+            self.serve()
+
+    def cast(self, name: str, role: Role) -> None:
+        """Gives a behavior its policy."""
+        self.roles[name] = role
+        self.serve()
+
+    def reject(self, name: str, message: str) -> None:
+        """Refuses the games that brought a behavior. The next to bring it is a new attempt."""
+        self._specs.pop(name, None)
+        for turn in self._held:
+            if name in self._behaviors(turn):
+                turn.refuse(message)
+
+    def broadcast(self, side_channel: bytes, reset: bool = False) -> None:
+        """Sends data, and perhaps a reset, with every game's next reply."""
+        for seat in self._seats.values():
+            seat.outbox.append(side_channel)
+            seat.must_reset |= reset
+
+    def cut_paused_games(self) -> None:
+        """Lets the learner have what a silent game's agents did before it fell silent."""
+        paused = [game for game in self._seats if game.state is GameState.PAUSED]
+        for game in paused:
+            for role in self.roles.values():
+                role.cast.cut(game.id)
+        if paused:
+            self.serve()
+
+    def serve(self) -> None:
+        """Answers every held turn that can be answered, and reports the progress."""
+        if self._serving:  # a report has led back here; the loop below will see what changed
+            return
+        self._serving = True
+        try:
+            self._report()
+            while ready := self._take_ready():
+                started = time.perf_counter()
+                self._answer(ready)
+                self.acting_seconds += time.perf_counter() - started
+                self._report()
+        finally:
+            self._serving = False
+            self._held_seconds = self.held_seconds
+            self._held_since = time.perf_counter() if self._held else 0.0
+
+    def _receive(self, turn: Turn) -> None:
+        game, step = turn.game, turn.step
+        for full_name, spec in step.announced.items():
+            name, team = split_behavior_name(full_name)
+            self._meet(name, spec, game)
+            self._seats[game].behaviors[full_name] = name, team
+        if step.side_channel:
+            self._director.side_channel(game, step.side_channel)
+
+    def _meet(self, name: str, spec: BehaviorSpec, game: Game) -> None:
+        if known := self._specs.get(name):
+            if not same_shapes(known, spec):
+                raise ProtocolError(
+                    f"The behavior {name!r} is known with {describe(known)}, but this game has "
+                    f"{describe(spec)}. Make them agree, or give this one another name."
+                )
+            return
+        if len(self._specs) >= self._limits.behaviors:
+            raise LimitError(
+                f"The run has {len(self._specs)} behaviors already. "
+                "Raise `behaviors` under `limits` in the config."
+            )
+        self._specs[name] = spec
+        try:
+            self._director.behavior_found(name, spec, game)
+        except EnvbridgeError:
+            self._specs.pop(name, None)
+            raise
+
+    def _behaviors(self, turn: Turn) -> list[str]:
+        if turn.answered or (seat := self._seats.get(turn.game)) is None:
+            return []
+        return [seat.behaviors[full_name][0] for full_name in turn.step.behaviors]
+
+    def _take_ready(self) -> list[Turn]:
+        ready: list[Turn] = []
+        waiting: list[Turn] = []
+        for turn in self._held:
+            if turn.answered or turn.game not in self._seats:
+                continue
+            names = self._behaviors(turn)
+            if unknown := [name for name in names if name not in self._specs]:
+                turn.refuse(f"The behavior {unknown[0]!r} could not start. See the trainer's log.")
+            elif self._realtime or (not self.paused and all(map(self._may_act, names))):
+                ready.append(turn)
+            else:
+                waiting.append(turn)
+        self._held = waiting
+        return ready
+
+    def _may_act(self, name: str) -> bool:
+        return name in self.roles and self.roles[name].may_act
+
+    def _answer(self, turns: list[Turn]) -> None:
+        actions: dict[Turn, dict[str, ActionBuffers]] = {turn: {} for turn in turns}
+        asked: defaultdict[str, list[tuple[Turn, str, Part]]] = defaultdict(list)
+        for turn in turns:
+            game = turn.game
+            for full_name, steps in turn.step.behaviors.items():
+                name, team = self._seats[game].behaviors[full_name]
+                if name in self.roles:
+                    asked[name].append(
+                        (turn, full_name, Part(game.id, team, game.exchanges, steps))
+                    )
+                else:  # in real time, not even the first weights are waited for
+                    actions[turn][full_name] = idle_actions(self._specs[name], steps.decisions)
+        for name, shares in asked.items():
+            replies = self.roles[name].decide([part for _, _, part in shares])
+            for (turn, full_name, _), reply in zip(shares, replies, strict=True):
+                if reply is not None:
+                    actions[turn][full_name] = reply
+        for turn in turns:
+            self._reply(turn, actions[turn])
+
+    def _reply(self, turn: Turn, actions: dict[str, ActionBuffers]) -> None:
+        game, seat = turn.game, self._seats[turn.game]
+        side_channel = b"".join(seat.outbox)
+        seat.outbox.clear()
+        if seat.must_reset:
+            seat.must_reset = False
+            for role in self.roles.values():
+                role.cast.forget(game.id)
+            turn.reset(side_channel)
+            return
+        if game.exchanges % CUT_AFTER_EXCHANGES == 0:
+            for role in self.roles.values():
+                role.cast.sweep(game.id, game.exchanges)
+        turn.answer(actions, side_channel)
+
+    def _report(self) -> None:
+        for name, role in list(self.roles.items()):
+            if progress := role.progress():
+                self._director.progressed(name, progress)

@@ -1,0 +1,194 @@
+"""The agents that one policy plays, in all games."""
+
+import copy
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from envbridge_protos.actions import ActionBuffers
+from envbridge_protos.specs import BehaviorSpec
+from envbridge_protos.steps import BehaviorSteps, DecisionSteps, TerminalSteps
+from envbridge_trainer.acting.decisions import ActingPolicy, Choice, Requests
+from envbridge_trainer.acting.episodes import Episode, Outcome
+from envbridge_trainer.acting.recorder import Recorder
+from envbridge_trainer.acting.screening import Steps, find_faults, zero_faults
+from envbridge_trainer.interface.segments import Array
+from envbridge_trainer.throttle import Throttle
+
+log = logging.getLogger(__name__)
+
+# Unity sends no ending for an agent that moves to another behavior, so absence is the only sign.
+CUT_AFTER_EXCHANGES = 1_000
+FORGET_AFTER_EXCHANGES = 100_000
+
+
+class Part(NamedTuple):
+    """One team's share of one game's message."""
+
+    game: int
+    team: int
+    exchange: int
+    steps: BehaviorSteps
+
+
+class Cast:
+    """Holds each agent's episode under (game, team) and id, so that leaving is one deletion."""
+
+    def __init__(
+        self, behavior: str, spec: BehaviorSpec, policy: ActingPolicy, recorder: Recorder | None
+    ) -> None:
+        self.policy = policy
+        self.recorder = recorder
+        self.outcomes: list[Outcome] = []
+        self.transitions = 0
+        self._behavior = behavior
+        self._spec = spec
+        self._episodes: dict[tuple[int, int], dict[int, Episode]] = {}
+        self._warnings = Throttle()
+
+    def decide(self, parts: Sequence[Part]) -> list[ActionBuffers | None]:
+        """One forward pass for all parts. A part with only endings gets None."""
+        asking = []
+        for index, part in enumerate(parts):
+            # Endings first: an id that ends may ask again in the same message, for a new episode.
+            if len(part.steps.terminals):
+                self._end(part)
+            if len(part.steps.decisions):
+                steps, faulty = self._screen(part, part.steps.decisions)
+                asking.append((index, steps, self._continue(part, steps), faulty))
+        replies: list[ActionBuffers | None] = [None] * len(parts)
+        if not asking:
+            return replies
+
+        requests = Requests.join([steps for _, steps, _, _ in asking])
+        memory = None
+        if self.policy.memory_size:
+            everyone = [episode for _, _, episodes, _ in asking for episode in episodes]
+            blank = np.zeros(self.policy.memory_size, np.float32)
+            memory = np.array([blank if e.memory is None else e.memory for e in everyone])
+        choice = self.policy.choose(requests.obs, requests.forbidden, memory)
+        if choice.memory is not None:
+            for episode, row in zip(everyone, choice.memory, strict=True):
+                episode.memory = row
+
+        start = 0
+        for index, steps, episodes, faulty in asking:
+            rows = slice(start, start + len(steps))
+            start = rows.stop
+            actions = choice.for_game
+            if len(asking) > 1:
+                actions = ActionBuffers(actions.continuous[rows], actions.discrete[rows])
+            replies[index] = actions
+            if self.recorder:
+                decided = self._decided(parts[index], choice, memory, rows)
+                self.recorder.add_decisions(episodes, steps, decided, faulty)
+        return replies
+
+    def cut(self, game: int) -> None:
+        """Closes a game's open segments, while its episodes go on."""
+        if self.recorder:
+            for agents in self._teams(game):
+                for episode in agents.values():
+                    self.recorder.cut(episode)
+
+    def forget(self, game: int) -> None:
+        """Closes a game's episodes, which have no ending and so no outcome."""
+        for key in [key for key in self._episodes if key[0] == game]:
+            for episode in self._episodes.pop(key).values():
+                if self.recorder:
+                    self.recorder.close(episode)
+
+    def sweep(self, game: int, exchange: int) -> None:
+        """Deals with agents that have not been heard of for long."""
+        for agents in self._teams(game):
+            for agent, episode in list(agents.items()):
+                absence = exchange - episode.last_exchange
+                if self.recorder and absence >= CUT_AFTER_EXCHANGES:
+                    self.recorder.cut(episode)
+                if absence >= FORGET_AFTER_EXCHANGES:
+                    del agents[agent]
+                    if self.recorder:
+                        self.recorder.close(episode)
+
+    def _teams(self, game: int) -> list[dict[int, Episode]]:
+        return [agents for (owner, _), agents in self._episodes.items() if owner == game]
+
+    def _continue(self, part: Part, steps: DecisionSteps) -> list[Episode]:
+        agents = self._episodes.setdefault((part.game, part.team), {})
+        episodes, exchange, begun = [], part.exchange, 0
+        for agent, reward, group_reward in zip(
+            steps.agent_id.tolist(), steps.reward.tolist(), steps.group_reward.tolist(), strict=True
+        ):
+            episode = agents.get(agent)
+            if episode is None:  # a reward on the first decision belongs to no action
+                episode = agents[agent] = Episode(part.game, part.team)
+                begun += 1
+            else:
+                episode.reward += reward
+                episode.group_reward += group_reward
+                episode.transitions += 1
+            episode.last_exchange = exchange
+            episodes.append(episode)
+        self.transitions += len(episodes) - begun
+        return episodes
+
+    def _end(self, part: Part) -> None:
+        steps, faulty = self._screen(part, _endings(part.steps))
+        agents = self._episodes.get((part.game, part.team), {})
+        episodes = [agents.pop(agent, None) for agent in steps.agent_id.tolist()]
+        for episode, reward, group_reward in zip(
+            episodes, steps.reward.tolist(), steps.group_reward.tolist(), strict=True
+        ):
+            if episode is not None:
+                self.transitions += 1
+                self.outcomes.append(
+                    Outcome(
+                        episode.reward + reward,
+                        episode.group_reward + group_reward,
+                        episode.transitions + 1,
+                    )
+                )
+        if self.recorder:
+            self.recorder.add_endings(episodes, steps, faulty)
+
+    def _screen(self, part: Part, steps: Steps) -> tuple[Steps, list[int]]:
+        faults = find_faults(steps, self._spec)
+        if faults is None:
+            return steps, []
+        if self._warnings.due():
+            log.warning(
+                "Game %d, %s: %s. The agent gets an action, and its recent steps are not learned "
+                "from. Look for a division by zero or an unset value in the game.",
+                *(part.game, self._behavior, faults.first),
+            )
+        return zero_faults(steps), faults.agents
+
+    def _decided(
+        self, part: Part, choice: Choice, memory: Array | None, rows: slice
+    ) -> dict[str, Array | int]:
+        decided: dict[str, Array | int] = {
+            "exchange": part.exchange,
+            "version": self.policy.version,
+        }
+        if self._spec.action_spec.continuous_size:
+            decided["continuous"] = choice.continuous[rows]
+        if self._spec.action_spec.discrete_branches:
+            decided["discrete"] = choice.for_game.discrete[rows]
+        if memory is not None:
+            decided["memory"] = memory[rows]
+        return decided
+
+
+def _endings(steps: BehaviorSteps) -> TerminalSteps:
+    """An agent that asked and then ended in one message left its last reward with the request."""
+    if steps.ended_after_deciding is None:
+        return steps.terminals
+    endings = copy.copy(steps.terminals)
+    endings.reward, endings.group_reward = endings.reward.copy(), endings.group_reward.copy()
+    for row in np.flatnonzero(steps.ended_after_deciding):
+        request = steps.decisions.agent_id_to_index[int(endings.agent_id[row])]
+        endings.reward[row] += steps.decisions.reward[request]
+        endings.group_reward[row] += steps.decisions.group_reward[request]
+    return endings

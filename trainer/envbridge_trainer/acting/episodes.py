@@ -1,0 +1,33 @@
+"""What is kept of each agent between its decisions."""
+
+import itertools
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from envbridge_trainer.interface.segments import Array
+
+_serials = itertools.count()
+
+
+@dataclass(slots=True, eq=False)
+class Episode:
+    """One agent, from its first decision to its ending."""
+
+    game: int
+    team: int
+    serial: int = field(default_factory=_serials.__next__)
+    reward: float = 0.0
+    group_reward: float = 0.0
+    transitions: int = 0
+    last_exchange: int = 0
+    memory: Array | None = None
+    # The open segment. Its last row is the pending decision, whose reward has not come yet.
+    rows: list[int] = field(default_factory=list)
+
+
+class Outcome(NamedTuple):
+    """An episode that the game has ended."""
+
+    reward: float
+    group_reward: float
+    transitions: int

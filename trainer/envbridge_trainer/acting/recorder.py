@@ -1,0 +1,168 @@
+"""Turns agents' entries into segments."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from envbridge_protos.specs import BehaviorSpec
+from envbridge_protos.steps import DecisionSteps, TerminalSteps
+from envbridge_trainer.acting.episodes import Episode
+from envbridge_trainer.acting.rows import Rows
+from envbridge_trainer.interface.segments import Array, Segments
+
+
+class _Closed(NamedTuple):
+    rows: list[int]
+    terminated: bool
+    episode_over: bool
+    episode: int
+    game: int
+    team: int
+
+
+class Recorder:
+    """Rows are kept as the wire has them: each holds the reward earned *before* its observation.
+
+    A segment of T transitions is therefore T + 1 rows. Observations and actions come from all but
+    the last, and rewards from all but the first.
+    """
+
+    def __init__(self, spec: BehaviorSpec, memory_size: int, time_horizon: int) -> None:
+        self.closed_steps = 0
+        self.dropped_steps = 0
+        self._horizon = time_horizon
+        self._sensors = [f"obs {index}" for index in range(len(spec.observation_specs))]
+        self._closed: list[_Closed] = []
+        self._spent_rows: list[int] = []
+        actions = spec.action_spec
+        self._rows = Rows(
+            {
+                name: np.zeros((0, *s.shape), np.uint8 if len(s.shape) == 3 else np.float32)
+                for name, s in zip(self._sensors, spec.observation_specs, strict=True)
+            }
+            | {
+                "forbidden": np.zeros((0, sum(actions.discrete_branches)), bool),
+                "memory": np.zeros((0, memory_size), np.float32),
+                "continuous": np.zeros((0, actions.continuous_size), np.float32),
+                "discrete": np.zeros((0, actions.discrete_size), np.int32),
+                "reward": np.zeros(0, np.float32),
+                "group_reward": np.zeros(0, np.float32),
+                "group": np.zeros(0, np.int32),
+                "exchange": np.zeros(0, np.int64),
+                "version": np.zeros(0, np.int64),
+            }
+        )
+
+    def add_decisions(
+        self,
+        episodes: Sequence[Episode],
+        steps: DecisionSteps,
+        decided: dict[str, Array | int],
+        faulty: Sequence[int] = (),
+    ) -> None:
+        """`decided` holds the policy's columns. `faulty` lists entries not to be learned from."""
+        forbidden = 0 if steps.forbidden is None else steps.forbidden
+        rows = self._rows.add(len(steps), self._entries(steps) | decided | {"forbidden": forbidden})
+        for position in faulty:
+            self._drop(episodes[position])
+        horizon = self._horizon
+        for episode, row in zip(episodes, rows, strict=True):
+            if not episode.rows and episode.transitions:
+                self.dropped_steps += 1  # the transition into or out of a faulty entry
+            episode.rows.append(row)
+            if len(episode.rows) > horizon:
+                self.cut(episode)
+        for position in faulty:
+            self._drop(episodes[position])
+
+    def add_endings(
+        self, episodes: Sequence[Episode | None], steps: TerminalSteps, faulty: Sequence[int] = ()
+    ) -> None:
+        """An ending with no episode had no decision before it."""
+        rows = self._rows.add(len(steps), self._entries(steps))
+        for position, (episode, row) in enumerate(zip(episodes, rows, strict=True)):
+            if episode is None:
+                self._spent_rows.append(row)
+                continue
+            episode.rows.append(row)
+            if len(episode.rows) == 1:
+                self.dropped_steps += 1
+            if position in faulty:
+                self._drop(episode)
+            else:
+                self.close(episode, terminated=not steps.interrupted[position])
+        self._release_if_idle()
+
+    def cut(self, episode: Episode) -> None:
+        """Closes the open segment. The pending decision begins the next one."""
+        if len(episode.rows) > 1:
+            self._hand_over(episode, terminated=False, episode_over=False)
+            self._spent_rows += episode.rows[:-1]
+            episode.rows = episode.rows[-1:]
+
+    def close(self, episode: Episode, terminated: bool = False) -> None:
+        """Closes the episode's last segment."""
+        if len(episode.rows) > 1:
+            self._hand_over(episode, terminated, episode_over=True)
+        self._release(episode)
+
+    def take(self) -> Segments:
+        """All closed segments. There must be at least one."""
+        spans, terminated, episode_over, episode, game, team = zip(*self._closed, strict=True)
+        lengths = np.array([len(span) - 1 for span in spans])
+        rows = np.fromiter(itertools.chain.from_iterable(spans), np.intp)
+        lasts = np.cumsum(lengths + 1) - 1
+        before, after = np.delete(rows, lasts), np.delete(rows, lasts - lengths)
+        read = self._rows.read
+        segments = Segments(
+            obs=tuple(read(sensor, before) for sensor in self._sensors),
+            forbidden=read("forbidden", before),
+            memory=read("memory", before),
+            continuous=read("continuous", before),
+            discrete=read("discrete", before),
+            reward=read("reward", after),
+            group_reward=read("group_reward", after),
+            group=read("group", before),
+            exchange=read("exchange", before),
+            version=read("version", before),
+            lengths=lengths,
+            last_obs=tuple(read(sensor, rows[lasts]) for sensor in self._sensors),
+            terminated=np.array(terminated),
+            episode_over=np.array(episode_over),
+            episode=np.array(episode),
+            game=np.array(game),
+            team=np.array(team),
+        )
+        self._closed, self.closed_steps = [], 0
+        self._release_if_idle()
+        return segments
+
+    def _entries(self, steps: DecisionSteps | TerminalSteps) -> dict[str, Array | int]:
+        columns: dict[str, Array | int] = dict(zip(self._sensors, steps.compact_obs, strict=True))
+        columns.update(reward=steps.reward, group_reward=steps.group_reward, group=steps.group_id)
+        return columns
+
+    def _hand_over(self, episode: Episode, terminated: bool, episode_over: bool) -> None:
+        self._closed.append(
+            _Closed(
+                episode.rows, terminated, episode_over, episode.serial, episode.game, episode.team
+            )
+        )
+        self.closed_steps += len(episode.rows) - 1
+
+    def _drop(self, episode: Episode) -> None:
+        self.dropped_steps += max(0, len(episode.rows) - 1)
+        self._release(episode)
+
+    def _release(self, episode: Episode) -> None:
+        self._spent_rows += episode.rows
+        episode.rows = []
+        self._release_if_idle()
+
+    def _release_if_idle(self) -> None:
+        """A closed segment shares its last row with the next, so rows wait until it is taken."""
+        if not self._closed:
+            self._rows.release(self._spent_rows)
+            self._spent_rows = []

@@ -1,0 +1,65 @@
+"""The learner's policy, set up for acting."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from envbridge_protos.actions import ActionBuffers
+from envbridge_trainer.acting.decisions import Choice
+from envbridge_trainer.devices import learner_threads, resolve_device
+from envbridge_trainer.interface.messages import Weights
+from envbridge_trainer.interface.segments import Array
+from envbridge_trainer.restoring import as_tensors, policy_from
+
+
+def set_up_torch(seed: int, learns_too: bool) -> None:
+    """For the acting process. Its batches are too small to repay waking a second thread."""
+    torch.set_num_threads(learner_threads() if learns_too else 1)
+    torch.manual_seed(seed)
+
+
+class TorchPolicy:
+    """An `ActingPolicy` whose weights can be replaced between two decisions."""
+
+    def __init__(self, weights: Weights, deterministic: bool, device: str | None) -> None:
+        self._policy = policy_from(weights.blueprint, weights.tensors).requires_grad_(False)
+        sees_images = any(len(s.shape) == 3 for s in self._policy.spec.observation_specs)
+        # Only convolutions repay the trip to a GPU and back.
+        self._device = resolve_device(device if sees_images else "cpu")
+        self._policy.to(self._device)
+        self._deterministic = deterministic
+        self.memory_size: int = self._policy.memory_size
+        self.version = weights.version
+
+    def fits(self, weights: Weights) -> bool:
+        shapes = {name: tuple(tensor.shape) for name, tensor in self._policy.state_dict().items()}
+        return shapes == {name: array.shape for name, array in weights.tensors.items()}
+
+    def load(self, weights: Weights) -> None:
+        self._policy.load_state_dict(as_tensors(weights.tensors))
+        self.version = weights.version
+
+    def choose(self, obs: Sequence[Array], forbidden: Array | None, memory: Array | None) -> Choice:
+        with torch.inference_mode():
+            actions, next_memory = self._policy.act(
+                [self._tensor(batch) for batch in obs],
+                None if forbidden is None else self._tensor(forbidden),
+                None if memory is None else self._tensor(memory),
+                self._deterministic,
+            )
+            for_game = self._policy.action_model.to_game(actions.continuous)
+        return Choice(
+            ActionBuffers(_array(for_game), _array(actions.discrete)),
+            _array(actions.continuous),
+            None if next_memory is None else _array(next_memory),
+        )
+
+    def _tensor(self, array: Array) -> torch.Tensor:
+        # Decoded arrays may be views of the message, and torch has no read-only tensors.
+        tensor = torch.from_numpy(array if array.flags.writeable else np.array(array))
+        return tensor if self._device.type == "cpu" else tensor.to(self._device)
+
+
+def _array(tensor: torch.Tensor) -> Array:
+    return (tensor if tensor.is_cpu else tensor.cpu()).numpy()

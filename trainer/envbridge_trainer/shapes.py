@@ -1,0 +1,24 @@
+"""Compares and describes behaviors by what a network can tell of them: not by sensor names."""
+
+from envbridge_protos.specs import BehaviorSpec
+
+
+def same_shapes(first: BehaviorSpec, second: BehaviorSpec) -> bool:
+    return first.action_spec == second.action_spec and _sensors(first) == _sensors(second)
+
+
+def describe(spec: BehaviorSpec) -> str:
+    """As in: observations (8) (3, 84, 84), 2 continuous actions and branches (3, 2)."""
+    actions = spec.action_spec
+    branches = ", ".join(map(str, actions.discrete_branches))
+    return (
+        f"observations {' '.join(_sensors(spec)) or '(none)'}, "
+        f"{actions.continuous_size} continuous actions and branches ({branches})"
+    )
+
+
+def _sensors(spec: BehaviorSpec) -> list[str]:
+    return [
+        f"{'goal' * bool(sensor.observation_type.value)}({', '.join(map(str, sensor.shape))})"
+        for sensor in spec.observation_specs
+    ]
