@@ -65,6 +65,11 @@ def read_mlagents_checkpoint(
         raise TransferError(_not_a_checkpoint(path, f"unexpected contents: {error}")) from error
 
 
+def read_mlagents_step(path: str | os.PathLike[str]) -> int:
+    """The step at which the checkpoint was saved."""
+    return next((int(step) for step in _load(path).get("global_step", {}).values()), 0)
+
+
 def _load(path: str | os.PathLike[str]) -> dict[str, State]:
     try:
         with Path(path).open("rb") as file:

@@ -1,0 +1,1 @@
+"""Segments in, weights and metrics out. Knows nothing of games."""

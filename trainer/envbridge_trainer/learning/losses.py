@@ -1,0 +1,23 @@
+"""Losses as functions of tensors."""
+
+import torch
+from torch import Tensor
+
+
+def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+    """-min(rA, clamp(r, 1 ± clip)A), for log_ratio [N, D] and advantage [N]. Returns [N, D].
+
+    As in ML-Agents, each continuous dimension and each branch has a ratio of its own.
+    """
+    ratio, cost = log_ratio.exp(), -advantage.unsqueeze(1)
+    return torch.maximum(ratio * cost, ratio.clamp(1 - clip, 1 + clip) * cost)
+
+
+def value_loss(values: Tensor, returns: Tensor) -> Tensor:
+    """(V - G)², both [N, signals]. ML-Agents writes a clip here that has no effect."""
+    return torch.nn.functional.mse_loss(values, returns, reduction="none")
+
+
+def masked_mean(values: Tensor, valid: Tensor | None) -> Tensor:
+    """The mean of [N, ...] over the rows that are not padding."""
+    return (values if valid is None else values[valid]).mean()

@@ -1,0 +1,95 @@
+"""The learning process: the far end of `ProcessLink`."""
+
+import logging
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+import traceback
+from typing import Any, BinaryIO
+
+
+class _Outbox:
+    """Standard output, kept for messages alone."""
+
+    def __init__(self) -> None:
+        self._pipe = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        self._lock = threading.Lock()
+
+    def send(self, message: object) -> None:
+        try:
+            with self._lock:
+                pickle.dump(message, self._pipe, pickle.HIGHEST_PROTOCOL)
+                self._pipe.flush()
+        except OSError:
+            os._exit(0)
+
+
+class _LogForwarder(logging.Handler):
+    def __init__(self, outbox: _Outbox) -> None:
+        super().__init__()
+        self._outbox = outbox
+
+    def emit(self, record: logging.LogRecord) -> None:
+        record.exc_info = None
+        if isinstance(record.args, tuple):
+            record.args = tuple(a if isinstance(a, int | float) else str(a) for a in record.args)
+        self._outbox.send(record)
+
+
+def main() -> None:
+    # A service manager signals every process at once, but it is the run that decides when to save.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    outbox = _Outbox()
+    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_read, args=(_take_stdin(), inbox), daemon=True).start()
+    setup, log_level = inbox.get()
+    logger = logging.getLogger("envbridge_trainer")
+    logger.setLevel(log_level)
+    logger.addHandler(_LogForwarder(outbox))
+
+    # These take seconds, during which the process must already end with its parent.
+    import torch
+
+    from envbridge_protos.errors import EnvbridgeError
+    from envbridge_trainer.devices import learner_threads
+    from envbridge_trainer.interface.messages import Failed
+    from envbridge_trainer.learning.learner import Learner
+
+    torch.set_num_threads(learner_threads())
+    torch.set_flush_denormal(True)  # Adam's moments decay into them, and they are slow
+    torch.manual_seed(setup.seed)
+    try:
+        learner = Learner(setup, outbox.send)
+        while True:
+            if learner.busy and inbox.empty():
+                learner.work()
+            else:
+                learner.receive(inbox.get())
+    except EnvbridgeError as error:
+        outbox.send(Failed(None, str(error)))
+    except Exception:
+        traceback.print_exc()
+    os._exit(1)  # the reading thread would hold up a normal exit
+
+
+def _take_stdin() -> BinaryIO:
+    """On Windows, a library that looks at standard input hangs while another thread reads it."""
+    pipe = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
+    return pipe
+
+
+def _read(pipe: BinaryIO, inbox: "queue.SimpleQueue[Any]") -> None:
+    try:
+        while True:
+            inbox.put(pickle.load(pipe))
+    except (EOFError, OSError, pickle.UnpicklingError):
+        os._exit(0)  # at once, since the lock on the run's folder may have gone with the parent
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)

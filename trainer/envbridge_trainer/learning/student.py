@@ -1,0 +1,100 @@
+"""One behavior on the learning side: its algorithm, its counts and its last whole state."""
+
+import logging
+import time
+
+import numpy as np
+
+from envbridge_trainer.interface.messages import Pace, Updated, Weights
+from envbridge_trainer.interface.segments import Array, Segments
+from envbridge_trainer.learning.algorithm import Algorithm, Report, Stateful, Update
+from envbridge_trainer.restoring import as_tensors
+from envbridge_trainer.storage.checkpoint import part_of
+from envbridge_trainer.throttle import Throttle
+
+log = logging.getLogger(__name__)
+
+
+class Student:
+    """Works on its update a slice at a time, so that the learner can answer messages meanwhile."""
+
+    def __init__(self, behavior: str, algorithm: Algorithm, step: int) -> None:
+        self.behavior = behavior
+        self.algorithm = algorithm
+        self.step = step
+        self.version = 0
+        self.stopped = False
+        # As of the last whole update: what is sent, saved, and gone back to after a bad one.
+        self.settled = self._snapshot()
+        self._first_step = step
+        self._earned = 0.0
+        self._update: Update | None = None
+        self._seconds = self._lag = 0.0
+        self._fresh_steps = self._fresh_versions = 0
+        self._warnings = Throttle()
+
+    @property
+    def busy(self) -> bool:
+        return not self.stopped and (self._update is not None or self.algorithm.room < 0)
+
+    def add(self, segments: Segments) -> None:
+        self.step += len(segments)
+        self._fresh_steps += len(segments)
+        self._fresh_versions += int(segments.version.sum())
+        self.algorithm.add(segments)
+
+    def pace(self) -> Pace:
+        room = -1 if self.busy else self.algorithm.room
+        received = self.step - self._first_step
+        return Pace(self.behavior, received + room, self._earned, self.algorithm.grain)
+
+    def weights(self) -> Weights:
+        blueprint = self.algorithm.policy.blueprint()
+        return Weights(self.behavior, self.version, blueprint, part_of(self.settled, "policy"))
+
+    def work(self, seconds: float) -> Updated | None:
+        """Goes on with the update for about this long, and reports it if that finishes it."""
+        started = time.perf_counter()
+        if self._update is None:
+            self._update = self.algorithm.update(self.step)
+            if self._fresh_steps:
+                self._lag = self.version - self._fresh_versions / self._fresh_steps
+            self._seconds, self._fresh_steps, self._fresh_versions = 0.0, 0, 0
+        try:
+            while time.perf_counter() - started < seconds:
+                self._earned += next(self._update)
+        except StopIteration as done:
+            self._update = None
+            return self._settle(done.value, self._seconds + time.perf_counter() - started)
+        self._seconds += time.perf_counter() - started
+        return None
+
+    def _settle(self, report: Report, seconds: float) -> Updated:
+        state = self._snapshot()
+        metrics = report.metrics
+        if all(np.isfinite(tensor).all() for tensor in state.values()):
+            self.settled = state
+            self.version += 1
+        else:
+            metrics = {}
+            for name, part in parts(self.algorithm).items():
+                part.load_state_dict(as_tensors(part_of(self.settled, name)))
+            if self._warnings.due():
+                log.warning(
+                    "An update of %s gave weights that are not finite, and was undone. If this "
+                    "recurs, lower learning_rate, set normalize: true, or scale the rewards down.",
+                    self.behavior,
+                )
+        steps, samples = report.gradient_steps, report.samples
+        return Updated(self.behavior, metrics, seconds, steps, samples, self._lag)
+
+    def _snapshot(self) -> dict[str, Array]:
+        return {
+            f"{name}.{key}": np.array(tensor.detach().cpu().numpy(), order="C")
+            for name, part in parts(self.algorithm).items()
+            for key, tensor in part.state_dict().items()
+        }
+
+
+def parts(algorithm: Algorithm) -> dict[str, Stateful]:
+    return {**algorithm.networks, **algorithm.progress}

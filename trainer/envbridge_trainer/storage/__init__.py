@@ -1,0 +1,1 @@
+"""A run's folder, which is its whole state. No torch and no pickle."""

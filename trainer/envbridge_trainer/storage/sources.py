@@ -1,0 +1,68 @@
+"""Finds the checkpoint that a behavior starts from."""
+
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_trainer.settings import CheckpointSettings
+from envbridge_trainer.storage.checkpoint import Checkpoint, read_checkpoint
+from envbridge_trainer.storage.folder import RunFolder
+from envbridge_trainer.storage.shelf import Shelf, Which
+
+log = logging.getLogger(__name__)
+
+
+class Source(NamedTuple):
+    """A checkpoint of ours, or the path of one that ML-Agents wrote."""
+
+    checkpoint: Checkpoint | Path
+    where: Path
+    resumes: bool  # the step and the optimisers go on too
+
+
+def earlier_run(settings: CheckpointSettings) -> RunFolder | None:
+    """The run that `initialize_from` names: by its id, or by its path."""
+    if settings.initialize_from is None:
+        return None
+    path = Path(settings.results_dir) / settings.initialize_from
+    if not path.is_dir() and Path(settings.initialize_from).is_dir():
+        path = Path(settings.initialize_from)
+    return RunFolder(path)
+
+
+def find_source(
+    behavior: str, init_path: str | None, folder: RunFolder, settings: CheckpointSettings
+) -> Source | None:
+    """None means fresh weights. A run's own checkpoint comes before `init_path`."""
+    earlier = earlier_run(settings)
+    own = settings.resume or (settings.inference and earlier is None and init_path is None)
+    if own and (source := latest_source(folder.shelf(behavior), settings.resume_from)):
+        return source
+    if init_path is not None:
+        path = Path(init_path)
+        if earlier is not None and path.name == init_path:
+            path = earlier.shelf(behavior).folder / path
+        return _from_file(path)
+    if earlier is not None and (source := latest_source(earlier.shelf(behavior))):
+        return source._replace(resumes=False)
+    if searched := folder if own else earlier:
+        log.warning("%s has no checkpoint of %s, so it starts fresh.", searched.path, behavior)
+    return None
+
+
+def latest_source(shelf: Shelf, which: Which = None) -> Source | None:
+    if checkpoint := shelf.load(which):
+        return Source(checkpoint, shelf.folder, resumes=True)
+    if shelf.mlagents_checkpoint.is_file():
+        return Source(shelf.mlagents_checkpoint, shelf.mlagents_checkpoint, resumes=True)
+    return None
+
+
+def _from_file(path: Path) -> Source:
+    if not path.is_file():
+        raise EnvbridgeError(
+            f"init_path: {path} was not found. Name a .safetensors checkpoint, or a .pt that "
+            "ML-Agents wrote."
+        )
+    return Source(path if path.suffix.lower() == ".pt" else read_checkpoint(path), path, False)

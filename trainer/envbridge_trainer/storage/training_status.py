@@ -1,0 +1,62 @@
+"""`run_logs/training_status.json`, in ML-Agents' form. Users' scripts read it."""
+
+import json
+import logging
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+from envbridge_trainer.storage.atomic import write_atomically
+from envbridge_trainer.storage.folder import RunFolder
+from envbridge_trainer.storage.shelf import Kept
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+
+def write_training_status(folder: RunFolder, run_state: Mapping[str, Any]) -> None:
+    """Lists what is on disk now. `run_state` is kept under `metadata`, for a resume."""
+    status: dict[str, dict[str, Any]] = {
+        name: {"lesson_num": lesson} for name, lesson in run_state["lessons"].items()
+    }
+    for shelf in folder.shelves():
+        if kept := shelf.kept():
+            entry = status.setdefault(kept[-1].info.behavior, {})
+            entry["checkpoints"] = [_describe(each) for each in kept]
+            entry["final_checkpoint"] = _describe(kept[-1]) | {"file_path": str(shelf.model)}
+            if best := shelf.best():
+                entry["best_checkpoint"] = _describe(best)
+    status.setdefault("metadata", {}).update(
+        stats_format_version="0.3.0",
+        mlagents_version="1.1.0",  # the release whose layout this is
+        torch_version=version("torch"),
+        envbridge={"version": version("envbridge"), "format": FORMAT_VERSION, **run_state},
+    )
+    write_atomically(folder.training_status, json.dumps(status, indent=4))
+
+
+def read_run_state(folder: RunFolder) -> dict[str, Any] | None:
+    """What the last writer kept, be it envbridge or ML-Agents. None if there is no such file."""
+    try:
+        status = json.loads(folder.training_status.read_bytes())
+        lessons = {name: int(e["lesson_num"]) for name, e in status.items() if "lesson_num" in e}
+        return dict(status.get("metadata", {}).get("envbridge", {})) | {"lessons": lessons}
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        log.warning(
+            "%s is damaged (%s), so the lessons come from the last checkpoint.",
+            *(folder.training_status, error),
+        )
+        return None
+
+
+def _describe(kept: Kept) -> dict[str, Any]:
+    return {
+        "steps": kept.info.step,
+        "file_path": str(kept.model),
+        "reward": kept.info.reward,
+        "creation_time": kept.info.created,
+        "auxillary_file_paths": [str(kept.path)],  # ML-Agents' spelling
+    }
