@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from envbridge_protos.errors import EnvbridgeError
+from envbridge_trainer.display.logs import printable, show_logs
 
 # A command's module is imported only when it is asked for, so that --help stays instant.
 COMMANDS = {
@@ -33,10 +34,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = importlib.import_module(f"envbridge_trainer.cli.{name}")
     parser = argparse.ArgumentParser(prog=f"envbridge {name}", description=command.__doc__)
     command.add_arguments(parser)
+    show_logs("stderr")
     try:
         return int(command.run(parser.parse_args(arguments[1:])))
     except EnvbridgeError as error:
-        print(f"error: {error}", file=sys.stderr)
+        lines = map(printable, str(error).split("\n"))
+        print("error:", "\n".join(lines), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -1,0 +1,103 @@
+"""Trains the games that connect. Takes the YAML and the flags of mlagents-learn.
+
+Games may come and go. Ctrl-C saves, and --resume goes on from there.
+"""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_protos.side_channels import SideChannel
+from envbridge_server.version import VERSION
+from envbridge_trainer.cli.signals import stopping_on_signals
+from envbridge_trainer.display.live import live_view
+from envbridge_trainer.display.logs import show_logs
+from envbridge_trainer.run.options import EDITOR_PORT, RunOptions
+from envbridge_trainer.run.run import Run
+from envbridge_trainer.run.status import RunState
+from envbridge_trainer.settings import add_flags, from_flags
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser)
+    own = parser.add_argument_group("envbridge's own")
+    own.add_argument(
+        "--port",
+        type=int,
+        help=f"where games join (default: {EDITOR_PORT}, or none with --env); 0 picks a free one",
+    )
+    own.add_argument(
+        "--sync",
+        action="store_true",
+        help="act and learn in turns: slower, but one game and one seed give the same weights",
+    )
+    own.add_argument(
+        "--realtime",
+        action="store_true",
+        help="for games that people play: drop experience rather than hold them for the learner",
+    )
+    own.add_argument(
+        "--image-order",
+        choices=("chw", "hwc"),
+        help="how the game orders uncompressed images, if its package version misleads",
+    )
+    own.add_argument(
+        "--side-channel",
+        action="append",
+        default=[],
+        metavar="MODULE:CLASS",
+        help="a SideChannel of your own, made with no arguments; may be repeated",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    show_logs("stdout", bool(args.debug))
+    settings = from_flags(args)
+    show_logs("stdout", settings.debug)
+    options = RunOptions(
+        port=args.port,
+        sync=args.sync,
+        realtime=args.realtime,
+        image_order=args.image_order,
+        side_channels=[_side_channel(name) for name in args.side_channel],
+    )
+    training = Run(settings, options)
+    log.info("envbridge %s. Run %s, seed %d.", VERSION, training.folder.path, training.seed)
+    with training:
+        play(training)
+    return 0
+
+
+def play(training: Run, picture: Callable[[], str] | None = None) -> RunState:
+    """Plays an entered run to its end, on view, and says what it left."""
+    with stopping_on_signals(training.stop), live_view(training.status, picture):
+        state = training.play()
+    if not training.settings.checkpoint_settings.inference:
+        behaviors = training.status().behaviors
+        for behavior in behaviors:
+            model = training.folder.shelf(behavior.name).model
+            if model.exists():
+                log.info("The model of %s is %s", behavior.name, model)
+        if behaviors and state is RunState.STOPPED:
+            log.info("Stopped and saved. Add --resume to go on from here.")
+    return state
+
+
+def _side_channel(name: str) -> SideChannel:
+    module, _, factory = name.partition(":")
+    sys.path.append(str(Path.cwd()))
+    try:
+        channel = getattr(importlib.import_module(module), factory)()
+    except Exception as error:
+        raise EnvbridgeError(
+            f"--side-channel {name}: {error}. Give MODULE:CLASS, as in my_channels:LogChannel."
+        ) from None
+    if not isinstance(channel, SideChannel):
+        raise EnvbridgeError(f"--side-channel {name}: derive it from envbridge's SideChannel.")
+    return channel

@@ -1,0 +1,34 @@
+"""Log lines in ML-Agents' form, in which names from games and files stay text."""
+
+import logging
+import sys
+from contextlib import suppress
+from typing import Literal
+
+_LOGGERS = ("envbridge_protos", "envbridge_server", "envbridge_client", "envbridge_trainer")
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, which could forge a line or command the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+class _Handler(logging.Handler):
+    def __init__(self, stream: str) -> None:
+        super().__init__()
+        self._stream = stream
+
+    def emit(self, record: logging.LogRecord) -> None:
+        line = f"[{record.levelname}] {printable(record.getMessage())}"
+        if record.exc_info:
+            line += "\n" + logging.Formatter().formatException(record.exc_info)
+        # Looked up each time, since the live view replaces it. A closed pipe must not end a run.
+        with suppress(OSError, ValueError):
+            print(line, file=getattr(sys, self._stream), flush=True)
+
+
+def show_logs(stream: Literal["stdout", "stderr"], debug: bool = False) -> None:
+    for name in _LOGGERS:
+        logger = logging.getLogger(name)
+        logger.handlers = [_Handler(stream)]
+        logger.setLevel(logging.DEBUG if debug else logging.INFO)

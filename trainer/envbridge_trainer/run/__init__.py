@@ -1,0 +1,1 @@
+"""One training run: its settings, games, statistics, curriculum and checkpoints."""

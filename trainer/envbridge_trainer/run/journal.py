@@ -1,0 +1,90 @@
+"""What a run writes about itself, beside the learner's checkpoints."""
+
+import json
+import logging
+import sys
+import textwrap
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import yaml
+
+from envbridge_server.version import VERSION
+from envbridge_trainer.run.statistics import Summary
+from envbridge_trainer.settings import BehaviorSettings, RunSettings, dump_config
+from envbridge_trainer.storage.atomic import write_atomically
+from envbridge_trainer.storage.events import EventFile
+from envbridge_trainer.storage.folder import RunFolder
+from envbridge_trainer.storage.training_status import write_training_status
+from envbridge_trainer.throttle import Throttle
+
+log = logging.getLogger(__name__)
+
+
+class Journal:
+    """A write that fails is a warning: training goes on while the user makes room."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._events: dict[str, EventFile] = {}
+        self._warnings = Throttle()
+        self._started = time.time()
+
+    def write_configuration(self, settings: RunSettings) -> None:
+        with self._writing():
+            write_atomically(self._folder.configuration, dump_config(settings))
+
+    def begin(self, behavior: str, settings: BehaviorSettings, step: int) -> None:
+        text = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+        with self._writing():
+            self._events[behavior] = EventFile(self._folder.shelf(behavior).folder, step)
+            self._events[behavior].add_text(0, "Hyperparameters", textwrap.indent(text, "    "))
+
+    def write_summary(self, summary: Summary) -> None:
+        record = {"behavior": summary.behavior, "step": summary.step, "time": time.time()}
+        with self._writing():
+            if events := self._events.get(summary.behavior):
+                events.add_figures(summary.step, summary.scalars, summary.histograms)
+            with self._folder.summaries.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(record | {"scalars": summary.scalars}) + "\n")
+
+    def write_status(self, run_state: Mapping[str, Any]) -> None:
+        with self._writing():
+            write_training_status(self._folder, run_state)
+
+    def write_timers(self, seconds: Mapping[str, float], gauges: Mapping[str, float]) -> None:
+        """In the form of ML-Agents' timing tree, with our own parts as its branches."""
+        total = time.time() - self._started
+        tree = {
+            "name": "root",
+            "gauges": {name: {"value": value} for name, value in gauges.items()},
+            "metadata": {
+                "timer_format_version": "0.1.0",
+                "start_time_seconds": str(int(self._started)),
+                "end_time_seconds": str(int(self._started + total)),
+                "python_version": sys.version,
+                "envbridge_version": VERSION,
+            },
+            "total": total,
+            "count": 1,
+            "self": max(0.0, total - sum(seconds.values())),
+            "children": {name: {"total": s, "count": 1, "self": s} for name, s in seconds.items()},
+        }
+        with self._writing():
+            write_atomically(self._folder.timers, json.dumps(tree, indent=4))
+
+    def close(self) -> None:
+        for events in self._events.values():
+            with self._writing():
+                events.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if self._warnings.due():
+                cause = error.strerror or error
+                log.warning("Could not write to %s: %s.", self._folder.path, cause)

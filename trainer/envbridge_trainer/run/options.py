@@ -1,0 +1,25 @@
+"""How a run is operated, as opposed to what it trains: these are flags, never config keys."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from envbridge_protos.codec import ImageOrder
+from envbridge_protos.side_channels import SideChannel
+from envbridge_server import Security
+
+EDITOR_PORT = 5004
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    # For games that join by themselves. None is the editor's port, or no port if builds are
+    # launched, so that several such runs can share a machine. 0 picks a free one.
+    port: int | None = None
+    host: str | None = None
+    security: Security | None = None
+    sync: bool = False
+    realtime: bool = False
+    image_order: ImageOrder | None = None
+    side_channels: Sequence[SideChannel] = ()
+    # Otherwise a first behavior that cannot start ends the run, since scripts wait for its exit.
+    outlasts_refusals: bool = False

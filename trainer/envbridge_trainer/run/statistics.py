@@ -1,0 +1,101 @@
+"""Gathers one behavior's figures over a summary period."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from envbridge_protos.side_channels import StatsAggregationMethod as Method
+from envbridge_trainer.acting.episodes import Outcome
+from envbridge_trainer.throttle import Throttle
+
+log = logging.getLogger(__name__)
+
+REWARD_TAG = "Environment/Cumulative Reward"
+
+_MOST_TAGS = 4096
+_MOST_HISTOGRAM_VALUES = 100_000
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One period's figures, by TensorBoard tag."""
+
+    behavior: str
+    step: int
+    elapsed: float
+    training: bool
+    scalars: dict[str, float]
+    histograms: dict[str, list[float]]
+
+    @property
+    def mean_reward(self) -> float | None:
+        return self.scalars.get(REWARD_TAG)
+
+    def line(self) -> str:
+        """ML-Agents' console line, which users' scripts parse."""
+        parts = [self.behavior, f"Step: {self.step}", f"Time Elapsed: {self.elapsed:0.3f} s"]
+        if rewards := self.histograms.get(f"{REWARD_TAG}_hist"):
+            parts.append(f"Mean Reward: {self.mean_reward:0.3f}")
+            parts.append(f"Std of Reward: {np.std(rewards):0.3f}")
+        else:
+            parts.append("No episode was completed since last summary")
+        parts.append("Training" if self.training else "Not Training")
+        return ". ".join(parts) + "."
+
+
+@dataclass
+class _Tally:
+    method: Method
+    total: float = 0.0
+    count: int = 0
+    last: float = 0.0
+    values: list[float] = field(default_factory=list)
+
+    def result(self) -> float:
+        if self.method is Method.MOST_RECENT:
+            return self.last
+        return self.total if self.method is Method.SUM else self.total / self.count
+
+
+class Statistics:
+    def __init__(self) -> None:
+        self._tallies: dict[str, _Tally] = {}
+        self._warnings = Throttle()
+
+    def add(self, tag: str, values: Sequence[float], method: Method = Method.AVERAGE) -> None:
+        """Values that are not finite are left out. The method last given for a tag wins."""
+        values = list(filter(math.isfinite, values))
+        if not values:
+            return
+        if tag not in self._tallies:
+            self._tallies[tag] = _Tally(method)
+        tally = self._tallies[tag]
+        tally.method, tally.last = method, values[-1]
+        tally.total += sum(values)
+        tally.count += len(values)
+        if method is Method.HISTOGRAM and len(tally.values) < _MOST_HISTOGRAM_VALUES:
+            tally.values += values
+
+    def add_from_game(self, tag: str, value: float, method: Method) -> None:
+        if tag in self._tallies or len(self._tallies) < _MOST_TAGS:
+            self.add(tag, [value], method)
+        elif self._warnings.due():
+            log.warning("Past %d statistics, new ones such as %r are left out.", _MOST_TAGS, tag)
+
+    def add_outcomes(self, outcomes: Sequence[Outcome], extrinsic_strength: float | None) -> None:
+        self.add(REWARD_TAG, [each.reward for each in outcomes], Method.HISTOGRAM)
+        # ML-Agents counts one decision fewer, and users compare their curves with its.
+        self.add("Environment/Episode Length", [each.transitions - 1 for each in outcomes])
+        if extrinsic_strength is not None:
+            totals = [(each.reward + each.group_reward) * extrinsic_strength for each in outcomes]
+            self.add("Policy/Extrinsic Reward", totals)
+
+    def summarize(self, behavior: str, step: int, elapsed: float, training: bool) -> Summary:
+        """Ends the period."""
+        tallies, self._tallies = self._tallies, {}
+        scalars = {tag: tally.result() for tag, tally in tallies.items()}
+        histograms = {f"{tag}_hist": tally.values for tag, tally in tallies.items() if tally.values}
+        return Summary(behavior, step, elapsed, training, scalars, histograms)

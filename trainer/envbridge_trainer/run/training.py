@@ -1,0 +1,227 @@
+"""Directs a run that learns: passes experience and weights on, and says when to save."""
+
+import logging
+import threading
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_server import Game
+from envbridge_trainer.acting.role import Progress, Recording
+from envbridge_trainer.interface.messages import (
+    Began,
+    Begin,
+    Experience,
+    Failed,
+    FromLearner,
+    LearnerSetup,
+    Occasion,
+    Pace,
+    Save,
+    Saved,
+    ToLearner,
+    Updated,
+    Weights,
+)
+from envbridge_trainer.learning.link import InlineLink, Link, ProcessLink
+from envbridge_trainer.run.course import Course
+from envbridge_trainer.run.direction import Direction
+from envbridge_trainer.run.journal import Journal
+from envbridge_trainer.run.options import RunOptions
+from envbridge_trainer.run.statistics import Summary
+from envbridge_trainer.settings import RunSettings
+from envbridge_trainer.storage.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+class Training(Direction):
+    def __init__(
+        self, settings: RunSettings, options: RunOptions, folder: RunFolder, seed: int
+    ) -> None:
+        super().__init__(settings, options, folder, seed)
+        self._journal = Journal(folder)
+        self._link: Link | None = None
+        self._early: list[ToLearner] = []  # from games that came while the learner was starting
+        self._ready = self._stopping = self._learner_lost = False
+        self._unsaved = 0
+        self._save_error = ""
+        self._saved = threading.Condition(self.actor.lock)
+
+    def start(self) -> None:
+        checkpoints = self._settings.checkpoint_settings
+        if not checkpoints.resume:
+            self._folder.clear()
+        self._journal.write_configuration(self._settings)
+        device = self._settings.torch_settings.device
+        setup = LearnerSetup(self._folder.path, checkpoints, self._seed, device)
+        if not self._options.sync:  # first, so that both processes import torch at the same time
+            self._link = ProcessLink(setup, self._receive)
+        from envbridge_trainer.acting.torch_policy import set_up_torch
+
+        set_up_torch(self._seed + 1, learns_too=self._options.sync)
+        with self.actor.lock:
+            self._link = self._link or InlineLink(setup, self._receive)
+            early, self._early = self._early, []
+            self._ready = True
+            for message in early:
+                self._link.send(message)
+
+    def stop(self) -> None:
+        self._stopping = True
+        for course in list(self.courses.values()):
+            self._retire(course, Occasion.STOP)
+
+    def close(self) -> None:
+        self._wait_for_saves()
+        if self._link:
+            self._link.close()
+        with self.actor.lock:
+            if self._link:
+                self._journal.write_status(self._run_state())
+            self._journal.close()
+
+    def checkpoint(self) -> None:
+        """Saves every behavior that is training, and waits for that. Called without the lock."""
+        with self.actor.lock:
+            self._save_error = ""
+            for course in list(self.courses.values()):
+                if course.training:
+                    self._save(course, Occasion.ROUTINE)
+        self._wait_for_saves()
+        if error := self._save_error or self.failure:
+            raise EnvbridgeError(error)
+
+    def _wait_for_saves(self) -> None:
+        with self._saved:
+            # With a time-out, since Windows delivers Ctrl-C to no wait that has none.
+            while self._unsaved and not self._learner_lost:
+                self._saved.wait(0.5)
+
+    def write_timers(self, seconds: dict[str, float]) -> None:
+        gauges: dict[str, float] = {}
+        for name, course in self.courses.items():
+            gauges[f"{name}.Step"] = course.step
+            gauges[f"{name}.Updates"] = course.updates
+            gauges[f"{name}.GradientSteps"] = course.gradient_steps
+            gauges[f"{name}.Samples"] = course.samples
+            for tag, value in course.last_summary.scalars.items() if course.last_summary else ():
+                gauges[f"{name}.{tag.replace('/', '.').replace(' ', '')}.mean"] = value
+        if gauges:
+            self._journal.write_timers(seconds, gauges)
+
+    def progressed(self, name: str, progress: Progress) -> None:
+        if progress.segments:
+            self._send(Experience(name, progress.segments))
+        super().progressed(name, progress)
+        course = self.courses[name]
+        if course.training and course.reached_target:
+            log.info("%s has reached its target_reward at step %d.", name, course.step)
+            self._retire(course, Occasion.STOP)
+        elif course.training and course.step > course.settings.max_steps:
+            self._retire(course, Occasion.FINISH)
+        elif course.training and course.take_due_checkpoint():
+            self._save(course, Occasion.ROUTINE)
+
+    def set_parameter(self, name: str, value: float) -> None:
+        super().set_parameter(name, value)
+        self._journal.write_status(self._run_state())
+
+    def _begin(self, course: Course, game: Game) -> None:
+        model_version = 2 if game.hello.package_major == 1 else 3
+        if model_version == 2 and course.settings.network_settings.memory:
+            log.warning(
+                "%s has memory, and this game's ML-Agents package (%s) cannot load such a model. "
+                "It will train, but update the package to 2.0 or later to use the result.",
+                *(course.name, game.hello.package_version),
+            )
+            model_version = 3
+        self._send(Begin(course.name, course.settings, course.spec, model_version))
+
+    def _summarized(self, course: Course, summary: Summary) -> None:
+        self._journal.write_summary(summary)
+        super()._summarized(course, summary)
+        reward = summary.mean_reward
+        if course.training and reward is not None and reward > course.best_reward:
+            course.best_reward = reward
+            self._unsaved += 1
+            self._send(Save(course.name, Occasion.BEST, reward, self._run_state()))
+
+    def _retire(self, course: Course, occasion: Occasion) -> None:
+        """The behavior goes on acting while others train."""
+        if course.training:
+            course.training = False
+            self._save(course, occasion)
+            self.actor.roles[course.name].stop_recording()
+        self._end_if_all_retired()
+
+    def _end_if_all_retired(self) -> None:
+        if self.courses and all(c.begun and not c.training for c in self.courses.values()):
+            self.ended.set()
+
+    def _save(self, course: Course, occasion: Occasion) -> None:
+        if progress := self.actor.roles[course.name].progress(flush=True):
+            course.add(progress.steps, progress.outcomes)
+            if progress.segments:
+                self._send(Experience(course.name, progress.segments))
+        self._unsaved += 1
+        self._send(Save(course.name, occasion, course.recent_reward, self._run_state()))
+
+    def _send(self, message: ToLearner) -> None:
+        if self._ready and self._link:
+            self._link.send(message)
+        else:
+            self._early.append(message)
+
+    def _receive(self, message: FromLearner) -> None:
+        with self.actor.lock:
+            match message:
+                case Began():
+                    self._began(message)
+                case Weights():
+                    self._policies[message.behavior].load(message)
+                case Pace() if pacer := self.actor.roles[message.behavior].pacer:
+                    pacer.follow(message)
+                case Updated():
+                    self.courses[message.behavior].add_update(message)
+                case Saved():
+                    self._note_saved(message)
+                case Failed(behavior=str(name)):
+                    self._refuse(name, message.message)
+                    self._end_if_all_retired()
+                case Failed():
+                    self._learner_lost = True
+                    self.fail(message.message)
+            self.actor.serve()
+
+    def _began(self, began: Began) -> None:
+        course = self.courses[began.behavior]
+        training = began.step <= course.settings.max_steps and not self._stopping
+        course.begin(began.step, training)
+        if began.step:
+            course.checkpoint_step = began.step
+        best = began.best
+        if (
+            best
+            and best.reward is not None
+            and best.run_state["lessons"] == self.curriculum.lessons
+        ):
+            course.best_reward = best.reward
+        recording = Recording(course.settings.time_horizon, began.pace, self._options.realtime)
+        if training:
+            self._journal.begin(course.name, course.settings, began.step)
+        elif not self._stopping:
+            log.info("%s is past its max_steps already. Raise that to train on.", course.name)
+        self._cast(course, began.weights, recording if training else None)
+        self._end_if_all_retired()
+
+    def _note_saved(self, saved: Saved) -> None:
+        if not saved.error:
+            if saved.occasion is not Occasion.BEST:
+                self.courses[saved.behavior].checkpoint_step = saved.step
+                self._journal.write_status(self._run_state())
+        elif saved.occasion in (Occasion.STOP, Occasion.FINISH):
+            self.failure = f"{saved.error} Earlier checkpoints are untouched."
+        else:
+            self._save_error = saved.error
+            log.warning("%s Earlier checkpoints are untouched, and training goes on.", saved.error)
+        self._unsaved -= 1
+        self._saved.notify_all()
