@@ -36,6 +36,9 @@ class Aiming(Scene):
         self.sharpness = np.full(self.agents, 2.0)
 
     def begin(self, rows: Array) -> None:
+        self.deal_cue(rows)
+
+    def deal_cue(self, rows: Array) -> None:
         count, branches = len(rows), self.actions.discrete_branches
         self.side[rows] = 2 * self.rng.integers(2, size=(count, self.side.shape[1])) - 1
         self.tool[rows] = self.rng.integers(branches, size=(count, len(branches)))

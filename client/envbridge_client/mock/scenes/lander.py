@@ -10,13 +10,13 @@ from envbridge_client.sensors import Sensor
 from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.specs import ActionSpec
 
-_SECONDS_PER_STEP = 0.1
+_SECONDS_PER_STEP = 0.08
 _GRAVITY, _THRUST, _DRAG = 0.5, 1.1, 0.3
 _MAX_TILT = 0.7  # radians
-_BURN_STEPS = 40  # what a full tank lasts
+_BURN_STEPS = 55  # what a full tank lasts
 _LEGS_BELOW = 0.4  # higher up, they are masked
-_PAD_RADIUS = 0.15
-_SOFT_SPEED = 0.3
+_PAD_RADIUS = 0.1
+_SOFT_SPEED = 0.22
 
 
 class Lander(Scene):
@@ -27,7 +27,7 @@ class Lander(Scene):
     actions = ActionSpec(1, (2, 2))
     sensors = (Sensor.vector(6),)
     default_agents = 64
-    max_step = 120
+    max_step = 150
     target = 0.9
     config = ppo_config(
         learning_rate=0.002,
@@ -91,7 +91,7 @@ class Lander(Scene):
     def expert(self, obs: Sequence[Array], ids: Array) -> ActionBuffers:
         to_pad, y, vx, vy, _, fuel = obs[0].T
         steering = (3 * to_pad - 5 * vx).clip(-1, 1)
-        burn = (vy < -0.13 - 0.25 * y) & (fuel > 0)
+        burn = (vy < -0.1 - 0.25 * y) & (fuel > 0)
         return ActionBuffers(steering[:, None], np.stack([burn, y < _LEGS_BELOW / 2], axis=1))
 
     def draw(self) -> str:

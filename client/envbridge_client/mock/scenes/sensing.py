@@ -6,7 +6,7 @@ import numpy as np
 
 from envbridge_client.errors import UsageError
 from envbridge_client.mock.scene import Array, Outcome, ppo_config
-from envbridge_client.mock.scenes.aiming import MARK, Aiming, one_hot, shot
+from envbridge_client.mock.scenes.aiming import Aiming, one_hot, shot
 from envbridge_client.sensors import Sensor
 from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.specs import ActionSpec
@@ -14,7 +14,7 @@ from envbridge_protos.specs import ActionSpec
 # The smallest picture that each vis_encode_type takes. A larger one only costs time.
 _SIDES = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 8}
 _ENTITIES = 4
-_MEMORY = {"memory_size": 32, "sequence_length": 4}
+_MEMORY = {"memory_size": 32, "sequence_length": 2}
 
 
 class Pictured(Aiming):
@@ -172,48 +172,60 @@ class Memory(Aiming):
 
 
 class Everything(Pictured, Crowded, Memory):
-    """Camera, grid, buffer, goal and memory each hold a part of the cue; one sensor is empty."""
+    """Camera, grid, buffer, goal and memory each hold a part of the cue; one sensor is empty.
+
+    Two shots pay half each. For the first, the camera shows the side, the grid the first tool and
+    the buffer the second. For the next, the goal names the first tool, and the side is one that a
+    hint showed a step earlier.
+    """
 
     name = "everything"
     behavior = "Everything"
-    actions = ActionSpec(2, (3, 2, 2))
+    actions = ActionSpec(1, (3, 2))
     target = 0.85
-    config = ppo_config(learning_rate=0.003, batch_size=64, memory=_MEMORY)
+    config = ppo_config(learning_rate=0.003, batch_size=64, gamma=0.1, memory=_MEMORY)
 
     def declare(self) -> list[Sensor]:
         return [
             Sensor.entities(_ENTITIES, 3, name="buffer"),
             Sensor.image(3, self.size, self.size, name="camera"),
             Sensor.vector(0, name="empty"),
-            Sensor.goal(3),
+            Sensor.goal(4),
             Sensor.image(3, self.size, self.size, png=False, name="grid"),
-            Sensor.vector(2, name="hint"),
+            Sensor.vector(1, name="hint"),
         ]
+
+    def build(self) -> None:
+        super().build()
+        self.next_side = np.ones((self.agents, 1))
+
+    def begin(self, rows: Array) -> None:
+        super().begin(rows)
+        self.next_side[rows] = self.rng.choice((-1, 1), (len(rows), 1))
 
     def observe(self) -> list[Array]:
-        red = np.zeros(self.agents, np.int64)
+        fresh, right = self.shots == 0, np.ones(self.agents)
         return [
-            self.among_rocks(one_hot(self.tool[:, 1], 2)),
-            self.paint(self.side[:, 0], red) * np.uint8(255),
+            self.among_rocks(self.while_fresh(one_hot(self.tool[:, 1], 2))),
+            self.paint(self.side[:, 0] * fresh, np.zeros(self.agents)) * np.uint8(255),
             np.zeros((self.agents, 0)),
-            one_hot(self.tool[:, 0], 3),
-            self.paint(self.side[:, 1], red) * np.float32(0.9),
-            self.while_fresh(one_hot(self.tool[:, 2], 2)),
+            one_hot(np.where(fresh, 3, self.tool[:, 0]), 4),
+            self.paint(right * fresh, self.tool[:, 0]) * np.float32(0.9),
+            self.while_fresh(self.next_side),
         ]
 
-    def judge(self, continuous: Array, discrete: Array) -> Array:
-        """Each of the five parts pays by itself, else chance would almost never find a reward.
-
-        A part pays 1 when right and -1 when wrong, so guessing one loses a fifth of the score.
-        """
-        aimed = np.exp(-2 * np.square(continuous - MARK * self.side))
-        right = np.concatenate([aimed, discrete == self.tool], axis=1)
-        reward: Array = 2 * right.mean(axis=1) - 1
-        return reward
+    def advance(self, continuous: Array, discrete: Array, decided: Array) -> Outcome:
+        tools = discrete.copy()
+        tools[:, 1] = np.where(self.shots == 0, discrete[:, 1], self.tool[:, 1])
+        reward = self.judge(continuous, tools) * decided / 2
+        self.shots += decided
+        rows = (decided & (self.shots == 1)).nonzero()[0]
+        self.deal_cue(rows)
+        self.side[rows] = self.next_side[rows]
+        return Outcome(reward, self.shots == 2)
 
     def expert(self, obs: Sequence[Array], ids: Array) -> ActionBuffers:
         buffer, camera, _, goal, grid, hint = obs
-        tools = goal, buffer.sum(axis=1)[:, :2], self.recall(hint, ids)
-        return shot(
-            [self.side_seen(camera), self.side_seen(grid)], [t.argmax(axis=1) for t in tools]
-        )
+        side = np.where(hint[:, 0], self.side_seen(camera), self.recall(hint, ids)[:, 0])
+        tools = goal[:, :3] + grid.sum(axis=(2, 3)), buffer.sum(axis=1)[:, :2]
+        return shot([side], [tool.argmax(axis=1) for tool in tools])
