@@ -15,6 +15,14 @@ COMMANDS = {
     "demo": "train a mock game, to see it all work",
     "train": "train the games that connect; takes mlagents-learn's flags and YAML",
     "check": "print a config's resolved settings, or what is wrong with it",
+    "eval": "play a run or an ONNX file against a game, and report its reward",
+    "export": "write a run's checkpoint as an ONNX model",
+    "clone": "train a policy from recorded demonstrations, with no game",
+    "inspect": "describe a .demo file, a checkpoint or an ONNX model",
+    "serve": "stay up as a service that holds several runs",
+    "runs": "submit, watch and control a service's runs",
+    "relay": "carry games on this machine to a remote trainer",
+    "doctor": "stand in for the trainer, and report what a game sends",
     "mock": "play a mock game against a trainer",
 }
 

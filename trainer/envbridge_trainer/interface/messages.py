@@ -28,7 +28,7 @@ class Begin:
     behavior: str
     settings: BehaviorSettings
     spec: BehaviorSpec
-    model_version: int
+    model_format: dict[str, Any]
 
 
 @dataclass(frozen=True)

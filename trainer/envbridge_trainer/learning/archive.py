@@ -3,7 +3,8 @@
 import logging
 import time
 
-from envbridge_trainer.export import ExportError, export_unity
+from envbridge_trainer.export import ExportError
+from envbridge_trainer.export.formats import export_model
 from envbridge_trainer.interface.messages import Begin, Occasion, Save, Saved
 from envbridge_trainer.learning.student import Student
 from envbridge_trainer.restoring import policy_from
@@ -48,7 +49,7 @@ class Archive:
             created=time.time(),
             trainer_type=settings.trainer_type,
             reward_signals=sorted(settings.reward_signals),
-            model_version=self._begin.model_version,
+            model_format=self._begin.model_format,
             blueprint=self._student.algorithm.policy.blueprint(),
             run_state=request.run_state,
         )
@@ -66,4 +67,4 @@ class Archive:
     def _export(self) -> bytes:
         weights = self._student.weights()
         policy = policy_from(weights.blueprint, weights.tensors)
-        return export_unity(policy, self._begin.model_version)
+        return export_model(policy, self._begin.model_format)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_trainer.settings import CheckpointSettings, RunSettings, unbuilt_settings
+from envbridge_trainer.settings import CheckpointSettings, RunSettings
 from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.shelf import Kept
 from envbridge_trainer.storage.sources import earlier_run
@@ -13,11 +13,6 @@ from envbridge_trainer.storage.training_status import read_run_state
 def check_run(settings: RunSettings, folder: RunFolder) -> None:
     """Raises unless the run can start. Changes nothing."""
     wanted = settings.checkpoint_settings
-    if not wanted.inference and (unbuilt := unbuilt_settings(settings)):
-        raise EnvbridgeError(
-            f"envbridge cannot train with these settings yet: {', '.join(unbuilt)}. "
-            "Remove them from the config."
-        )
     if earlier := earlier_run(wanted):
         _check_earlier_run(earlier, folder, wanted)
     if wanted.resume and not folder.path.is_dir():

@@ -6,6 +6,7 @@ import threading
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_server import Game
 from envbridge_trainer.acting.role import Progress, Recording
+from envbridge_trainer.export.formats import model_format_for
 from envbridge_trainer.interface.messages import (
     Began,
     Begin,
@@ -126,15 +127,8 @@ class Training(Direction):
         self._journal.write_status(self._run_state())
 
     def _begin(self, course: Course, game: Game) -> None:
-        model_version = 2 if game.hello.package_major == 1 else 3
-        if model_version == 2 and course.settings.network_settings.memory:
-            log.warning(
-                "%s has memory, and this game's ML-Agents package (%s) cannot load such a model. "
-                "It will train, but update the package to 2.0 or later to use the result.",
-                *(course.name, game.hello.package_version),
-            )
-            model_version = 3
-        self._send(Begin(course.name, course.settings, course.spec, model_version))
+        model_format = model_format_for(game, course.name, course.settings.network_settings)
+        self._send(Begin(course.name, course.settings, course.spec, model_format))
 
     def _summarized(self, course: Course, summary: Summary) -> None:
         self._journal.write_summary(summary)

@@ -30,7 +30,7 @@ class CheckpointInfo(BaseModel, frozen=True, protected_namespaces=()):
     created: float  # Unix time
     trainer_type: str
     reward_signals: list[str]
-    model_version: int  # of the ONNX that its game can load
+    model_format: dict[str, Any]  # the kind of ONNX that its game can load
     blueprint: dict[str, Any]  # see `Policy.from_blueprint`
     run_state: dict[str, Any]
 
