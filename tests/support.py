@@ -1,5 +1,7 @@
 """Helpers that every test folder may use."""
 
+import os
+import shutil
 import socket
 import time
 from pathlib import Path
@@ -13,6 +15,18 @@ needs_shared = pytest.mark.skipif(
     not (SHARED / "real").is_dir(),
     reason="needs Unity's recorded files, which are not part of this repository",
 )
+
+
+def require(condition, reason):
+    """Skips the test where something is not installed, except in CI, which installs everything."""
+    if not condition:
+        (pytest.fail if os.environ.get("ENVBRIDGE_REQUIRE_TOOLS") else pytest.skip)(reason)
+
+
+def require_tool(name):
+    path = shutil.which(name)
+    require(path, f"needs {name} on the PATH")
+    return path
 
 
 def free_port():

@@ -1,0 +1,1 @@
+"""A mock game for tests."""

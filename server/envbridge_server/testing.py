@@ -1,0 +1,1 @@
+"""A scripted trainer for tests."""
