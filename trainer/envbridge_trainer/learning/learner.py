@@ -15,7 +15,7 @@ from envbridge_trainer.interface.messages import (
     Save,
     ToLearner,
 )
-from envbridge_trainer.learning.algorithms import ALGORITHMS
+from envbridge_trainer.learning.algorithms import make_algorithm
 from envbridge_trainer.learning.archive import Archive
 from envbridge_trainer.learning.origins import restore
 from envbridge_trainer.learning.student import Student
@@ -69,7 +69,7 @@ class Learner:
 
     def _begin(self, begin: Begin) -> None:
         name, settings = begin.behavior, begin.settings
-        algorithm = ALGORITHMS[settings.trainer_type](begin.spec, settings, self._device)
+        algorithm = make_algorithm(begin.spec, settings, self._device)
         student = Student(name, algorithm, restore(algorithm, begin, self._setup))
         shelf = self._folder.shelf(name)
         self._archives[name] = Archive(shelf, begin, student)

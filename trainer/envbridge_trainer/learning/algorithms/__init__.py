@@ -1,14 +1,24 @@
-"""One module for each `trainer_type`."""
+"""One module for each `trainer_type`, imported only when a behavior uses it."""
 
 from collections.abc import Callable
+from pkgutil import resolve_name
 
 import torch
 
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.learning.algorithm import Algorithm
-from envbridge_trainer.learning.algorithms.ppo import PPO
 from envbridge_trainer.settings import BehaviorSettings
 
-ALGORITHMS: dict[str, Callable[[BehaviorSpec, BehaviorSettings, torch.device], Algorithm]] = {
-    "ppo": PPO,
+_BUILT_IN = {
+    "ppo": "envbridge_trainer.learning.algorithms.ppo:PPO",
+    "sac": "envbridge_trainer.learning.algorithms.sac:SAC",
+    "poca": "envbridge_trainer.learning.algorithms.poca:POCA",
 }
+
+
+def make_algorithm(
+    spec: BehaviorSpec, settings: BehaviorSettings, device: torch.device
+) -> Algorithm:
+    make: Callable[[BehaviorSpec, BehaviorSettings, torch.device], Algorithm]
+    make = resolve_name(_BUILT_IN[settings.trainer_type])
+    return make(spec, settings, device)
