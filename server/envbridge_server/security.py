@@ -13,6 +13,8 @@ class Security:
     certificate: bytes | None = None
     key: bytes | None = field(default=None, repr=False)
     tokens: tuple[str, ...] = field(default=(), repr=False)
+    # Good elsewhere but not here, so that their holders are told why they are refused.
+    lesser_tokens: tuple[str, ...] = field(default=(), repr=False)
 
     def credentials(self) -> grpc.ServerCredentials | None:
         if self.certificate is None or self.key is None:
@@ -20,16 +22,24 @@ class Security:
         return grpc.ssl_server_credentials([(self.key, self.certificate)])
 
     def admits(self, token: str) -> bool:
-        matches = [hmac.compare_digest(token.encode(), own.encode()) for own in self.tokens]
-        return not matches or any(matches)
+        return not self.tokens or _is_among(token, self.tokens)
+
+    def knows_as_lesser(self, token: str) -> bool:
+        return _is_among(token, self.lesser_tokens)
 
     def check(self, context: grpc.ServicerContext) -> None:
         """Ends a call that bears no valid token."""
-        if self.tokens and not self.admits(bearer_token(context)):
+        if not self.tokens or self.admits(token := bearer_token(context)):
+            return
+        if self.knows_as_lesser(token):
             context.abort(
-                grpc.StatusCode.UNAUTHENTICATED,
-                "The token is missing or wrong. Send it as `authorization: Bearer TOKEN`.",
+                grpc.StatusCode.PERMISSION_DENIED,
+                "That is a game's token, which only lets games play. Use the operator's.",
             )
+        context.abort(
+            grpc.StatusCode.UNAUTHENTICATED,
+            "The token is missing or wrong. Send it as `authorization: Bearer TOKEN`.",
+        )
 
 
 def bearer_token(context: grpc.ServicerContext) -> str:
@@ -40,3 +50,9 @@ def bearer_token(context: grpc.ServicerContext) -> str:
             if scheme.lower() == "bearer":
                 return token.strip()
     return ""
+
+
+def _is_among(token: str, tokens: tuple[str, ...]) -> bool:
+    """Takes the same time whichever matches, and however much of it."""
+    given = token.encode(errors="replace")
+    return sum(hmac.compare_digest(given, own.encode()) for own in tokens) > 0
