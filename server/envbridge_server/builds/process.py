@@ -17,6 +17,8 @@ if sys.platform == "win32":
 else:
     from envbridge_server.builds.posix_session import ProcessTree
 
+__all__ = ["ProcessTree", "how_it_ended", "launch", "stop"]
+
 # Time for a wrapper script to clean up, for example to stop its container.
 _PATIENCE_S = 0.5
 

@@ -32,8 +32,6 @@ from envbridge_server.envs.exception import (
 )
 from envbridge_server.handler import Turn, Welcome
 
-logger = logging.getLogger(__name__)
-
 
 class UnityEnvironment(BaseEnv):
     """Launches the build at `file_name`, or waits for the editor or any other game to connect."""
@@ -77,7 +75,8 @@ class UnityEnvironment(BaseEnv):
                 no_graphics,
                 no_graphics_monitor,
                 log_folder,
-                show_output=logger.isEnabledFor(logging.DEBUG),
+                # As in ML-Agents: shown until `set_log_level` asks for less than everything.
+                show_output=logging.getLogger("envbridge_server").level <= logging.DEBUG,
             )
         if base_port is None:
             base_port = self.BASE_ENVIRONMENT_PORT if build else self.DEFAULT_EDITOR_PORT

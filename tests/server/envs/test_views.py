@@ -6,10 +6,11 @@ import pytest
 from gymnasium.spaces import Discrete
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
-from pettingzoo.test import parallel_api_test
+from pettingzoo.test import api_test, parallel_api_test
 
 from envbridge_client import Sensor
 from envbridge_protos.errors import EnvbridgeError
+from envbridge_server.envs.envs.unity_aec_env import UnityAECEnv
 from envbridge_server.envs.envs.unity_gym_env import UnityGymException, UnityToGymWrapper
 from envbridge_server.envs.envs.unity_parallel_env import UnityParallelEnv
 from envbridge_server.envs.envs.unity_vector_env import UnityVectorEnv
@@ -197,3 +198,9 @@ def test_a_missing_library_names_the_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, UnityParallelEnv.__module__)
     with pytest.raises(EnvbridgeError, match=r"`gym` extra.*pip install"):
         importlib.import_module(UnityParallelEnv.__module__)
+
+
+@pytest.mark.filterwarnings("ignore:::pettingzoo.test.api_test")  # Its advice on names and bounds.
+@pytest.mark.parametrize("scene", ["continuous", "hybrid-1+2", "irregular"])
+def test_passes_pettingzoos_check_of_turns(mock_env, scene):
+    api_test(UnityAECEnv(mock_env(scene, 4), seed=0), num_cycles=25)

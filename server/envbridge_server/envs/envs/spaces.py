@@ -124,4 +124,4 @@ class ObservationLayout:
 
 
 def to_bytes(image: NDArray[np.float32]) -> NDArray[np.uint8]:
-    return np.rint(image.clip(0, 1) * 255).astype(np.uint8)
+    return np.asarray(np.rint(image.clip(0, 1) * 255), np.uint8)

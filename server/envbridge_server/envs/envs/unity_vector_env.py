@@ -110,7 +110,8 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
             infos = self._add_info(infos, self._actions.info(entry), slot)
         rows = [self._observations.from_game(entry) for entry in self._slots.values()]
         space = self.single_observation_space
-        return concatenate(space, rows, create_empty_array(space, self.num_envs)), infos
+        batch: Any = create_empty_array(space, self.num_envs)
+        return concatenate(space, rows, batch), infos
 
     def _add_final(self, infos: dict[str, Any], entry: Entry, slot: int) -> dict[str, Any]:
         final = {
