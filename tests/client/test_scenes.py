@@ -50,7 +50,7 @@ def score(name, policy):
 def test_the_expert_reaches_the_target_and_random_play_does_not(name):
     scene = SCENES[name]
     random = spoiled(range(scene.actions.continuous_size), range(scene.actions.discrete_size))
-    assert rehearse(name) > scene.target + 0.05
+    assert rehearse(name) > 0.99 > scene.target
     assert score(name, random) < scene.target - 0.25
 
 

@@ -183,7 +183,16 @@ class Everything(Pictured, Crowded, Memory):
     behavior = "Everything"
     actions = ActionSpec(1, (3, 2))
     target = 0.85
-    config = ppo_config(learning_rate=0.003, batch_size=64, gamma=0.1, memory=_MEMORY)
+    config = ppo_config(
+        learning_rate=0.0015,
+        batch_size=64,
+        beta=0.01,
+        gamma=0.1,
+        max_steps=20_000,
+        hidden_units=64,
+        goal_conditioning_type="none",  # `hyper` learns this scene far more slowly
+        memory={**_MEMORY, "memory_size": 128},
+    )
 
     def declare(self) -> list[Sensor]:
         return [
@@ -198,6 +207,7 @@ class Everything(Pictured, Crowded, Memory):
     def build(self) -> None:
         super().build()
         self.next_side = np.ones((self.agents, 1))
+        self.sharpness[:] = 1.5
 
     def begin(self, rows: Array) -> None:
         super().begin(rows)
