@@ -1,0 +1,131 @@
+"""Tells the games apart, and gives each a link of its own."""
+
+import itertools
+import logging
+import threading
+from collections.abc import Callable, Container
+from functools import partial
+from typing import Any, Protocol
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from envbridge_client.errors import ConnectionLostError, RefusedError
+from envbridge_client.relay.link import Link, ends_game
+from envbridge_client.transport import TLS, Transport
+from envbridge_protos.codec.envelope import Envelope
+from envbridge_protos.errors import ProtocolError
+from envbridge_protos.game_codec import encode_goodbye
+
+logger = logging.getLogger(__name__)
+
+# The transport's advice names the SDK's arguments, and the relay's user has flags instead.
+_ADVICE = {
+    "as token=": "in ENVBRIDGE_GAME_TOKEN or with --token-file",
+    "TLS(ca=...)": "--tls-ca",
+}
+
+
+class Line(Protocol):
+    """A game's connection or stream to the relay. It must be hashable."""
+
+    @property
+    def peer(self) -> str: ...
+
+
+class Relay:
+    """Answers each game's calls with those of the trainer at `address`.
+
+    It opens no port: a gRPC server hands it the calls, from as many threads as there are games.
+    """
+
+    def __init__(self, address: str, *, tls: TLS | None = None, token: str | None = None) -> None:
+        self._dial = partial(Transport, address, tls=tls, token=token)
+        self._dial().close()  # a bad token or certificate file is reported now, not to a game
+        self._lock = threading.Lock()
+        self._links: dict[Line, Link] = {}
+        self._calls: dict[Line, grpc.ServicerContext] = {}  # those that await a reply
+        self._numbers = itertools.count(1)
+
+    def exchange(self, line: Line, request: bytes, context: grpc.ServicerContext) -> bytes:
+        """The reply to one message. The game stays frozen while the trainer is away."""
+        self._calls[line] = context
+        try:
+            return self._carry(line, request)
+        except ConnectionLostError:
+            context.abort(grpc.StatusCode.UNAVAILABLE, "The relay has let this game go.")
+        except (RefusedError, ProtocolError) as error:
+            text = str(error)
+            for argument, flag in _ADVICE.items():
+                text = text.replace(argument, flag)
+            logger.warning("%s", text)
+            self.hang_up(line, "it was refused")
+            # Unity shows the text of this code, and not that of UNAUTHENTICATED, say.
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, text[:1000])
+        finally:
+            self._calls.pop(line, None)
+
+    def hang_up(self, line: Line, reason: str = "its connection closed") -> None:
+        with self._lock:
+            link = self._links.pop(line, None)
+        if link is not None:
+            link.close()
+            logger.info("%s left: %s.", link.name, reason)
+
+    def release_vanished(self, open_peers: Callable[[], Container[str]]) -> None:
+        """Call this now and then: a game that is killed says nothing."""
+        lines = self._lines()  # before the peers, so that a game that joins between is spared
+        peers = open_peers() if lines else ()
+        for line in lines:
+            call = self._calls.get(line)
+            abandoned = call is not None and not call.is_active() and self._calls.get(line) is call
+            if abandoned or line.peer not in peers:
+                self.hang_up(line)
+
+    def close(self) -> None:
+        for line in self._lines():
+            self.hang_up(line, "the relay is stopping")
+
+    def _carry(self, line: Line, request: bytes) -> bytes:
+        message = _parse(request)
+        link = self._links.get(line)
+        if ends_game(message):
+            if link is not None:
+                link.say_goodbye()
+            self.hang_up(line, "it said goodbye")
+            return encode_goodbye()
+        if message.unity_output.rl_initialization_output.communication_version:
+            link = self._admit(line)
+        if link is None:
+            raise ProtocolError(
+                "The game sent a step with no handshake, perhaps because the relay was restarted. "
+                "Start the game again."
+            )
+        reply = link.carry(request, message)
+        if reply == encode_goodbye():
+            self.hang_up(line, "it was told to quit")
+        return reply
+
+    def _admit(self, line: Line) -> Link:
+        self.hang_up(line, "it began a new handshake")
+        with self._lock:
+            self._links[line] = link = Link(f"Game {next(self._numbers)}", self._dial)
+        logger.info("%s connected.", link.name)
+        return link
+
+    def _lines(self) -> list[Line]:
+        with self._lock:
+            return list(self._links)
+
+
+def _parse(request: bytes) -> Any:
+    try:
+        message = Envelope.FromString(request)
+    except (DecodeError, UnicodeDecodeError):
+        message = None
+    if message is None or not message.HasField("header"):
+        raise ProtocolError(
+            "The request is not a UnityMessageProto with a header. "
+            "Build the client from communicator_objects.proto."
+        )
+    return message
