@@ -1,0 +1,40 @@
+"""Gymnasium and PettingZoo environments as games. Needs the extra `envbridge[gym]`."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+
+from envbridge_client.game import Game
+from envbridge_protos.errors import EnvbridgeError
+
+__all__ = ["check", "play"]
+
+
+def check(env_id: str) -> list[str]:
+    """Makes and resets one copy, and gives its behaviors' names or raises EnvbridgeError."""
+    _require_gymnasium()
+    from envbridge_client.gym.playing import behavior_names
+
+    return behavior_names(env_id)
+
+
+def play(
+    env_id: str,
+    game: Game,
+    *,
+    envs: int = 1,
+    on_episode: Callable[[int, float], object] | None = None,
+) -> None:
+    """Plays `envs` copies until the trainer finishes, and closes the game.
+
+    `on_episode` gets the game's steps so far and the return, whenever an agent's episode ends.
+    """
+    with game:
+        _require_gymnasium()
+        from envbridge_client.gym.playing import play_copies
+
+        play_copies(env_id, game, envs, on_episode)
+
+
+def _require_gymnasium() -> None:
+    if find_spec("gymnasium") is None:
+        raise EnvbridgeError('Gymnasium is not installed. Run: pip install "envbridge[gym]"')

@@ -1,0 +1,78 @@
+"""Plays a Gymnasium or PettingZoo environment against a trainer."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from envbridge_client import TLS, Game
+from envbridge_client.gym import check, play
+from envbridge_protos.errors import EnvbridgeError
+
+logger = logging.getLogger("envbridge_client.gym")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    args, unknown = parser.parse_known_args(arguments)
+    # A Unity player's arguments have one dash. With two, it is one of ours, misspelled.
+    if misspelled := [word for word in unknown if word.startswith("--")]:
+        parser.error(f"unrecognized arguments: {' '.join(misspelled)}")
+    logging.basicConfig(format="%(message)s")
+    try:
+        _log_to(args.log_file)
+        check(args.id)  # before waiting for a trainer
+        game = Game(
+            args.port,
+            host=args.host,
+            tls=TLS(args.tls_ca) if args.tls or args.tls_ca else None,
+            token=os.environ.get("ENVBRIDGE_TOKEN") or None,
+            wait=args.wait,
+        )
+        play(args.id, game, envs=args.envs)
+    except EnvbridgeError as error:
+        logger.error("error: %s", error)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except Exception:
+        logger.exception("%s failed.", args.id)  # its author needs the traceback
+        return 1
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m envbridge_client.gym",
+        description=__doc__,
+        epilog="A token is read from ENVBRIDGE_TOKEN. A Unity player's arguments are ignored.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("id", metavar="ID", help="a registered id, MODULE:ID, a PettingZoo MODULE, MODULE:FACTORY")
+    add("--envs", type=int, default=1, metavar="N", help="copies in this game (default: 1)")
+    add("--port", "--mlagents-port", type=int, default=5004, help="the trainer's (default: 5004)")
+    add("--host", default="localhost", help="the trainer's (default: localhost)")
+    add("--tls", action="store_true", help="encrypt, trusting the public authorities")
+    add("--tls-ca", metavar="FILE", help="encrypt, trusting this PEM certificate")
+    add("--wait", type=float, metavar="S", help="give up if no trainer is there after S seconds")
+    add("-logFile", "-logfile", dest="log_file", metavar="FILE", help="write errors here too")
+    return parser
+
+
+def _log_to(name: str | None) -> None:
+    """A launched game's output is discarded, so its log is where errors are looked for."""
+    if name is None or name == "-":
+        return
+    try:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        handler = logging.FileHandler(name, "w", encoding="utf-8")
+    except OSError as error:
+        raise EnvbridgeError(f"Cannot write the log {name}: {error.strerror}.") from None
+    logging.getLogger().addHandler(handler)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,181 @@
+"""Steps several copies of an environment, with one exchange for all of them."""
+
+import itertools
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from envbridge_client.errors import UsageError
+from envbridge_client.game import Game
+from envbridge_client.gym.actions import ActionLayout
+from envbridge_client.gym.loading import make_world
+from envbridge_client.gym.observations import ObservationLayout
+from envbridge_client.gym.worlds import Report, World
+from envbridge_client.sensors import whole_number
+
+OnEpisode = Callable[[int, float], object] | None
+
+
+def play_copies(env_id: str, game: Game, envs: int, on_episode: OnEpisode) -> None:
+    count = whole_number(envs, 1, "The number of environments")
+    with ExitStack() as stack:
+        worlds = [stack.enter_context(closing(make_world(env_id))) for _ in range(count)]
+        game.run(_Player(game, worlds, on_episode).play)
+
+
+def behavior_names(env_id: str) -> list[str]:
+    with closing(make_world(env_id)) as world:
+        try:
+            reports = world.reset(0)
+        except Exception as error:
+            raise UsageError(
+                f"Resetting {env_id!r} raised {type(error).__name__}: {error}. "
+                "reset(seed=...) must return the observation and an info dict."
+            ) from error
+        first = {report.agent: report for report in reports}
+        names = {}
+        for agent in dict.fromkeys([*world.possible_agents, *first]):
+            observation_space, action_space = world.spaces(agent)
+            observations, actions = ObservationLayout(observation_space), ActionLayout(action_space)
+            if agent in first:
+                observations.batch([first[agent].observation])
+                if actions.branches:
+                    actions.forbidden(first[agent].mask)
+            names[world.behavior(agent)] = None
+        return list(names)
+
+
+@dataclass
+class _Agent:
+    """From its first decision to its episode's end."""
+
+    id: int
+    role: "_Role"
+    copy: int
+    latest: Report
+    earned: float = 0.0
+
+
+class _Role:
+    """The agents of one behavior, in all copies."""
+
+    def __init__(self, game: Game, world: World, agent: Hashable) -> None:
+        observation_space, action_space = world.spaces(agent)
+        self._observations = ObservationLayout(observation_space)
+        self._actions = ActionLayout(action_space)
+        self._behavior = game.add_behavior(
+            world.behavior(agent),
+            self._observations.sensors,
+            continuous=self._actions.continuous,
+            branches=self._actions.branches,
+            team=world.team(agent),
+        )
+        self.waiting: list[_Agent] = []
+
+    def end(self, agent: _Agent) -> None:
+        report = agent.latest
+        self._behavior.end(
+            self._observations.batch([report.observation]),
+            ids=agent.id,
+            reward=_number(report.reward),
+            interrupted=not report.terminated,  # where both hold, nothing would have followed
+        )
+
+    def request(self) -> None:
+        reports = [agent.latest for agent in self.waiting]
+        masked = self._actions.branches and any(report.mask is not None for report in reports)
+        self._behavior.request(
+            self._observations.batch([report.observation for report in reports]),
+            ids=[agent.id for agent in self.waiting],
+            reward=[_number(report.reward) for report in reports],
+            forbidden=[self._actions.forbidden(r.mask) for r in reports] if masked else None,
+        )
+
+    def answers(self) -> list[tuple[_Agent, Any]]:
+        agents, self.waiting = self.waiting, []
+        return list(zip(agents, self._actions.split(self._behavior.actions), strict=True))
+
+
+class _Player:
+    def __init__(self, game: Game, worlds: list[World], on_episode: OnEpisode) -> None:
+        self._game, self._worlds, self._on_episode = game, worlds, on_episode
+        self._roles: dict[tuple[str, int], _Role] = {}
+        self._role_of: dict[Hashable, _Role] = {}  # since comparing spaces is slow
+        self._agents: dict[tuple[int, Hashable], _Agent] = {}
+        self._ids = itertools.count()
+        self._steps = 0
+        # Games get consecutive seeds, so seed + copy would give two games the same episodes.
+        self._seeds = np.random.default_rng(game.seed % 2**32)
+
+    def play(self) -> None:
+        self._agents.clear()
+        for role in self._roles.values():
+            role.waiting.clear()
+        for copy in range(len(self._worlds)):
+            self._reset(copy, int(self._seeds.integers(2**31)))
+        while True:
+            for copy, actions in enumerate(self._decide()):
+                self._steps += len(actions)
+                if not self._file(copy, self._worlds[copy].step(actions)):
+                    self._reset(copy, None)
+
+    def _decide(self) -> list[dict[Hashable, Any]]:
+        roles = [role for role in self._roles.values() if role.waiting]
+        for role in roles:
+            role.request()
+        self._game.step()
+        actions: list[dict[Hashable, Any]] = [{} for _ in self._worlds]
+        for role in roles:
+            for agent, action in role.answers():
+                actions[agent.copy][agent.latest.agent] = action
+        return actions
+
+    def _reset(self, copy: int, seed: int | None) -> None:
+        if not self._file(copy, self._worlds[copy].reset(seed)):
+            raise UsageError("The environment has no agents after a reset. Start with at least one.")
+
+    def _file(self, copy: int, reports: list[Report]) -> bool:
+        """Queues the reports, and says whether any of them asks for an action."""
+        asked = False
+        for report in reports:
+            key = copy, report.agent
+            agent = self._agents.get(key)
+            if agent is None:
+                if report.over:
+                    continue  # it never had a turn
+                number = next(self._ids) % 2**31
+                agent = self._agents[key] = _Agent(number, self._role(*key), copy, report)
+            if report.observation is None:
+                report = report._replace(observation=agent.latest.observation)
+            agent.latest = report
+            agent.earned += _number(report.reward)
+            if report.over:
+                agent.role.end(self._agents.pop(key))
+                if self._on_episode:
+                    self._on_episode(self._steps, agent.earned)
+            else:
+                agent.role.waiting.append(agent)
+                asked = True
+        return asked
+
+    def _role(self, copy: int, agent: Hashable) -> _Role:
+        if agent in self._role_of:
+            return self._role_of[agent]
+        world = self._worlds[copy]
+        key = world.behavior(agent), world.team(agent)
+        if key not in self._roles:
+            self._roles[key] = _Role(self._game, world, agent)
+        if agent in world.possible_agents:  # made-up names may never end
+            self._role_of[agent] = self._roles[key]
+        return self._roles[key]
+
+
+def _number(reward: Any) -> float:
+    if isinstance(reward, float | int):
+        return reward
+    if np.size(reward) != 1:
+        raise UsageError(f"A reward is {reward!r:.200}. Give one number.")
+    return float(np.ravel(reward)[0])
