@@ -15,8 +15,8 @@ _GRAVITY, _THRUST, _DRAG = 0.5, 1.1, 0.3
 _MAX_TILT = 0.7  # radians
 _BURN_STEPS = 55  # what a full tank lasts
 _LEGS_BELOW = 0.4  # higher up, they are masked
-_PAD_RADIUS = 0.1
-_SOFT_SPEED = 0.22
+_PAD_RADIUS = 0.14
+_SOFT_SPEED = 0.28
 
 
 class Lander(Scene):
@@ -30,9 +30,10 @@ class Lander(Scene):
     max_step = 150
     target = 0.9
     config = ppo_config(
-        learning_rate=0.002,
+        learning_rate=0.001,
         batch_size=512,
         buffer_size=4096,
+        beta=0.005,
         gamma=0.99,
         max_steps=400_000,
         hidden_units=64,
