@@ -1,0 +1,176 @@
+"""Reads .demo files, from the earliest layout on."""
+
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
+from numpy.typing import NDArray
+
+from envbridge_protos.actions import ActionBuffers
+from envbridge_protos.codec import ImageOrder, read_action_spec
+from envbridge_protos.codec.framing import DELIMITED
+from envbridge_protos.demos.layout import API_VERSION, HEADER_BYTES, SUFFIX, DemoError, messages
+from envbridge_protos.demos.observations import read_observations
+from envbridge_protos.demos.recording import Recording
+from envbridge_protos.errors import ProtocolError
+from envbridge_protos.generated import communicator_objects_pb2 as pb
+from envbridge_protos.specs import ActionSpec, BehaviorSpec
+
+_Pair = pb.AgentInfoActionPairProto
+_STORED_ACTIONS = 4  # the field of AgentInfoProto that held them before late 2019
+_LARGEST_CHOICE = 2**16
+
+
+def find_demos(path: Path | str) -> list[Path]:
+    """The file itself, or the .demo files directly inside the folder, by name."""
+    path = Path(path)
+    try:
+        if not path.is_dir():
+            return [path]
+        found = sorted(
+            file
+            for file in path.iterdir()
+            # macOS leaves a "._" twin of each file on other systems' disks.
+            if file.suffix.lower() == SUFFIX and not file.name.startswith("._") and file.is_file()
+        )
+    except OSError as error:
+        raise DemoError(f"Cannot read {path}: {error.strerror}.") from None
+    if not found:
+        raise DemoError(f"{path} holds no {SUFFIX} files. Subfolders are not searched.")
+    return found
+
+
+def read_demo(path: Path | str, image_order: ImageOrder | None = None) -> Recording:
+    """`image_order` is that of uncompressed images declared as (C, H, W). None works it out."""
+    path = Path(path)
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise DemoError(
+            f"Cannot read {path}: {error.strerror}. Give the path of a {SUFFIX} file; a relative "
+            f"one starts at {Path.cwd()}."
+        ) from None
+    if data.startswith(b"version https://git-lfs"):
+        raise DemoError(f"{path} is only a Git LFS pointer. Fetch the file with `git lfs pull`.")
+    try:
+        return _read(path, data, image_order)
+    except (DecodeError, UnicodeDecodeError):
+        raise DemoError(
+            f"{path} is not a {SUFFIX} recording, or is damaged. Copy or record it again."
+        ) from None
+    except ProtocolError as error:
+        raise DemoError(f"{path}: {error}") from None
+
+
+def _read(path: Path, data: bytes, image_order: ImageOrder | None) -> Recording:
+    meta = pb.DemonstrationMetaProto.FromString(next(messages(data[:HEADER_BYTES]), (b"", 0))[0])
+    body = messages(data, HEADER_BYTES)
+    brain = pb.BrainParametersProto.FromString(next(body, (b"", 0))[0])
+    if not brain.brain_name or meta.number_steps < 0:
+        raise DecodeError
+    if not 0 <= meta.api_version <= API_VERSION:
+        raise ProtocolError(f"it has version {meta.api_version} of the format. Upgrade envbridge.")
+
+    closed = meta.number_steps > 0 or meta.number_episodes > 0
+    records = list(islice(body, meta.number_steps if closed else None))
+    if len(records) < meta.number_steps:
+        raise ProtocolError(
+            f"it ends after {len(records):,} of its {meta.number_steps:,} records. Copy it again."
+        )
+    while not closed and records and not records[-1][0]:  # A crash can leave a tail of zeros.
+        records.pop()
+    if not records:
+        raise ProtocolError("it holds no records. Let the agent play while it is being recorded.")
+
+    bare = not _is_pair(records[0][0])
+    pairs = [(_from_bare if bare else _Pair.FromString)(record) for record, _ in records]
+    infos = [pair.agent_info for pair in pairs]
+    declared = read_action_spec(brain)
+    actions = _read_actions([pair.action_info for pair in pairs], declared)
+    action_spec = _complete(declared, actions)
+    done = np.array([info.done for info in infos])
+    sensors, obs = read_observations(path, brain.brain_name, infos, image_order)
+    # Unity's recorder writes the action that led to a state, and a trailer. Files without one
+    # came from a converter or ML-Agents' Python writer, and hold the action taken in the state.
+    has_trailer = records[-1][1] < len(data)
+    return Recording(
+        path=path,
+        behavior=brain.brain_name,
+        spec=BehaviorSpec(sensors, action_spec),
+        obs=obs,
+        reward=np.array([info.reward for info in infos], np.float32),
+        group_reward=np.array([info.group_reward for info in infos], np.float32),
+        done=done,
+        interrupted=done & np.array([info.max_step_reached for info in infos]),
+        forbidden=_read_masks(infos),
+        stored_actions=actions,
+        stores_previous_action=has_trailer or bare or not closed,
+        branches_guessed=action_spec.discrete_branches != declared.discrete_branches,
+        closed=closed,
+    )
+
+
+def _is_pair(record: bytes) -> bool:
+    try:
+        return len(_Pair.FromString(record).agent_info.observations) > 0
+    except DecodeError:
+        return False
+
+
+def _from_bare(record: bytes) -> _Pair:
+    info = pb.AgentInfoProto.FromString(record)
+    if not info.observations:
+        raise ProtocolError(
+            "its records hold no observations: it is damaged, or older than ML-Agents 0.11. "
+            "Record it again."
+        )
+    pair = _Pair(agent_info=info)
+    for field in UnknownFieldSet(info):
+        if (field.field_number, field.wire_type) == (_STORED_ACTIONS, DELIMITED):
+            values = np.frombuffer(field.data, "<f4", len(field.data) // 4)
+            pair.action_info.vector_actions_deprecated.extend(values.tolist())
+    return pair
+
+
+def _read_actions(actions: Sequence[pb.AgentActionProto], declared: ActionSpec) -> ActionBuffers:
+    continuous: list[Sequence[float]] = [action.continuous_actions for action in actions]
+    discrete: list[Sequence[float]] = [action.discrete_actions for action in actions]
+    if not any(continuous) and not any(discrete):
+        cut = declared.continuous_size
+        continuous = [action.vector_actions_deprecated[:cut] for action in actions]
+        discrete = [action.vector_actions_deprecated[cut:] for action in actions]
+    choices = _table(discrete, "discrete actions", declared.discrete_size)
+    if not ((choices >= 0) & (choices < _LARGEST_CHOICE)).all():
+        raise ProtocolError("it holds a discrete action that is no choice. Record it again.")
+    return ActionBuffers(
+        _table(continuous, "continuous actions", declared.continuous_size), choices
+    )
+
+
+def _read_masks(infos: Sequence[pb.AgentInfoProto]) -> NDArray[np.bool_]:
+    return _table([info.action_mask for info in infos], "mask values", 0).astype(np.bool_)
+
+
+def _table(rows: Sequence[Sequence[float]], what: str, usual_width: int) -> NDArray[np.float32]:
+    """Empty rows become zeros."""
+    widths = sorted({len(row) for row in rows} - {0})
+    if len(widths) > 1:
+        raise ProtocolError(
+            f"some of its records have {widths[0]} {what} and others {widths[-1]}. Record it again."
+        )
+    table = np.zeros((len(rows), widths[0] if widths else usual_width), np.float32)
+    for index, row in enumerate(rows):
+        if row:
+            table[index] = row[:]
+    return table
+
+
+def _complete(declared: ActionSpec, actions: ActionBuffers) -> ActionSpec:
+    """Unity's header leaves out actuator components, though the records hold their actions."""
+    branches = declared.discrete_branches
+    if actions.discrete.shape[1] != len(branches):
+        branches = tuple((actions.discrete.max(0) + 1).tolist())
+    return ActionSpec(actions.continuous.shape[1], branches)
