@@ -81,7 +81,7 @@ class Lander(Scene):
         down = self.y <= 0
         landed = down & self.legs & (beyond_pad == 0) & (too_fast == 0)
         # Rewards are steps in this promise, so they add up to its last value: 1 for a landing.
-        promise = 0.5 * (1 - beyond_pad - too_fast - self.y.clip(min=0))
+        promise = 0.5 * (1 - beyond_pad - 2 * too_fast - self.y.clip(min=0))
         promise += 0.1 * (down & self.legs) + 0.4 * landed
         reward, self.promise = promise - self.promise, promise
         over = down | (self.y > 1.4)
