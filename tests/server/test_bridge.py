@@ -1,0 +1,275 @@
+"""The bridge over real gRPC, spoken to in raw messages as Unity would."""
+
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import grpc
+import pytest
+
+from envbridge_protos import Limits
+from envbridge_protos.generated import communicator_objects_pb2 as pb
+from envbridge_protos.rpc import EXCHANGE_METHOD, PLAY_METHOD
+from envbridge_server import Bridge, GameState, PortInUseError, Welcome
+from envbridge_server import bridge as bridge_module
+from tests.protos import wire
+from tests.support import wait_until
+
+STEP = wire.request([wire.entry(1, wire.floats([1, 2]))])
+LATER_STEP = wire.request([wire.entry(1, wire.floats([1, 2]))], brains=[])
+
+
+class Zeros:
+    """Answers with zeros, or keeps the turns while `holding`."""
+
+    def __init__(self):
+        self.batches, self.gone, self.held = [], [], []
+        self.holding = False
+
+    def joined(self, game):
+        return Welcome(seed=100 + game.id, num_areas=3, side_channel=b"opening")
+
+    def decide(self, turns):
+        self.batches.append(len(turns))
+        for turn in turns:
+            (self.held.append if self.holding else self.answer)(turn)
+
+    def answer(self, turn):
+        specs = turn.game.decoder.specs
+        turn.answer(
+            {
+                name: specs[name].action_spec.empty_action(len(steps.decisions))
+                for name, steps in turn.step.behaviors.items()
+            }
+        )
+
+    def left(self, game):
+        self.gone.append(game.id)
+
+
+class Caller:
+    def __init__(self, address):
+        self.channel = grpc.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)])
+        self.call = self.channel.unary_unary(
+            EXCHANGE_METHOD, response_deserializer=pb.UnityMessageProto.FromString
+        )
+
+    def shake_hands(self):
+        self.welcome = self.call(wire.hello()).unity_input.rl_initialization_input
+        self.opening = self.call(wire.ready()).unity_input.rl_input
+        return self
+
+    def refusal(self, request):
+        with pytest.raises(grpc.RpcError) as caught:
+            self.call(request)
+        return caught.value.code(), caught.value.details()
+
+
+@pytest.fixture
+def handler():
+    return Zeros()
+
+
+@pytest.fixture
+def limits():
+    return Limits()
+
+
+@pytest.fixture
+def bridge(handler, limits):
+    bridge = Bridge(handler, limits)
+    bridge.port = bridge.listen(0)
+    yield bridge
+    bridge.close(finished=False)
+
+
+@pytest.fixture
+def dial(bridge):
+    with ExitStack() as cleanup:
+
+        def dial(host="127.0.0.1", port=None):
+            caller = Caller(f"{host}:{port or bridge.port}")
+            cleanup.callback(caller.channel.close)
+            return caller
+
+        yield dial
+
+
+def has_ipv6():
+    try:
+        with socket.socket(socket.AF_INET6) as probe:
+            probe.bind(("::1", 0))
+    except OSError:
+        return False
+    return True
+
+
+LOOPBACKS = [
+    "127.0.0.1",
+    pytest.param("[::1]", marks=pytest.mark.skipif(not has_ipv6(), reason="no IPv6")),
+]
+
+
+@pytest.mark.parametrize("host", LOOPBACKS)
+def test_a_whole_conversation(dial, handler, host):
+    game = dial(host).shake_hands()
+    assert (game.welcome.seed, game.welcome.num_areas) == (101, 3)
+    assert (game.opening.command, game.opening.side_channel) == (pb.RESET, b"opening")
+    (action,) = game.call(STEP).unity_input.rl_input.agent_actions[wire.NAME].value
+    assert (action.continuous_actions, action.discrete_actions) == ([0], [0, 0])
+    game.call(pb.UnityMessageProto(header={"status": 400}).SerializeToString())
+    assert handler.gone == [1]
+
+
+@pytest.mark.parametrize("host", LOOPBACKS)
+def test_a_game_that_vanishes_is_noticed_and_a_silent_one_is_kept(dial, bridge, handler, host):
+    silent, killed = dial(host).shake_hands(), dial(host).shake_hands()
+    silent.call(STEP)
+    killed.call(STEP)
+    killed.channel.close()
+    assert wait_until(lambda: handler.gone) == [2]
+    assert silent.call(LATER_STEP).header.status == 200
+    assert [game.state for game in bridge.games()] == [GameState.PLAYING, GameState.LEFT]
+
+
+def test_a_second_handshake_on_one_connection_is_a_new_game(dial, handler):
+    game = dial().shake_hands()
+    game.call(STEP)
+    assert game.shake_hands().welcome.seed == 102
+    assert handler.gone == [1]
+    assert game.call(STEP).header.status == 200
+
+
+def test_streams_on_one_connection_are_games_of_their_own(dial, handler):
+    play = dial().channel.stream_stream(PLAY_METHOD)
+    for _ in range(2):
+        assert len(list(play(iter([wire.hello(), wire.ready(), STEP, LATER_STEP])))) == 4
+    wait_until(lambda: handler.gone == [1, 2])
+
+
+def test_a_held_game_does_not_hold_others_and_may_be_answered_from_any_thread(dial, handler):
+    slow, quick = dial().shake_hands(), dial().shake_hands()
+    handler.holding = True
+    pending = slow.call.future(STEP)
+    (turn,) = wait_until(lambda: handler.held)
+    handler.holding = False
+    assert quick.call(STEP).header.status == 200
+    assert not pending.done()
+    turn.reset(b"data")
+    assert pending.result().unity_input.rl_input.command == pb.RESET
+
+
+def test_a_game_that_goes_while_held_is_let_go(dial, handler):
+    handler.holding = True
+    game = dial().shake_hands()
+    pending = game.call.future(STEP)
+    (turn,) = wait_until(lambda: handler.held)
+    pending.cancel()
+    assert wait_until(lambda: handler.gone) == [1]
+    handler.answer(turn)  # too late, and harmless
+
+
+def test_games_that_wait_together_are_decided_together(dial, bridge, handler):
+    games = [dial().shake_hands() for _ in range(5)]
+    release, decide = threading.Event(), handler.decide
+    handler.decide = lambda turns: (decide(turns), release.wait())
+    with ThreadPoolExecutor(5) as pool:
+        replies = [pool.submit(games[0].call, STEP)]
+        wait_until(lambda: handler.batches)
+        replies += [pool.submit(game.call, STEP) for game in games[1:]]
+        wait_until(lambda: len(bridge._dispatcher._waiting) == 4)
+        release.set()
+    assert [reply.result().header.status for reply in replies] == [200] * 5
+    assert handler.batches == [1, 4]
+
+
+@pytest.mark.parametrize(
+    ("request_bytes", "text"),
+    [
+        (b"\xff\xfe garbage", "UnityMessageProto"),
+        (wire.request([wire.entry(1, wire.floats([1, 2, 3]))], brains=[]), "joints"),
+        (wire.hello(version="0.15.0"), "0.15.0"),
+    ],
+)
+def test_a_faulty_game_loses_its_own_connection_and_no_more(
+    dial, bridge, handler, caplog, request_bytes, text
+):
+    good, bad = dial().shake_hands(), dial().shake_hands()
+    good.call(STEP)
+    bad.call(STEP)
+    code, details = bad.refusal(request_bytes)
+    assert code is grpc.StatusCode.FAILED_PRECONDITION
+    assert text in details
+    assert details in caplog.text
+    assert handler.gone == [2]
+    assert (bridge.games()[-1].state, bridge.games()[-1].error) == (GameState.REFUSED, details)
+    assert good.call(LATER_STEP).header.status == 200
+
+
+def test_a_step_with_no_handshake_is_refused(dial):
+    code, details = dial().refusal(STEP)
+    assert code is grpc.StatusCode.FAILED_PRECONDITION
+    assert "handshake" in details
+
+
+def test_an_answer_that_would_break_unity_is_never_sent(dial, handler):
+    def too_few(turn):
+        spec = turn.game.decoder.specs[wire.NAME].action_spec
+        turn.answer({wire.NAME: spec.empty_action(1)})
+
+    handler.answer = too_few
+    two_agents = wire.request([wire.entry(agent, wire.floats([1])) for agent in (1, 2)])
+    assert dial().shake_hands().refusal(two_agents)[0] is grpc.StatusCode.INTERNAL
+
+
+@pytest.mark.parametrize("limits", [Limits(games=1)])
+def test_the_limit_on_games_is_named(dial):
+    first = dial().shake_hands()
+    code, details = dial().refusal(wire.hello())
+    assert code is grpc.StatusCode.RESOURCE_EXHAUSTED
+    assert "`games`" in details
+    assert first.call(STEP).header.status == 200
+
+
+def test_a_message_past_grpcs_usual_4_mb_is_taken(dial):
+    large = wire.request([wire.entry(1, wire.floats([0.5] * 1_200_000))])
+    assert dial().shake_hands().call(large).header.status == 200
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_closing_tells_a_held_game_whether_to_quit(dial, bridge, handler, finished):
+    handler.holding = True
+    pending = dial().shake_hands().call.future(STEP)
+    wait_until(lambda: handler.held)
+    bridge.close(finished)
+    if finished:
+        assert pending.result().header.status == 400
+    else:
+        assert pending.code() is grpc.StatusCode.UNAVAILABLE
+
+
+def test_a_taken_port_is_an_error_and_a_freed_one_binds_at_once(dial, bridge, handler):
+    dial().shake_hands()
+    other = Bridge(handler)
+    with pytest.raises(PortInUseError, match=f"Port {bridge.port} .*--port"):
+        other.listen(bridge.port)
+    bridge.close(finished=False)
+    assert other.listen(bridge.port) == bridge.port
+    other.close()
+
+
+def test_a_game_that_never_asks_gets_a_hint(dial, bridge, caplog, monkeypatch):
+    monkeypatch.setattr(bridge_module, "_NO_DECISIONS_HINT_SECONDS", 0)
+    dial().shake_hands()
+    wait_until(lambda: "Decision Requester" in caplog.text)
+    assert bridge.games()[0].state.value == "connected, no decisions yet"
+
+
+def test_a_port_tells_which_build_a_game_is(dial, bridge, handler):
+    port = bridge.listen(0, worker=3)
+    assert bridge.silence(3) is None
+    dial(port=port).shake_hands()
+    assert bridge.silence(3) >= 0
+    bridge.drop_worker(3, "it was killed")
+    assert (bridge.silence(3), handler.gone) == (None, [1])

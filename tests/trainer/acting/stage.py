@@ -1,0 +1,83 @@
+"""A real actor on a real bridge, with a policy that echoes and a director that only listens."""
+
+import numpy as np
+
+from envbridge_client import Game, Sensor
+from envbridge_protos import ActionBuffers, Limits
+from envbridge_server import Bridge, Welcome
+from envbridge_trainer.acting.actor import Actor
+from envbridge_trainer.acting.decisions import Choice
+from envbridge_trainer.acting.role import Recording, Role
+from envbridge_trainer.interface.messages import Pace
+from envbridge_trainer.interface.segments import Segments
+
+NAME = "Echo"
+NEVER_BEHIND = Pace(NAME, wanted=10**9, earned=0, grain=3)
+
+
+class Echo:
+    """Acts out the first value that it sees, and counts each agent's decisions in its memory."""
+
+    memory_size = 1
+    version = 7
+
+    def choose(self, obs, forbidden, memory):
+        seen = obs[0].reshape(len(obs[0]), -1)[:, :1].astype(np.float32)
+        return Choice(ActionBuffers(seen, np.zeros((len(seen), 0))), seen, memory + 1)
+
+
+class Stage:
+    def __init__(self, horizon=100, pace=NEVER_BEHIND, realtime=False):
+        self.parts, self.outcomes, self.steps = [], [], 0
+        self._recording = Recording(horizon, pace, realtime)
+        self.actor = Actor(self, Limits(), realtime)
+        self.bridge = Bridge(self.actor)
+        self.port = self.bridge.listen(0)
+        self._games = []
+
+    def welcome(self, game):
+        return Welcome()
+
+    def behavior_found(self, name, spec, game):
+        self.actor.cast(name, Role(name, spec, Echo(), self._recording))
+
+    def side_channel(self, game, data):
+        pass
+
+    def progressed(self, name, progress):
+        self.steps += progress.steps
+        self.outcomes += progress.outcomes
+        self.parts += [progress.segments] if progress.segments else []
+
+    @property
+    def role(self):
+        return self.actor.roles[NAME]
+
+    def join(self, sensor=None, stream=False):
+        game = Game(self.port, stream=stream)
+        self._games.append(game)
+        return game, game.add_behavior(NAME, [sensor or Sensor.vector(1)], continuous=1)
+
+    def segments(self):
+        """All that has been closed so far, or None."""
+        with self.actor.lock:
+            if self.actor.roles and (progress := self.role.progress(flush=True)):
+                self.progressed(NAME, progress)
+        return Segments.join(self.parts) if self.parts else None
+
+    def transitions(self):
+        """(observation, reward, next observation, terminated), for sensors of one value."""
+        segments = self.segments()
+        if segments is None:
+            return []
+        obs, lasts = segments.obs[0][:, 0], np.cumsum(segments.lengths) - 1
+        assert (segments.continuous[:, 0] == obs).all(), "an action left its observation"
+        following, terminated = np.roll(obs, -1), np.zeros(len(obs), bool)
+        following[lasts], terminated[lasts] = segments.last_obs[0][:, 0], segments.terminated
+        columns = obs, segments.reward, following, terminated
+        return list(zip(*(column.tolist() for column in columns), strict=True))
+
+    def close(self):
+        for game in self._games:
+            game.close()
+        self.bridge.close(finished=False)

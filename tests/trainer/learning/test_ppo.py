@@ -1,0 +1,98 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+
+from envbridge_trainer.learning.algorithms.ppo import PPO
+from envbridge_trainer.learning.student import Student
+from envbridge_trainer.settings import BehaviorSettings
+from tests.trainer.learning.segments import finish, make_segments
+from tests.trainer.policies import behavior, sensor
+
+SPEC = behavior(sensor(3))
+
+
+def ppo(network=None, signal=None, **hyperparameters):
+    torch.manual_seed(0)
+    settings = {
+        "hyperparameters": {"batch_size": 8, "buffer_size": 32} | hyperparameters,
+        "network_settings": {"hidden_units": 16} | (network or {}),
+        "reward_signals": {"extrinsic": signal or {}},
+    }
+    return PPO(SPEC, BehaviorSettings.model_validate(settings), torch.device("cpu"))
+
+
+def learn(algorithm, segments):
+    algorithm.add(segments)
+    return finish(algorithm.update(step=0))
+
+
+def test_an_update_is_due_past_buffer_size_and_does_the_work_that_the_config_implies():
+    algorithm = ppo(num_epoch=2)
+    algorithm.add(make_segments(SPEC, [32]))
+    assert algorithm.room == 0
+    earned, report = learn(algorithm, make_segments(SPEC, [11]))
+    assert (report.gradient_steps, report.samples) == (10, 80)
+    assert sum(earned) == approx(32)  # the lag that it allows: one buffer
+    assert algorithm.room == 32
+
+
+@pytest.mark.parametrize(("terminated", "target"), [(True, 2 * 1.0), (False, 2 * 1.0 + 0.9 * 10)])
+@pytest.mark.parametrize("shared_critic", [False, True])
+def test_a_time_limit_keeps_the_future_and_an_ending_does_not(terminated, target, shared_critic):
+    algorithm = ppo(
+        signal={"gamma": 0.9, "strength": 2}, learning_rate=0, shared_critic=shared_critic
+    )
+    heads = (
+        algorithm.networks["value_heads"] if shared_critic else algorithm.networks["critic"].heads
+    )
+    heads.weight.data.zero_()
+    heads.bias.data.fill_(10)
+    columns = {"reward": np.ones(40, "f"), "terminated": np.full(40, terminated)}
+    _, report = learn(algorithm, make_segments(SPEC, [1] * 40, **columns))
+    assert report.metrics["Policy/Extrinsic Value Estimate"] == 10
+    assert report.metrics["Losses/Value Loss"] == approx((10 - target) ** 2, rel=1e-3)
+
+
+def test_the_critics_memory_follows_each_agent_across_segments_and_updates():
+    memory = {"memory": {"memory_size": 8, "sequence_length": 4}}
+    algorithm = ppo(memory, learning_rate=0, learning_rate_schedule="constant", buffer_size=8)
+    first = make_segments(
+        SPEC, [5, 3, 6], 8, episode=np.array([0, 1, 0]), episode_over=np.zeros(3, bool)
+    )
+    second = make_segments(SPEC, [7, 2], 8, seed=1, episode=np.array([1, 0]))
+    a, b = first.obs[0], second.obs[0]
+    zero, one = (
+        algorithm.networks["critic"]([torch.from_numpy(np.concatenate(whole))], None, length)[0]
+        for whole, length in [((a[:5], a[8:], b[7:]), 13), ((a[5:8], b[:7]), 10)]
+    )
+    for segments, rows in [(first, (zero[:11], one[:3])), (second, (zero[11:], one[3:]))]:
+        estimate = learn(algorithm, segments)[1].metrics["Policy/Extrinsic Value Estimate"]
+        assert estimate == approx(torch.cat(rows).mean().item(), abs=1e-6)
+
+
+def test_padding_counts_toward_the_buffer_as_in_ml_agents():
+    algorithm = ppo({"memory": {"memory_size": 8, "sequence_length": 4}})
+    algorithm.add(make_segments(SPEC, [1, 4, 5], 8))
+    assert algorithm.room == 32 - 16
+
+
+def test_a_buffer_smaller_than_a_batch_is_learned_from():
+    _, report = learn(ppo(batch_size=64, buffer_size=8), make_segments(SPEC, [9]))
+    assert (report.gradient_steps, report.samples) == (3, 27)
+
+
+def test_an_update_that_is_not_finite_is_undone_and_the_next_one_works(caplog):
+    student = Student("Walker", ppo({"normalize": True}), step=2**31)
+    before, good = student.settled, make_segments(SPEC, [40])
+    student.add(dataclasses.replace(good, reward=np.full(40, np.inf, "f")))
+    with np.errstate(all="ignore"):
+        student.work(seconds=60)
+    assert "was undone" in caplog.text
+    assert (student.version, student.settled) == (0, before)
+    student.add(good)
+    student.work(seconds=60)
+    assert (student.version, student.step) == (1, 2**31 + 80)
+    assert all(np.isfinite(array).all() for array in student.settled.values())
