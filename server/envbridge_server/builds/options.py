@@ -19,6 +19,8 @@ class BuildOptions:
     max_lifetime_restarts: int = 10
     restarts_rate_limit_n: int = 1
     restarts_rate_limit_period_s: float = 60
+    seed: int = 0  # for engines that take it on the command line
+    output_is_log: bool = False  # for programs that print what a Unity player writes to -logFile
 
     def log_file(self, worker: int) -> Path | None:
         """Where we have the player write its log, unless the user's arguments choose a place."""

@@ -5,8 +5,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_server.builds.executable import find_executable
@@ -27,22 +27,34 @@ def launch(
     options: BuildOptions, worker: int, port: int, arguments: ArgumentList = unity_arguments
 ) -> ProcessTree:
     executable = find_executable(options.path)
-    if log_file := options.log_file(worker):
-        try:
-            log_file.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise EnvbridgeError(
-                f"Cannot make the folder {log_file.parent} for the build's log: {error.strerror}. "
-                "Choose a place that you may write to."
-            ) from None
     command = [str(executable), *arguments(options, worker, port)]
     try:
-        return ProcessTree(command, None if options.show_output else subprocess.DEVNULL)
+        with _output(options, worker) as output:
+            return ProcessTree(command, output)
     except OSError as error:
         advice = "Check that it starts from a terminal."
         if error.errno in (errno.ENOEXEC, errno.ENOENT):
             advice = "It must be built for this machine, or be a script with a valid #! line."
         raise EnvbridgeError(f"Cannot start {executable}: {error.strerror}. {advice}") from None
+
+
+@contextmanager
+def _output(options: BuildOptions, worker: int) -> Iterator[int | None]:
+    """Where the build prints to, with its log's folder made. None is our own terminal."""
+    with ExitStack() as opened:
+        # Output that is the only log is never thrown away.
+        output = None if options.show_output or options.output_is_log else subprocess.DEVNULL
+        if log_file := options.log_file(worker):
+            try:
+                log_file.parent.mkdir(parents=True, exist_ok=True)
+                if options.output_is_log and not options.show_output:
+                    output = opened.enter_context(log_file.open("wb")).fileno()
+            except OSError as error:
+                raise EnvbridgeError(
+                    f"Cannot write the build's log in the folder {log_file.parent}: "
+                    f"{error.strerror}. Choose a place that you may write to."
+                ) from None
+        yield output
 
 
 def how_it_ended(tree: ProcessTree) -> str | None:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 from envbridge_protos.errors import EnvbridgeError
@@ -13,6 +14,7 @@ from envbridge_server.builds.process import ProcessTree, how_it_ended, launch, s
 logger = logging.getLogger(__name__)
 
 _GRACE_S = 2.0
+_QUOTED_BYTES = 1000
 
 
 class _Bridge(Protocol):
@@ -90,6 +92,8 @@ class Builds:
             return None
         if worker.has_connected:
             return f"has been disconnected for {limit}"
+        if self._options.output_is_log:  # not Unity, so the advice below would mislead
+            return f"did not connect within {limit}"
         return (
             f"did not connect to port {worker.port} within {limit}; its first scene needs an "
             "agent whose Behavior Type is Default, and a machine without a screen --no-graphics"
@@ -137,4 +141,16 @@ class Builds:
             return f" It wrote no log to {log_file}."
         except OSError:
             pass  # Open in another program, on Windows.
+        if self._options.output_is_log and (line := _last_line(log_file)):
+            return f" Its log is {log_file}, and ends with {line!r}."
         return f" Its log is {log_file}."
+
+
+def _last_line(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - _QUOTED_BYTES))
+            text = file.read(_QUOTED_BYTES).decode("utf-8", errors="replace")
+    except OSError:
+        return ""
+    return text.strip().rpartition("\n")[2].strip()

@@ -13,13 +13,15 @@ from pathlib import Path
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.side_channels import SideChannel
 from envbridge_server.version import VERSION
+from envbridge_trainer.cli.engines import add_engine_flags, settings_and_engine
+from envbridge_trainer.cli.network_flags import add_network_flags, game_access
 from envbridge_trainer.cli.signals import stopping_on_signals
 from envbridge_trainer.display.live import live_view
 from envbridge_trainer.display.logs import show_logs
 from envbridge_trainer.run.options import EDITOR_PORT, RunOptions
 from envbridge_trainer.run.run import Run
 from envbridge_trainer.run.status import RunState
-from envbridge_trainer.settings import add_flags, from_flags
+from envbridge_trainer.settings import add_flags
 
 log = logging.getLogger(__name__)
 
@@ -54,18 +56,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE:CLASS",
         help="a SideChannel of your own, made with no arguments; may be repeated",
     )
+    add_engine_flags(parser)
+    add_network_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     show_logs("stdout", bool(args.debug))
-    settings = from_flags(args)
+    host, security = game_access(args)
+    settings, engine = settings_and_engine(args)
     show_logs("stdout", settings.debug)
     options = RunOptions(
         port=args.port,
+        host=host,
+        security=security,
         sync=args.sync,
         realtime=args.realtime,
         image_order=args.image_order,
         side_channels=[_side_channel(name) for name in args.side_channel],
+        engine=engine,
     )
     training = Run(settings, options)
     log.info("envbridge %s. Run %s, seed %d.", VERSION, training.folder.path, training.seed)

@@ -1,13 +1,14 @@
 """How a run is operated, as opposed to what it trains: these are flags, never config keys."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from envbridge_protos.codec import ImageOrder
 from envbridge_protos.side_channels import SideChannel
 from envbridge_server import Security
+from envbridge_trainer.run.engine import EDITOR_PORT, Engine
 
-EDITOR_PORT = 5004
+__all__ = ["EDITOR_PORT", "RunOptions"]
 
 
 @dataclass(frozen=True)
@@ -23,3 +24,4 @@ class RunOptions:
     side_channels: Sequence[SideChannel] = ()
     # Otherwise a first behavior that cannot start ends the run, since scripts wait for its exit.
     outlasts_refusals: bool = False
+    engine: Engine = field(default_factory=Engine)

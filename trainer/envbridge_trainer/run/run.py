@@ -11,7 +11,7 @@ from envbridge_server import Bridge, GameState, PortInUseError
 from envbridge_server.builds import BuildOptions, Builds, find_executable
 from envbridge_trainer.run.inference import Inference
 from envbridge_trainer.run.opening import check_run
-from envbridge_trainer.run.options import EDITOR_PORT, RunOptions
+from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.run.statistics import Summary
 from envbridge_trainer.run.status import Rates, RunState, RunStatus, TimeShares
 from envbridge_trainer.run.training import Training
@@ -36,8 +36,9 @@ class Run:
         if self.options.sync and self.options.realtime:
             raise EnvbridgeError("--sync holds games for the learner and --realtime never does.")
         check_run(settings, self.folder)
-        if settings.env_settings.env_path is not None:
-            find_executable(settings.env_settings.env_path)
+        self._program = self.options.engine.program(settings.env_settings)
+        if self._program is not None:
+            find_executable(self._program)
         seed = settings.env_settings.seed
         self.seed = random.randrange(10_000) if seed == -1 else seed
         kind = Inference if wanted.inference else Training
@@ -55,6 +56,7 @@ class Run:
             if isinstance(self._direction, Training):
                 cleanup.enter_context(self.folder.locked())
                 check_run(self.settings, self.folder)  # again, now that no one else can change it
+            cleanup.callback(self.options.engine.close)
             self._bridge = Bridge(self._actor, self.settings.limits, self.options.image_order)
             cleanup.callback(self._bridge.close, finished=False)
             self._listen()
@@ -159,15 +161,12 @@ class Run:
 
     def _listen(self) -> None:
         options, env = self.options, self.settings.env_settings
-        if options.port is not None or env.env_path is None:
-            port = EDITOR_PORT if options.port is None else options.port
-            self.port = self._bridge.listen(port, host=options.host, security=options.security)
-            log.info(
-                "Listening on port %d. Start training by pressing the Play button in the Unity "
-                "Editor, or by starting any other game.",
-                self.port,
-            )
-        if env.env_path is None:
+        engine = options.engine
+        if options.port is not None or options.host is not None or self._program is None:
+            port = engine.editor_port if options.port is None else options.port
+            self.port = engine.listen(self._bridge, port, options.host, options.security)
+            log.info("Listening on port %d. %s", self.port, engine.invitation)
+        if self._program is None:
             return
         try:
             ports = [
@@ -176,21 +175,23 @@ class Run:
             ]
         except PortInUseError as error:
             raise PortInUseError(error.port, "--base-port") from None
-        engine = self.settings.engine_settings
+        display = self.settings.engine_settings
         build = BuildOptions(
-            env.env_path,
+            self._program,
             env.env_args or (),
-            engine.no_graphics,
-            engine.no_graphics_monitor,
+            display.no_graphics,
+            display.no_graphics_monitor,
             self.folder.logs if isinstance(self._direction, Training) else None,
             self.settings.debug,
             env.timeout_wait,
             env.max_lifetime_restarts,
             env.restarts_rate_limit_n,
             env.restarts_rate_limit_period_s,
+            self.seed,
+            engine.output_is_log,
         )
-        self._builds = Builds(self._bridge, build, ports)
-        log.info("Launching %s, %d in all, from port %d.", env.env_path, len(ports), ports[0])
+        self._builds = Builds(self._bridge, build, ports, arguments=engine.arguments)
+        log.info("Launching %s, %d in all, from port %d.", engine.title(env), len(ports), ports[0])
 
     def _tick(self) -> None:
         if self._builds:
