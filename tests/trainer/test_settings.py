@@ -16,7 +16,6 @@ from envbridge_trainer.settings import (
     SACSettings,
     dump_config,
     parse_config,
-    unbuilt_settings,
 )
 
 EVERYTHING = """
@@ -177,17 +176,6 @@ def test_our_own_keys_survive_a_dump_and_are_absent_when_unset():
     usual = dump_config(parse_config("default_settings: {}\nbehaviors: {A: }"))
     for key in ("target_r", "target_e", "max_grad_norm", "scale_rewards", "resume_from", "limits"):
         assert key not in usual
-
-
-def test_unbuilt_settings_are_named():
-    assert unbuilt_settings(parse_config("behaviors: {A: {threaded: true}}")) == []
-    assert unbuilt_settings(parse_config(EVERYTHING)) == [
-        "behaviors.A.reward_signals.gail",
-        "behaviors.A.reward_signals.rnd",
-        "behaviors.A.self_play",
-        "behaviors.A.behavioral_cloning",
-        "behaviors.B.trainer_type: sac",
-    ]
 
 
 def places(value, path=()):

@@ -17,7 +17,6 @@ from envbridge_trainer.settings import (
     add_flags,
     dump_config,
     from_flags,
-    unbuilt_settings,
 )
 from envbridge_trainer.settings.dumping import as_plain
 from envbridge_trainer.settings.review import all_behaviors
@@ -36,8 +35,6 @@ def run(args: argparse.Namespace) -> int:
     if args.config is None:
         raise ConfigError("Name the file to check: envbridge check CONFIG")
     settings = from_flags(args)
-    for name in unbuilt_settings(settings):
-        logger.warning("%s is valid, but `envbridge train` cannot run it yet.", name)
     for key, path in _missing_files(settings):
         logger.warning("%s: '%s' was not found.", key, path)
     text = json.dumps(as_plain(settings), indent=2) + "\n" if args.json else dump_config(settings)

@@ -1,7 +1,8 @@
 """What the learner asks of an algorithm."""
 
 from collections.abc import Generator, Mapping
-from typing import Any, NamedTuple, Protocol
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor, nn
 
@@ -52,3 +53,13 @@ class Algorithm(Protocol):
 
     def update(self, step: int) -> Update:
         """`step` is the behavior's count, for schedules."""
+
+
+@runtime_checkable
+class KeepsExperience(Protocol):
+    """An algorithm with state too large for a checkpoint, which it saves beside the latest."""
+
+    def save_experience(self, path: Path) -> None: ...
+
+    def load_experience(self, path: Path) -> None:
+        """Called on a resume, if the file exists."""

@@ -6,6 +6,7 @@ import time
 from envbridge_trainer.export import ExportError
 from envbridge_trainer.export.formats import export_model
 from envbridge_trainer.interface.messages import Begin, Occasion, Save, Saved
+from envbridge_trainer.learning.algorithm import KeepsExperience
 from envbridge_trainer.learning.student import Student
 from envbridge_trainer.restoring import policy_from
 from envbridge_trainer.storage.checkpoint import Checkpoint, CheckpointInfo
@@ -32,6 +33,8 @@ class Archive:
                 keep = self._begin.settings.keep_checkpoints
                 self._shelf.save(self._checkpoint(request), self._current_model(), keep)
                 self._serial += 1
+                if isinstance(student.algorithm, KeepsExperience):
+                    student.algorithm.save_experience(self._shelf.replay_buffer)
             elif self._best_version != student.version:
                 self._shelf.save_best(self._checkpoint(request), self._current_model())
                 self._best_version = student.version

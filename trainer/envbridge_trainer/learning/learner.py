@@ -50,8 +50,12 @@ class Learner:
                     self._send(Failed(message.behavior, str(error)))
             case Experience():
                 student = self._students[message.behavior]
-                student.add(message.segments)
-                self._send(student.pace())
+                try:
+                    student.add(message.segments)
+                except EnvbridgeError as error:
+                    self._send(Failed(None, f"{message.behavior}: {error}"))
+                else:
+                    self._send(student.pace())
             case Save() if message.occasion is Occasion.FINISH:
                 self._last_saves[message.behavior] = message
                 self._finish_if_done(self._students[message.behavior])

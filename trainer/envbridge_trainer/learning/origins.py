@@ -1,25 +1,34 @@
 """Gives an algorithm its first weights: fresh, resumed, or carried over from another run."""
 
 import logging
+import math
 from pathlib import Path
 
+import torch
+from torch import nn
+
 from envbridge_protos.errors import EnvbridgeError
+from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.interface.messages import Begin, LearnerSetup
-from envbridge_trainer.learning.algorithm import Algorithm
-from envbridge_trainer.networks import Critic, ValueHeads
+from envbridge_trainer.learning.algorithm import Algorithm, KeepsExperience, Stateful
+from envbridge_trainer.networks import Critic, Policy, ValueHeads
 from envbridge_trainer.restoring import as_tensors, policy_from, require_same_shapes
 from envbridge_trainer.storage.checkpoint import Checkpoint
 from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.sources import find_source
 from envbridge_trainer.transfer import grow, read_mlagents_checkpoint, read_mlagents_step
+from envbridge_trainer.transfer.growth import State, TransferError
 
 log = logging.getLogger(__name__)
+
+_MEAN, _LOG_SIGMA = "action_model.gaussian.mean", "action_model.gaussian.log_sigma"
 
 
 def restore(algorithm: Algorithm, begin: Begin, setup: LearnerSetup) -> int:
     """Returns the step to go on from."""
     name = begin.behavior
-    source = find_source(name, begin.settings.init_path, RunFolder(setup.folder), setup.checkpoints)
+    folder = RunFolder(setup.folder)
+    source = find_source(name, begin.settings.init_path, folder, setup.checkpoints)
     if source is None:
         return 0
     if isinstance(source.checkpoint, Path):
@@ -28,6 +37,9 @@ def restore(algorithm: Algorithm, begin: Begin, setup: LearnerSetup) -> int:
         step = _load_own(algorithm, begin, source.checkpoint, source.resumes)
     if source.resumes:
         log.info("%s resumes from step %d of %s.", name, step, source.where)
+        replay_buffer = folder.shelf(name).replay_buffer
+        if isinstance(algorithm, KeepsExperience) and replay_buffer.exists():
+            algorithm.load_experience(replay_buffer)
         return step
     log.info("%s starts with the weights of %s.", name, source.where)
     return 0
@@ -40,7 +52,8 @@ def _load_own(algorithm: Algorithm, begin: Begin, checkpoint: Checkpoint, resume
         fix = "To carry its weights over, start a new --run-id with --initialize-from this one."
         require_same_shapes(begin.behavior, stored.spec, begin.spec, fix)
     try:
-        grow(stored.state_dict(), stored.spec, algorithm.policy, begin.spec)
+        state = _with_gaussian_of(algorithm.policy, stored.state_dict())
+        grow(state, stored.spec, algorithm.policy, begin.spec)
     except EnvbridgeError as error:
         before, now = stored.settings.model_dump(), begin.settings.network_settings.model_dump()
         changes = [
@@ -49,36 +62,81 @@ def _load_own(algorithm: Algorithm, begin: Begin, checkpoint: Checkpoint, resume
         hint = f" In network_settings, {'; '.join(changes)}." if changes else ""
         raise EnvbridgeError(f"{begin.behavior}: {error}{hint}") from None
 
-    same_task = info.trainer_type == begin.settings.trainer_type and info.reward_signals == sorted(
-        begin.settings.reward_signals
-    )
-    others = {name: part for name, part in algorithm.networks.items() if name != "policy"}
-    if not (same_task and all(map(checkpoint.part, others))):
+    signals = sorted(begin.settings.reward_signals)
+    if (info.trainer_type, info.reward_signals) != (begin.settings.trainer_type, signals):
         log.warning(
-            "%s was trained with another algorithm, critic or set of reward signals, so only its "
-            "policy is loaded.",
+            "%s was trained with another algorithm or set of reward signals, so only its policy "
+            "is loaded.",
             begin.behavior,
         )
         return info.step
-    for name, network in others.items():
-        if isinstance(network, Critic):
-            grow(as_tensors(checkpoint.part(name)), stored.spec, network, begin.spec)
-        else:
-            network.load_state_dict(as_tensors(checkpoint.part(name)))
-    for name, part in algorithm.progress.items():
-        if resumes and (state := checkpoint.part(name)):
-            part.load_state_dict(as_tensors(state))
+    fresh = [
+        name
+        for name, network in algorithm.networks.items()
+        if name != "policy"
+        and not _carry_over(as_tensors(checkpoint.part(name)), stored.spec, network, begin.spec)
+    ]
+    if fresh:
+        log.warning(
+            "%s keeps its policy, but these networks were absent or of another shape, and start "
+            "fresh: %s.",
+            begin.behavior,
+            ", ".join(fresh),
+        )
+    for name, part in algorithm.progress.items() if resumes else ():
+        state = as_tensors(checkpoint.part(name))
+        if state and (not fresh or _fits(state, part)):
+            part.load_state_dict(state)
     return info.step
+
+
+def _carry_over(state: State, before: BehaviorSpec, network: nn.Module, now: BehaviorSpec) -> bool:
+    """False, with the network untouched, if the weights do not fit it."""
+    if isinstance(network, Critic):
+        try:
+            grow(state, before, network, now)
+        except TransferError:
+            return False
+    elif _fits(state, network):
+        network.load_state_dict(state)
+    else:
+        return False
+    return True
+
+
+def _fits(state: State, part: Stateful) -> bool:
+    wanted = part.state_dict()
+    return state.keys() == wanted.keys() and all(state[k].shape == wanted[k].shape for k in state)
+
+
+def _with_gaussian_of(policy: Policy, state: State) -> State:
+    """Converts between SAC's continuous head and the others', where they differ.
+
+    Games get tanh(a) from one and clip(a) / 3 from the other. A factor of 3 makes them agree near
+    zero, and differ by 0.24 at most. Of a spread that depends on the state, only the bias is kept.
+    """
+    head, state = policy.action_model.gaussian, dict(state)
+    if head is None or (f"{_LOG_SIGMA}.bias" in state) == isinstance(head.log_sigma, nn.Linear):
+        return state
+    factor = 1 / 3 if head.squash else 3.0
+    for key in state.keys() & {f"{_MEAN}.weight", f"{_MEAN}.bias"}:
+        state[key] = state[key] * factor
+    if _LOG_SIGMA in state:
+        state[f"{_LOG_SIGMA}.bias"] = state.pop(_LOG_SIGMA) + math.log(factor)
+        state[f"{_LOG_SIGMA}.weight"] = torch.zeros_like(state[f"{_MEAN}.weight"])
+    elif state.pop(f"{_LOG_SIGMA}.weight", None) is not None:
+        state[_LOG_SIGMA] = (state.pop(f"{_LOG_SIGMA}.bias") + math.log(factor)).clamp(max=0.0)
+    return state
 
 
 def _load_mlagents(algorithm: Algorithm, begin: Begin, path: Path) -> int:
     spec, settings = begin.spec, begin.settings
     signals = sorted(settings.reward_signals)
     policy, critic = read_mlagents_checkpoint(path, spec, settings.network_settings, signals)
-    grow(policy, spec, algorithm.policy, spec)
+    grow(_with_gaussian_of(algorithm.policy, policy), spec, algorithm.policy, spec)
     for network in algorithm.networks.values():
         if critic and isinstance(network, Critic):
-            grow(critic, spec, network, spec)
+            _carry_over(critic, spec, network, spec)
         elif critic and isinstance(network, ValueHeads):
             network.load_state_dict({key: critic[f"heads.{key}"] for key in ("weight", "bias")})
     return read_mlagents_step(path)

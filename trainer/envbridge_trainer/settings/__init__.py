@@ -31,7 +31,6 @@ from envbridge_trainer.settings.run import (
     RunSettings,
     TorchSettings,
 )
-from envbridge_trainer.settings.unbuilt import unbuilt_settings
 
 __all__ = [
     "BehaviorSettings",
@@ -60,5 +59,4 @@ __all__ = [
     "from_flags",
     "parse_config",
     "read_config",
-    "unbuilt_settings",
 ]

@@ -7,10 +7,11 @@ from typing import Any
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from envbridge_trainer.settings.errors import SettingError, suggestion
-from envbridge_trainer.settings.hyperparameters import TRAINER_TYPES, Hyperparameters, PPOSettings
+from envbridge_trainer.settings.hyperparameters import Hyperparameters, PPOSettings
 from envbridge_trainer.settings.network import NetworkSettings
 from envbridge_trainer.settings.reward_signals import REWARD_SIGNALS, RewardSignalSettings
 from envbridge_trainer.settings.section import Section, as_map, read_entry
+from envbridge_trainer.settings.trainer_types import hyperparameters_of, to_trainer_type
 from envbridge_trainer.settings.values import (
     Bool,
     Count,
@@ -20,7 +21,6 @@ from envbridge_trainer.settings.values import (
     PathText,
     PositiveInt,
     is_nothing,
-    to_choice,
     to_number,
 )
 
@@ -86,14 +86,14 @@ class BehaviorSettings(Section):
     @field_validator("trainer_type", mode="before")
     @classmethod
     def _known_trainer(cls, value: object) -> str:
-        return to_choice(value, TRAINER_TYPES)
+        return to_trainer_type(value)
 
     @field_validator("hyperparameters", mode="before")
     @classmethod
     def _of_the_trainer(cls, value: object, info: ValidationInfo) -> Hyperparameters:
         if "trainer_type" not in info.data:  # It was refused.
             return Hyperparameters()
-        return TRAINER_TYPES[info.data["trainer_type"]].model_validate(value)
+        return hyperparameters_of(info.data["trainer_type"]).model_validate(value)
 
     @field_validator("reward_signals", mode="before")
     @classmethod
@@ -138,7 +138,10 @@ def inherit(defaults: BehaviorSettings, own: object) -> object:
     if own is not None and not isinstance(own, Mapping):
         return own
     base = defaults.model_dump()
-    model = TRAINER_TYPES.get(str((own or {}).get("trainer_type")).lower())
+    model = None
+    if own and "trainer_type" in own:
+        with suppress(SettingError):  # trainer_type reports its own fault
+            model = hyperparameters_of(to_trainer_type(own["trainer_type"]))
     if model and not base["hyperparameters"].keys() <= model.model_fields.keys():
         # Another algorithm keeps its own defaults, and takes what was written that it knows.
         shared = defaults.hyperparameters.model_fields_set & model.model_fields.keys()

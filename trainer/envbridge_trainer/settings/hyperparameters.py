@@ -66,11 +66,3 @@ class SACSettings(Hyperparameters):
     @classmethod
     def derive(cls, given: dict[str, Any]) -> dict[str, Any]:
         return {"reward_signal_steps_per_update": given.get("steps_per_update", 1.0)}
-
-
-# The one place that knows which trainer types exist.
-TRAINER_TYPES: dict[str, type[Hyperparameters]] = {
-    "ppo": PPOSettings,
-    "sac": SACSettings,
-    "poca": POCASettings,
-}

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 
 from envbridge_trainer.settings.behavior import BehaviorSettings
 from envbridge_trainer.settings.errors import KeyPath, nearest, quoted
-from envbridge_trainer.settings.hyperparameters import TRAINER_TYPES
 from envbridge_trainer.settings.network import MemorySettings, NetworkSettings
 from envbridge_trainer.settings.reward_signals import RewardSignalSettings
 from envbridge_trainer.settings.run import (
@@ -14,6 +13,7 @@ from envbridge_trainer.settings.run import (
     RunSettings,
 )
 from envbridge_trainer.settings.section import Section
+from envbridge_trainer.settings.trainer_types import BUILT_IN
 from envbridge_trainer.settings.values import to_number
 
 Remarks = Iterator[tuple[KeyPath, str]]
@@ -32,9 +32,7 @@ _HOMES: dict[str, type[Section]] = {
 
 def home_of(path: KeyPath) -> str | None:
     """Where a key belongs, if it is spelled right but stands in the wrong section."""
-    if trainers := [
-        name for name, model in TRAINER_TYPES.items() if path[-1] in model.model_fields
-    ]:
+    if trainers := [name for name, model in BUILT_IN.items() if path[-1] in model.model_fields]:
         return f"It belongs under the hyperparameters of {', '.join(trainers)}."
     homes = (home for home, model in _HOMES.items() if path[-1] in model.model_fields)
     return next((f"It belongs {home}." for home in homes), None)

@@ -40,6 +40,7 @@ class Shelf:
         self.folder = folder
         self.model = folder.with_name(f"{folder.name}.onnx")
         self.mlagents_checkpoint = folder / "checkpoint.pt"
+        self.replay_buffer = folder / f"last_replay_buffer{_SUFFIX}"
         self._best = self._path("best")
 
     def kept(self) -> list[Kept]:
@@ -103,6 +104,7 @@ class Shelf:
         for path in [*self._numbered(), self._best]:
             path.with_suffix(".onnx").unlink(missing_ok=True)
             path.unlink(missing_ok=True)
+        self.replay_buffer.unlink(missing_ok=True)
         for path in self.event_files():
             path.unlink()
 

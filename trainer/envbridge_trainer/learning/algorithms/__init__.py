@@ -8,6 +8,7 @@ import torch
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.learning.algorithm import Algorithm
 from envbridge_trainer.settings import BehaviorSettings
+from envbridge_trainer.settings.trainer_types import load_plugin
 
 _BUILT_IN = {
     "ppo": "envbridge_trainer.learning.algorithms.ppo:PPO",
@@ -20,5 +21,6 @@ def make_algorithm(
     spec: BehaviorSpec, settings: BehaviorSettings, device: torch.device
 ) -> Algorithm:
     make: Callable[[BehaviorSpec, BehaviorSettings, torch.device], Algorithm]
-    make = resolve_name(_BUILT_IN[settings.trainer_type])
+    name = settings.trainer_type
+    make = resolve_name(_BUILT_IN[name]) if name in _BUILT_IN else load_plugin(name)
     return make(spec, settings, device)
