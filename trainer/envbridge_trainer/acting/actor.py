@@ -13,9 +13,10 @@ from envbridge_protos.limits import Limits
 from envbridge_protos.names import split_behavior_name
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_server import Game, GameState, Turn, Welcome
-from envbridge_trainer.acting.cast import CUT_AFTER_EXCHANGES, Part
+from envbridge_trainer.acting.cast import CUT_AFTER_EXCHANGES, Cast, Part
 from envbridge_trainer.acting.idle import idle_actions
 from envbridge_trainer.acting.role import Progress, Role
+from envbridge_trainer.interface.messages import Lineup
 from envbridge_trainer.shapes import describe, same_shapes
 
 _MOST_QUEUED_BROADCASTS = 1024
@@ -55,6 +56,7 @@ class Actor:
     def __init__(self, director: Director, limits: Limits, realtime: bool = False) -> None:
         self.lock = threading.RLock()
         self.roles: dict[str, Role] = {}
+        self.first_teams: dict[str, int] = {}  # the team with which each behavior was found
         self.paused = False
         self.acting_seconds = 0.0
         self._director = director
@@ -91,14 +93,20 @@ class Actor:
     def left(self, game: Game) -> None:
         with self.lock:
             self._seats.pop(game, None)
-            for role in self.roles.values():
-                role.cast.forget(game.id)
+            for cast in self._casts():
+                cast.forget(game.id)
             self.serve()
 
     def cast(self, name: str, role: Role) -> None:
         """Gives a behavior its policy."""
         self.roles[name] = role
         self.serve()
+
+    def line_up(self, lineup: Lineup) -> None:
+        """Changes who plays for the teams of a behavior in self-play."""
+        teams = self.roles[lineup.behavior].teams
+        assert teams is not None
+        teams.follow(lineup)
 
     def reject(self, name: str, message: str) -> None:
         """Refuses the games that brought a behavior. The next to bring it is a new attempt."""
@@ -117,8 +125,8 @@ class Actor:
         """Lets the learner have what a silent game's agents did before it fell silent."""
         paused = [game for game in self._seats if game.state is GameState.PAUSED]
         for game in paused:
-            for role in self.roles.values():
-                role.cast.cut(game.id)
+            for cast in self._casts():
+                cast.cut(game.id)
         if paused:
             self.serve()
 
@@ -139,16 +147,19 @@ class Actor:
             self._held_seconds = self.held_seconds
             self._held_since = time.perf_counter() if self._held else 0.0
 
+    def _casts(self) -> list[Cast]:
+        return [cast for role in self.roles.values() for cast in role.casts]
+
     def _receive(self, turn: Turn) -> None:
         game, step = turn.game, turn.step
-        for full_name, spec in step.announced.items():
+        for full_name in sorted(step.announced):  # the wire's map has no order
             name, team = split_behavior_name(full_name)
-            self._meet(name, spec, game)
+            self._meet(name, team, step.announced[full_name], game)
             self._seats[game].behaviors[full_name] = name, team
         if step.side_channel:
             self._director.side_channel(game, step.side_channel)
 
-    def _meet(self, name: str, spec: BehaviorSpec, game: Game) -> None:
+    def _meet(self, name: str, team: int, spec: BehaviorSpec, game: Game) -> None:
         if known := self._specs.get(name):
             if not same_shapes(known, spec):
                 raise ProtocolError(
@@ -161,7 +172,7 @@ class Actor:
                 f"The run has {len(self._specs)} behaviors already. "
                 "Raise `behaviors` under `limits` in the config."
             )
-        self._specs[name] = spec
+        self._specs[name], self.first_teams[name] = spec, team
         try:
             self._director.behavior_found(name, spec, game)
         except EnvbridgeError:
@@ -219,13 +230,13 @@ class Actor:
         seat.outbox.clear()
         if seat.must_reset:
             seat.must_reset = False
-            for role in self.roles.values():
-                role.cast.forget(game.id)
+            for cast in self._casts():
+                cast.forget(game.id)
             turn.reset(side_channel)
             return
         if game.exchanges % CUT_AFTER_EXCHANGES == 0:
-            for role in self.roles.values():
-                role.cast.sweep(game.id, game.exchanges)
+            for cast in self._casts():
+                cast.sweep(game.id, game.exchanges)
         turn.answer(actions, side_channel)
 
     def _report(self) -> None:

@@ -12,6 +12,7 @@ from envbridge_protos.specs import BehaviorSpec
 from envbridge_protos.steps import BehaviorSteps, DecisionSteps, TerminalSteps
 from envbridge_trainer.acting.decisions import ActingPolicy, Choice, Requests
 from envbridge_trainer.acting.episodes import Episode, Outcome
+from envbridge_trainer.acting.groups import Groups
 from envbridge_trainer.acting.recorder import Recorder
 from envbridge_trainer.acting.screening import Steps, find_faults, zero_faults
 from envbridge_trainer.interface.segments import Array
@@ -33,11 +34,28 @@ class Part(NamedTuple):
     steps: BehaviorSteps
 
 
+class _Asking(NamedTuple):
+    steps: DecisionSteps
+    episodes: list[Episode]
+    faulty: list[int]
+
+
+class _Ending(NamedTuple):
+    steps: TerminalSteps
+    episodes: list[Episode | None]  # None for an agent that ended before it decided
+    faulty: list[int]
+
+
 class Cast:
     """Holds each agent's episode under (game, team) and id, so that leaving is one deletion."""
 
     def __init__(
-        self, behavior: str, spec: BehaviorSpec, policy: ActingPolicy, recorder: Recorder | None
+        self,
+        behavior: str,
+        spec: BehaviorSpec,
+        policy: ActingPolicy,
+        recorder: Recorder | None,
+        follows_groups: bool = False,
     ) -> None:
         self.policy = policy
         self.recorder = recorder
@@ -47,17 +65,22 @@ class Cast:
         self._spec = spec
         self._episodes: dict[tuple[int, int], dict[int, Episode]] = {}
         self._warnings = Throttle()
+        with_groupmates = bool(recorder and recorder.with_groupmates)
+        self._groups = Groups(with_groupmates) if follows_groups or with_groupmates else None
 
     def decide(self, parts: Sequence[Part]) -> list[ActionBuffers | None]:
         """One forward pass for all parts. A part with only endings gets None."""
         asking = []
         for index, part in enumerate(parts):
             # Endings first: an id that ends may ask again in the same message, for a new episode.
-            if len(part.steps.terminals):
-                self._end(part)
-            if len(part.steps.decisions):
-                steps, faulty = self._screen(part, part.steps.decisions)
-                asking.append((index, steps, self._continue(part, steps), faulty))
+            ended = self._take_ended(part) if len(part.steps.terminals) else None
+            asked = self._continue(part) if len(part.steps.decisions) else None
+            if self._groups:
+                _update_groups(self._groups, ended, asked)
+            if ended:
+                self._end(ended)
+            if asked:
+                asking.append((index, *asked))
         replies: list[ActionBuffers | None] = [None] * len(parts)
         if not asking:
             return replies
@@ -81,6 +104,8 @@ class Cast:
             if len(asking) > 1:
                 actions = ActionBuffers(actions.continuous[rows], actions.discrete[rows])
             replies[index] = actions
+            if self._groups:
+                self._groups.acted(episodes, choice.continuous[rows], actions.discrete)
             if self.recorder:
                 decided = self._decided(parts[index], choice, memory, rows)
                 self.recorder.add_decisions(episodes, steps, decided, faulty)
@@ -93,12 +118,11 @@ class Cast:
                 for episode in agents.values():
                     self.recorder.cut(episode)
 
-    def forget(self, game: int) -> None:
-        """Closes a game's episodes, which have no ending and so no outcome."""
-        for key in [key for key in self._episodes if key[0] == game]:
+    def forget(self, game: int | None = None) -> None:
+        """Closes the episodes of one game or of all, which have no ending and so no outcome."""
+        for key in [key for key in self._episodes if game in (None, key[0])]:
             for episode in self._episodes.pop(key).values():
-                if self.recorder:
-                    self.recorder.close(episode)
+                self._abandon(episode)
 
     def sweep(self, game: int, exchange: int) -> None:
         """Deals with agents that have not been heard of for long."""
@@ -107,15 +131,22 @@ class Cast:
                 absence = exchange - episode.last_exchange
                 if self.recorder and absence >= CUT_AFTER_EXCHANGES:
                     self.recorder.cut(episode)
+                if self._groups and absence >= CUT_AFTER_EXCHANGES:
+                    self._groups.hide(episode)
                 if absence >= FORGET_AFTER_EXCHANGES:
-                    del agents[agent]
-                    if self.recorder:
-                        self.recorder.close(episode)
+                    self._abandon(agents.pop(agent))
+
+    def _abandon(self, episode: Episode) -> None:
+        if self.recorder:
+            self.recorder.close(episode)
+        if self._groups:
+            self._groups.remove(episode)
 
     def _teams(self, game: int) -> list[dict[int, Episode]]:
         return [agents for (owner, _), agents in self._episodes.items() if owner == game]
 
-    def _continue(self, part: Part, steps: DecisionSteps) -> list[Episode]:
+    def _continue(self, part: Part) -> _Asking:
+        steps, faulty = self._screen(part, part.steps.decisions)
         agents = self._episodes.setdefault((part.game, part.team), {})
         episodes, exchange, begun = [], part.exchange, 0
         for agent, reward, group_reward in zip(
@@ -132,15 +163,17 @@ class Cast:
             episode.last_exchange = exchange
             episodes.append(episode)
         self.transitions += len(episodes) - begun
-        return episodes
+        return _Asking(steps, episodes, faulty)
 
-    def _end(self, part: Part) -> None:
+    def _take_ended(self, part: Part) -> _Ending:
         steps, faulty = self._screen(part, _endings(part.steps))
         agents = self._episodes.get((part.game, part.team), {})
-        episodes = [agents.pop(agent, None) for agent in steps.agent_id.tolist()]
-        for episode, reward, group_reward in zip(
-            episodes, steps.reward.tolist(), steps.group_reward.tolist(), strict=True
-        ):
+        return _Ending(steps, [agents.pop(a, None) for a in steps.agent_id.tolist()], faulty)
+
+    def _end(self, ended: _Ending) -> None:
+        steps, episodes, faulty = ended
+        columns = steps.reward.tolist(), steps.group_reward.tolist(), steps.interrupted.tolist()
+        for episode, reward, group_reward, interrupted in zip(episodes, *columns, strict=True):
             if episode is not None:
                 self.transitions += 1
                 self.outcomes.append(
@@ -148,6 +181,10 @@ class Cast:
                         episode.reward + reward,
                         episode.group_reward + group_reward,
                         episode.transitions + 1,
+                        reward + group_reward,
+                        interrupted,
+                        episode.company.outlived,
+                        episode.groupmates_reward,
                     )
                 )
         if self.recorder:
@@ -179,6 +216,16 @@ class Cast:
         if memory is not None:
             decided["memory"] = memory[rows]
         return decided
+
+
+def _update_groups(groups: Groups, ended: _Ending | None, asked: _Asking | None) -> None:
+    for entries in (ended, asked):
+        if entries:
+            groups.note(entries.episodes, entries.steps)
+    if ended:
+        groups.end(ended.episodes)
+    if asked:
+        groups.regroup(asked.episodes, asked.steps)
 
 
 def _endings(steps: BehaviorSteps) -> TerminalSteps:

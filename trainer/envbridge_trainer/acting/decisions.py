@@ -8,6 +8,7 @@ import numpy as np
 
 from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.steps import DecisionSteps
+from envbridge_trainer.interface.messages import Weights
 from envbridge_trainer.interface.segments import Array, join_observations
 
 
@@ -31,6 +32,10 @@ class ActingPolicy(Protocol):
     def choose(
         self, obs: Sequence[Array], forbidden: Array | None, memory: Array | None
     ) -> Choice: ...
+
+
+class LoadablePolicy(ActingPolicy, Protocol):
+    def load(self, weights: Weights) -> None: ...
 
 
 @dataclass(frozen=True)

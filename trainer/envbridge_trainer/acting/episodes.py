@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from envbridge_trainer.acting.company import ALONE, Company
 from envbridge_trainer.interface.segments import Array
 
 _serials = itertools.count()
@@ -23,6 +24,8 @@ class Episode:
     memory: Array | None = None
     # The open segment. Its last row is the pending decision, whose reward has not come yet.
     rows: list[int] = field(default_factory=list)
+    company: Company = ALONE  # at its latest entry, where groups are followed
+    groupmates_reward: float = 0.0
 
 
 class Outcome(NamedTuple):
@@ -31,3 +34,7 @@ class Outcome(NamedTuple):
     reward: float
     group_reward: float
     transitions: int
+    final_reward: float = 0.0  # of the last step, with the group's: who won
+    interrupted: bool = False
+    outlived: bool = False  # its group went on without it
+    groupmates_reward: float = 0.0

@@ -8,9 +8,10 @@ import numpy as np
 
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_protos.steps import DecisionSteps, TerminalSteps
+from envbridge_trainer.acting.company import ALONE, groupmates, no_observations
 from envbridge_trainer.acting.episodes import Episode
 from envbridge_trainer.acting.rows import Rows
-from envbridge_trainer.interface.segments import Array, Segments
+from envbridge_trainer.interface.segments import Array, Groupmates, Segments
 
 
 class _Closed(NamedTuple):
@@ -29,9 +30,13 @@ class Recorder:
     the last, and rewards from all but the first.
     """
 
-    def __init__(self, spec: BehaviorSpec, memory_size: int, time_horizon: int) -> None:
+    def __init__(
+        self, spec: BehaviorSpec, memory_size: int, time_horizon: int, with_groupmates: bool = False
+    ) -> None:
+        self.with_groupmates = with_groupmates
         self.closed_steps = 0
         self.dropped_steps = 0
+        self._spec = spec
         self._horizon = time_horizon
         self._sensors = [f"obs {index}" for index in range(len(spec.observation_specs))]
         self._closed: list[_Closed] = []
@@ -39,7 +44,7 @@ class Recorder:
         actions = spec.action_spec
         self._rows = Rows(
             {
-                name: np.zeros((0, *s.shape), np.uint8 if len(s.shape) == 3 else np.float32)
+                name: no_observations(s.shape)
                 for name, s in zip(self._sensors, spec.observation_specs, strict=True)
             }
             | {
@@ -53,6 +58,7 @@ class Recorder:
                 "exchange": np.zeros(0, np.int64),
                 "version": np.zeros(0, np.int64),
             }
+            | ({"company": np.zeros(0, object)} if with_groupmates else {})
         )
 
     def add_decisions(
@@ -64,7 +70,8 @@ class Recorder:
     ) -> None:
         """`decided` holds the policy's columns. `faulty` lists entries not to be learned from."""
         forbidden = 0 if steps.forbidden is None else steps.forbidden
-        rows = self._rows.add(len(steps), self._entries(steps) | decided | {"forbidden": forbidden})
+        columns = self._entries(episodes, steps) | decided | {"forbidden": forbidden}
+        rows = self._rows.add(len(steps), columns)
         for position in faulty:
             self._drop(episodes[position])
         horizon = self._horizon
@@ -81,7 +88,7 @@ class Recorder:
         self, episodes: Sequence[Episode | None], steps: TerminalSteps, faulty: Sequence[int] = ()
     ) -> None:
         """An ending with no episode had no decision before it."""
-        rows = self._rows.add(len(steps), self._entries(steps))
+        rows = self._rows.add(len(steps), self._entries(episodes, steps))
         for position, (episode, row) in enumerate(zip(episodes, rows, strict=True)):
             if episode is None:
                 self._spent_rows.append(row)
@@ -134,14 +141,24 @@ class Recorder:
             episode=np.array(episode),
             game=np.array(game),
             team=np.array(team),
+            groupmates=self._groupmates(before, after, rows[lasts]),
         )
         self._closed, self.closed_steps = [], 0
         self._release_if_idle()
         return segments
 
-    def _entries(self, steps: DecisionSteps | TerminalSteps) -> dict[str, Array | int]:
+    def _groupmates(self, *row_lists: Array) -> Groupmates | None:
+        if not self.with_groupmates:
+            return None
+        return groupmates(self._spec, *(self._rows.read("company", r).tolist() for r in row_lists))
+
+    def _entries(
+        self, episodes: Sequence[Episode | None], steps: DecisionSteps | TerminalSteps
+    ) -> dict[str, Array | int]:
         columns: dict[str, Array | int] = dict(zip(self._sensors, steps.compact_obs, strict=True))
         columns.update(reward=steps.reward, group_reward=steps.group_reward, group=steps.group_id)
+        if self.with_groupmates:
+            columns["company"] = np.array([e.company if e else ALONE for e in episodes], object)
         return columns
 
     def _hand_over(self, episode: Episode, terminated: bool, episode_over: bool) -> None:

@@ -1,6 +1,6 @@
 """One behavior on the acting side: its policy, its agents, and its experience on the way out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from envbridge_protos.actions import ActionBuffers
@@ -10,6 +10,7 @@ from envbridge_trainer.acting.decisions import ActingPolicy
 from envbridge_trainer.acting.episodes import Outcome
 from envbridge_trainer.acting.pacing import Pacer
 from envbridge_trainer.acting.recorder import Recorder
+from envbridge_trainer.acting.teams import Teams
 from envbridge_trainer.interface.messages import Pace
 from envbridge_trainer.interface.segments import Segments
 
@@ -20,6 +21,7 @@ class Recording(NamedTuple):
     time_horizon: int
     pace: Pace
     realtime: bool = False  # drop experience when the learner is behind, rather than wait
+    with_groupmates: bool = False
 
 
 class Progress(NamedTuple):
@@ -28,18 +30,27 @@ class Progress(NamedTuple):
     steps: int  # as ML-Agents counts: a segment's steps count when it closes
     outcomes: list[Outcome]
     segments: Segments | None
+    team_steps: Mapping[int, int] = {}  # in self-play; the opponents' too, and counted at once
 
 
 class Role:
-    """All teams of a behavior share one policy."""
+    """All teams of a behavior share one policy, unless it is given `teams`, for self-play."""
 
     def __init__(
-        self, name: str, spec: BehaviorSpec, policy: ActingPolicy, recording: Recording | None
+        self,
+        name: str,
+        spec: BehaviorSpec,
+        policy: ActingPolicy,
+        recording: Recording | None,
+        follows_groups: bool = False,
     ) -> None:
         recorder = None
         if recording:
-            recorder = Recorder(spec, policy.memory_size, recording.time_horizon)
-        self.cast = Cast(name, spec, policy, recorder)
+            recorder = Recorder(
+                spec, policy.memory_size, recording.time_horizon, recording.with_groupmates
+            )
+        self.cast = Cast(name, spec, policy, recorder, follows_groups)
+        self.teams: Teams | None = None
         self.pacer = Pacer(recording.pace) if recording else None
         self.dropped_steps = 0
         self.realtime = bool(recording and recording.realtime)
@@ -50,10 +61,16 @@ class Role:
     def may_act(self) -> bool:
         return self.pacer is None or self.realtime or self.pacer.may_act
 
+    @property
+    def casts(self) -> list[Cast]:
+        return [self.cast, *self.teams.opponents.values()] if self.teams else [self.cast]
+
     def decide(self, parts: Sequence[Part]) -> list[ActionBuffers | None]:
+        teams = self.teams
         if self.pacer and not self.realtime:
-            self.pacer.acted(sum(len(part.steps.decisions) for part in parts))
-        return self.cast.decide(parts)
+            recorded = [part for part in parts if part.team == teams.learning] if teams else parts
+            self.pacer.acted(sum(len(part.steps.decisions) for part in recorded))
+        return (teams or self.cast).decide(parts)
 
     def stop_recording(self) -> None:
         self.cast.recorder = self.pacer = None
@@ -66,10 +83,11 @@ class Role:
         else:
             steps, segments = self.cast.transitions - self._reported, None
             self._reported = self.cast.transitions
-        if not (steps or segments or self.cast.outcomes):
+        team_steps = self.teams.take_steps() if self.teams else {}
+        if not (steps or segments or self.cast.outcomes or team_steps):
             return None
         outcomes, self.cast.outcomes = self.cast.outcomes, []
-        return Progress(steps, outcomes, segments)
+        return Progress(steps, outcomes, segments, team_steps)
 
     def _recorded(
         self, recorder: Recorder, pacer: Pacer, flush: bool

@@ -1,4 +1,4 @@
-"""What the run and the learner say to each other. Each message concerns one behavior."""
+"""What the run, the learner and the actor say to each other. Each message concerns one behavior."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -62,6 +62,19 @@ class Weights:
     version: int
     blueprint: dict[str, Any]
     tensors: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """Self-play, from the run to the actor: which team is recorded, and whom the others play as.
+
+    A team keeps its frozen weights until it is given others. One that has none yet plays the
+    current policy, unrecorded.
+    """
+
+    behavior: str
+    learning_team: int
+    opponents: dict[int, Weights]  # by team
 
 
 @dataclass(frozen=True)

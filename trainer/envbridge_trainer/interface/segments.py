@@ -1,7 +1,7 @@
 """Experience as columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,41 @@ from numpy.typing import NDArray
 from envbridge_protos.steps import widen
 
 Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Groupmates:
+    """What the rest of its group saw and did at each of N transitions, as K entries.
+
+    A groupmate that did not decide in the same message stands there with its latest decision.
+    """
+
+    obs: tuple[Array, ...]  # per sensor, [K, ...]
+    continuous: Array  # [K, c]
+    discrete: Array  # [K, b]
+    entries: Array  # [N, G], those of each decision's groupmates; -1 fills up
+    reward: Array  # [N], the sum of their own rewards since that decision
+    last_entries: Array  # [S, G], those that go with each segment's last_obs
+    outlived: Array  # [S], the agent has ended, and its group goes on
+
+    @staticmethod
+    def join(parts: Sequence["Groupmates"]) -> "Groupmates":
+        width = max(part.entries.shape[1] for part in parts)
+        firsts = np.cumsum([0, *(len(part.continuous) for part in parts[:-1])])
+
+        def renumbered(entries: Array, first: int) -> Array:
+            padding = (0, 0), (0, width - entries.shape[1])
+            return np.pad(np.where(entries < 0, -1, entries + first), padding, constant_values=-1)
+
+        moved = [
+            replace(
+                part,
+                entries=renumbered(part.entries, first),
+                last_entries=renumbered(part.last_entries, first),
+            )
+            for part, first in zip(parts, firsts, strict=True)
+        ]
+        return Groupmates(**_joined_columns(moved))
 
 
 @dataclass(frozen=True)
@@ -38,19 +73,27 @@ class Segments:
     game: Array  # [S]
     team: Array  # [S]
 
+    groupmates: Groupmates | None = None  # only for an algorithm that learns from them
+
     def __len__(self) -> int:
         return len(self.reward)
 
     @staticmethod
     def join(parts: Sequence["Segments"]) -> "Segments":
-        columns: dict[str, Any] = {}
-        for field in fields(Segments):
-            values = [getattr(part, field.name) for part in parts]
-            if isinstance(values[0], tuple):
-                columns[field.name] = tuple(map(join_observations, zip(*values, strict=True)))
-            else:
-                columns[field.name] = np.concatenate(values)
-        return Segments(**columns)
+        return Segments(**_joined_columns(parts))
+
+
+def _joined_columns(parts: Sequence[Segments] | Sequence[Groupmates]) -> dict[str, Any]:
+    columns: dict[str, Any] = {}
+    for field in fields(parts[0]):
+        values = [getattr(part, field.name) for part in parts]
+        if isinstance(values[0], tuple):
+            columns[field.name] = tuple(map(join_observations, zip(*values, strict=True)))
+        elif isinstance(values[0], Groupmates):
+            columns[field.name] = Groupmates.join(values)
+        elif values[0] is not None:
+            columns[field.name] = np.concatenate(values)
+    return columns
 
 
 def join_observations(batches: Sequence[Array]) -> Array:

@@ -18,6 +18,12 @@ def value_loss(values: Tensor, returns: Tensor) -> Tensor:
     return torch.nn.functional.mse_loss(values, returns, reduction="none")
 
 
+def clipped_value_loss(values: Tensor, old: Tensor, returns: Tensor, clip: float) -> Tensor:
+    """max((V - G)², (V_old + clamp(V - V_old, ± clip) - G)²), all [N, signals]."""
+    trusted = old + (values - old).clamp(-clip, clip)
+    return torch.maximum(value_loss(values, returns), value_loss(trusted, returns))
+
+
 def masked_mean(values: Tensor, valid: Tensor | None) -> Tensor:
     """The mean of [N, ...] over the rows that are not padding."""
     return (values if valid is None else values[valid]).mean()

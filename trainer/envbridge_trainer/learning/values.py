@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from envbridge_trainer.learning.carry import Carry
-from envbridge_trainer.learning.rollout import Rollout
+from envbridge_trainer.learning.rollout import Batch, Rollout
 
 
 class ValueFunction(Protocol):
@@ -23,6 +23,9 @@ class Estimates(NamedTuple):
     last_values: Tensor  # [S, signals], of each segment's last_obs
     memory: Tensor | None  # [sequences, M], the critic's at the start of each
 
+    def memory_for(self, batch: Batch) -> Tensor | None:
+        return None if self.memory is None else self.memory[batch.sequences]
+
 
 class Appraiser:
     """Runs a critic over rollouts, carrying its memory along each episode and across updates."""
@@ -33,24 +36,32 @@ class Appraiser:
         self._memory_size = memory_size
         self._carry: Carry[Tensor] = Carry()
 
-    def estimate(self, rollout: Rollout) -> Generator[int, None, Estimates]:
-        """Yields the number of rows done since the last yield."""
+    def estimate(
+        self, rollout: Rollout, extra: tuple[Tensor, Tensor] | None = None
+    ) -> Generator[int, None, Estimates]:
+        """Yields the number of rows done since the last yield.
+
+        `extra` is one more column for the critic, after `obs` [N, ...] and `last_obs` [S, ...].
+        """
+        obs, last_obs = rollout.obs, rollout.last_obs
+        if extra:
+            obs, last_obs = [*obs, extra[0]], [*last_obs, extra[1]]
         values = torch.empty(len(rollout), self._signals, device=rollout.device)
         first_memory = last_memory = None
         if self._memory_size:
-            first_memory, last_memory = yield from self._unroll(rollout, values)
+            first_memory, last_memory = yield from self._unroll(rollout, obs, values)
         else:
             for rows in _slices(len(rollout), rollout.rows_per_pass):
-                values[rows] = self._critic([column[rows] for column in rollout.obs], None, 1)[0]
+                values[rows] = self._critic([column[rows] for column in obs], None, 1)[0]
                 yield rows.stop - rows.start
         last_values = []
         for rows in _slices(len(rollout.segments.lengths), rollout.rows_per_pass):
             memory = None if last_memory is None else last_memory[rows]
-            last_values.append(self._critic([c[rows] for c in rollout.last_obs], memory, 1)[0])
+            last_values.append(self._critic([c[rows] for c in last_obs], memory, 1)[0])
         return Estimates(values, torch.cat(last_values), first_memory)
 
     def _unroll(
-        self, rollout: Rollout, values: Tensor
+        self, rollout: Rollout, columns: Sequence[Tensor], values: Tensor
     ) -> Generator[int, None, tuple[Tensor, Tensor]]:
         """Fills `values`. Returns the memory before each sequence, and after each segment."""
         segments = rollout.segments
@@ -74,7 +85,7 @@ class Appraiser:
                 if turn:
                     before[index] = after[rollout.tensor(previous[chosen])]
                 rows = rollout.tensor((rollout.starts[chosen, None] + np.arange(size)).ravel())
-                obs = [column[rows] for column in rollout.obs]
+                obs = [column[rows] for column in columns]
                 values[rows], memory = self._critic(obs, before[index], size)
                 assert memory is not None
                 after[index] = memory

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.acting.episodes import Outcome
 from envbridge_trainer.interface.messages import Updated
-from envbridge_trainer.run.statistics import Statistics, Summary
+from envbridge_trainer.run.statistics import ELO_TAG, Statistics, Summary
 from envbridge_trainer.run.status import BehaviorStatus
-from envbridge_trainer.settings import BehaviorSettings
+from envbridge_trainer.settings import BehaviorSettings, POCASettings
 
 _SUMMARIES_SHOWN = 60
 
@@ -18,6 +18,8 @@ class Course:
     def __init__(self, name: str, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         self.name, self.spec, self.settings = name, spec, settings
         self.statistics = Statistics()
+        self.learns_in_groups = isinstance(settings.hyperparameters, POCASettings)
+        self.elo: float | None = None
         self.begun = self.training = False
         self.step = self.episodes = 0
         self.updates = self.gradient_steps = self.samples = 0
@@ -48,7 +50,8 @@ class Course:
         self.step += steps
         if outcomes:
             extrinsic = self.settings.reward_signals.get("extrinsic")
-            self.statistics.add_outcomes(outcomes, extrinsic.strength if extrinsic else None)
+            strength = extrinsic.strength if extrinsic else None
+            self.statistics.add_outcomes(outcomes, strength, self.learns_in_groups)
             self.episodes += len(outcomes)
             self._returns.extend(outcome.reward for outcome in outcomes)
             self.recent_reward = sum(self._returns) / len(self._returns)
@@ -61,6 +64,10 @@ class Course:
         self.lag = update.lag
         for tag, value in (update.metrics | {"Policy/Lag": update.lag}).items():
             self.statistics.add(tag, [value])
+
+    def add_rating(self, elo: float) -> None:
+        self.elo = elo
+        self.statistics.add(ELO_TAG, [elo])
 
     def begin_lesson(self) -> None:
         """Rewards of different lessons cannot be compared."""
@@ -100,6 +107,7 @@ class Course:
             dropped_steps=dropped_steps,
             checkpoint_step=self.checkpoint_step,
             rewards=self._curve,
+            elo=self.elo,
         )
 
 

@@ -6,6 +6,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from envbridge_protos.errors import EnvbridgeError
@@ -14,7 +15,8 @@ from envbridge_protos.specs import BehaviorSpec
 from envbridge_server import Game, Welcome
 from envbridge_trainer.acting.actor import Actor
 from envbridge_trainer.acting.role import Progress, Recording, Role
-from envbridge_trainer.interface.messages import Weights
+from envbridge_trainer.acting.teams import Teams
+from envbridge_trainer.interface.messages import Lineup, Weights
 from envbridge_trainer.run.channels import Channels
 from envbridge_trainer.run.course import Course
 from envbridge_trainer.run.curriculum import Curriculum
@@ -49,7 +51,7 @@ class Direction(ABC):
         # People are playing a real-time game, so its speed and its window are left alone.
         engine = None if options.realtime else settings.engine_settings
         self._channels = Channels(engine, options.side_channels)
-        state = earlier_state(settings.checkpoint_settings, folder)
+        state = self._earlier_state = earlier_state(settings.checkpoint_settings, folder)
         self.curriculum = Curriculum(settings.environment_parameters, seed, state.get("lessons"))
         for name, value in state.get("overrides", {}).items():
             self.curriculum.override(name, value)
@@ -143,13 +145,24 @@ class Direction(ABC):
         for listener in self.summary_listeners:
             listener(summary)
 
-    def _cast(self, course: Course, weights: Weights, recording: Recording | None) -> None:
+    def _cast(
+        self,
+        course: Course,
+        weights: Weights,
+        recording: Recording | None,
+        lineup: Lineup | None = None,
+    ) -> None:
         from envbridge_trainer.acting.torch_policy import TorchPolicy
 
         deterministic = course.settings.network_settings.deterministic
-        policy = TorchPolicy(weights, deterministic, self._settings.torch_settings.device)
-        self._policies[course.name] = policy
-        role = Role(course.name, course.spec, policy, recording)
+        device = self._settings.torch_settings.device
+        make_policy = partial(TorchPolicy, deterministic=deterministic, device=device)
+        policy = self._policies[course.name] = make_policy(weights)
+        # A match is rated once it is over for the whole group.
+        follows_groups = course.learns_in_groups or lineup is not None
+        role = Role(course.name, course.spec, policy, recording, follows_groups)
+        if lineup:
+            role.teams = Teams(lineup, course.spec, role.cast, make_policy)
         role.discarding = self.actor.paused
         self.actor.cast(course.name, role)
 

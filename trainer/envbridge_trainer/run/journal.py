@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from envbridge_server.version import VERSION
+from envbridge_trainer.run.league import League
 from envbridge_trainer.run.statistics import Summary
 from envbridge_trainer.settings import BehaviorSettings, RunSettings, dump_config
 from envbridge_trainer.storage.atomic import write_atomically
@@ -50,9 +51,16 @@ class Journal:
             with self._folder.summaries.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(record | {"scalars": summary.scalars}) + "\n")
 
-    def write_status(self, run_state: Mapping[str, Any]) -> None:
+    def write_snapshots(self, league: League) -> None:
         with self._writing():
+            league.write_snapshots()
+
+    def write_status(self, run_state: Mapping[str, Any], league: League) -> None:
+        """In this order, the status on disk never names a snapshot that is not there."""
+        with self._writing():
+            league.write_snapshots()
             write_training_status(self._folder, run_state)
+            league.remove_old_snapshots()
 
     def write_timers(self, seconds: Mapping[str, float], gauges: Mapping[str, float]) -> None:
         """In the form of ML-Agents' timing tree, with our own parts as its branches."""

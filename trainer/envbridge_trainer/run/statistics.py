@@ -14,6 +14,8 @@ from envbridge_trainer.throttle import Throttle
 log = logging.getLogger(__name__)
 
 REWARD_TAG = "Environment/Cumulative Reward"
+GROUP_REWARD_TAG = "Environment/Group Cumulative Reward"
+ELO_TAG = "Self-play/ELO"
 
 _MOST_TAGS = 4096
 _MOST_HISTOGRAM_VALUES = 100_000
@@ -39,10 +41,15 @@ class Summary:
         parts = [self.behavior, f"Step: {self.step}", f"Time Elapsed: {self.elapsed:0.3f} s"]
         if rewards := self.histograms.get(f"{REWARD_TAG}_hist"):
             parts.append(f"Mean Reward: {self.mean_reward:0.3f}")
-            parts.append(f"Std of Reward: {np.std(rewards):0.3f}")
+            if GROUP_REWARD_TAG in self.scalars:
+                parts.append(f"Mean Group Reward: {self.scalars[GROUP_REWARD_TAG]:0.3f}")
+            else:
+                parts.append(f"Std of Reward: {np.std(rewards):0.3f}")
         else:
             parts.append("No episode was completed since last summary")
         parts.append("Training" if self.training else "Not Training")
+        if rewards and ELO_TAG in self.scalars:
+            parts.append(f"ELO: {self.scalars[ELO_TAG]:0.3f}")
         return ". ".join(parts) + "."
 
 
@@ -85,13 +92,19 @@ class Statistics:
         elif self._warnings.due():
             log.warning("Past %d statistics, new ones such as %r are left out.", _MOST_TAGS, tag)
 
-    def add_outcomes(self, outcomes: Sequence[Outcome], extrinsic_strength: float | None) -> None:
+    def add_outcomes(
+        self, outcomes: Sequence[Outcome], extrinsic_strength: float | None, in_groups: bool = False
+    ) -> None:
+        """`in_groups` is for an algorithm that shares rewards among groupmates."""
         self.add(REWARD_TAG, [each.reward for each in outcomes], Method.HISTOGRAM)
         # ML-Agents counts one decision fewer, and users compare their curves with its.
         self.add("Environment/Episode Length", [each.transitions - 1 for each in outcomes])
+        if in_groups:  # one who left early has not seen all that its group earned
+            totals = [each.group_reward for each in outcomes if not each.outlived]
+            self.add(GROUP_REWARD_TAG, totals, Method.HISTOGRAM)
         if extrinsic_strength is not None:
-            totals = [(each.reward + each.group_reward) * extrinsic_strength for each in outcomes]
-            self.add("Policy/Extrinsic Reward", totals)
+            totals = [e.reward + e.group_reward + e.groupmates_reward * in_groups for e in outcomes]
+            self.add("Policy/Extrinsic Reward", [total * extrinsic_strength for total in totals])
 
     def summarize(self, behavior: str, step: int, elapsed: float, training: bool) -> Summary:
         """Ends the period."""

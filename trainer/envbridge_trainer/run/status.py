@@ -39,6 +39,7 @@ class BehaviorStatus:
     dropped_steps: int
     checkpoint_step: int | None  # of the last one saved or, in inference, the one in use
     rewards: tuple[float, ...]  # the mean of each recent summary
+    elo: float | None = None  # in self-play
 
     @property
     def seconds_left(self) -> float | None:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from typing import Any
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_server import Game
@@ -22,14 +23,17 @@ from envbridge_trainer.interface.messages import (
     Updated,
     Weights,
 )
+from envbridge_trainer.interface.segments import Segments
 from envbridge_trainer.learning.link import InlineLink, Link, ProcessLink
 from envbridge_trainer.run.course import Course
 from envbridge_trainer.run.direction import Direction
 from envbridge_trainer.run.journal import Journal
+from envbridge_trainer.run.league import League
 from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.run.statistics import Summary
 from envbridge_trainer.settings import RunSettings
 from envbridge_trainer.storage.folder import RunFolder
+from envbridge_trainer.storage.snapshots import SnapshotFiles
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +44,8 @@ class Training(Direction):
     ) -> None:
         super().__init__(settings, options, folder, seed)
         self._journal = Journal(folder)
+        self._league = League(SnapshotFiles(folder), self._earlier_state.get("self_play"), seed)
+        self._warned_of_group_rewards: set[str] = set()
         self._link: Link | None = None
         self._early: list[ToLearner] = []  # from games that came while the learner was starting
         self._ready = self._stopping = self._learner_lost = False
@@ -51,6 +57,7 @@ class Training(Direction):
         checkpoints = self._settings.checkpoint_settings
         if not checkpoints.resume:
             self._folder.clear()
+            self._league.remove_old_snapshots()
         self._journal.write_configuration(self._settings)
         device = self._settings.torch_settings.device
         setup = LearnerSetup(self._folder.path, checkpoints, self._seed, device)
@@ -77,7 +84,7 @@ class Training(Direction):
             self._link.close()
         with self.actor.lock:
             if self._link:
-                self._journal.write_status(self._run_state())
+                self._write_status()
             self._journal.close()
 
     def checkpoint(self) -> None:
@@ -111,7 +118,9 @@ class Training(Direction):
 
     def progressed(self, name: str, progress: Progress) -> None:
         if progress.segments:
+            self._warn_of_group_rewards(self.courses[name], progress.segments)
             self._send(Experience(name, progress.segments))
+        self._play_league(name, progress)
         super().progressed(name, progress)
         course = self.courses[name]
         if course.training and course.reached_target:
@@ -124,7 +133,35 @@ class Training(Direction):
 
     def set_parameter(self, name: str, value: float) -> None:
         super().set_parameter(name, value)
-        self._journal.write_status(self._run_state())
+        self._write_status()
+
+    def _play_league(self, name: str, progress: Progress) -> None:
+        if name not in self._league.pools or self._stopping:
+            return
+        self._league.rate(name, progress.outcomes)
+        orders = self._league.advance(name, progress.team_steps)
+        for lineup in orders.lineups:
+            self.actor.line_up(lineup)
+        if orders.team_changed and not self._options.realtime:  # people's matches are played out
+            self.actor.broadcast(b"", reset=True)
+
+    def _warn_of_group_rewards(self, course: Course, segments: Segments) -> None:
+        if course.learns_in_groups or course.name in self._warned_of_group_rewards:
+            return
+        if segments.group_reward.any():
+            self._warned_of_group_rewards.add(course.name)
+            log.warning(
+                "%s gets group rewards, which %s only adds to each agent's own. To credit agents "
+                "for what they do for their group, set trainer_type: poca.",
+                *(course.name, course.settings.trainer_type),
+            )
+
+    def _run_state(self) -> dict[str, Any]:
+        league = self._league.state()
+        return super()._run_state() | ({"self_play": league} if league else {})
+
+    def _write_status(self) -> None:
+        self._journal.write_status(self._run_state(), self._league)
 
     def _begin(self, course: Course, game: Game) -> None:
         model_format = model_format_for(game, course.name, course.settings.network_settings)
@@ -156,6 +193,7 @@ class Training(Direction):
             course.add(progress.steps, progress.outcomes)
             if progress.segments:
                 self._send(Experience(course.name, progress.segments))
+        self._journal.write_snapshots(self._league)
         self._unsaved += 1
         self._send(Save(course.name, occasion, course.recent_reward, self._run_state()))
 
@@ -172,6 +210,7 @@ class Training(Direction):
                     self._began(message)
                 case Weights():
                     self._policies[message.behavior].load(message)
+                    self._league.note_weights(message)
                 case Pace() if pacer := self.actor.roles[message.behavior].pacer:
                     pacer.follow(message)
                 case Updated():
@@ -199,19 +238,23 @@ class Training(Direction):
             and best.run_state["lessons"] == self.curriculum.lessons
         ):
             course.best_reward = best.reward
-        recording = Recording(course.settings.time_horizon, began.pace, self._options.realtime)
+        horizon, realtime = course.settings.time_horizon, self._options.realtime
+        recording = Recording(horizon, began.pace, realtime, course.learns_in_groups)
+        lineup = None
+        if course.settings.self_play:
+            lineup = self._league.enter(course, began.weights, self.actor.first_teams[course.name])
         if training:
             self._journal.begin(course.name, course.settings, began.step)
         elif not self._stopping:
             log.info("%s is past its max_steps already. Raise that to train on.", course.name)
-        self._cast(course, began.weights, recording if training else None)
+        self._cast(course, began.weights, recording if training else None, lineup)
         self._end_if_all_retired()
 
     def _note_saved(self, saved: Saved) -> None:
         if not saved.error:
             if saved.occasion is not Occasion.BEST:
                 self.courses[saved.behavior].checkpoint_step = saved.step
-                self._journal.write_status(self._run_state())
+                self._write_status()
         elif saved.occasion in (Occasion.STOP, Occasion.FINISH):
             self.failure = f"{saved.error} Earlier checkpoints are untouched."
         else:

@@ -27,6 +27,8 @@ def write_training_status(folder: RunFolder, run_state: Mapping[str, Any]) -> No
             entry["final_checkpoint"] = _describe(kept[-1]) | {"file_path": str(shelf.model)}
             if best := shelf.best():
                 entry["best_checkpoint"] = _describe(best)
+    for name, pool in run_state.get("self_play", {}).get("behaviors", {}).items():
+        status.setdefault(name, {})["elo"] = pool["elo"]
     status.setdefault("metadata", {}).update(
         stats_format_version="0.3.0",
         mlagents_version="1.1.0",  # the release whose layout this is
@@ -41,7 +43,10 @@ def read_run_state(folder: RunFolder) -> dict[str, Any] | None:
     try:
         status = json.loads(folder.training_status.read_bytes())
         lessons = {name: int(e["lesson_num"]) for name, e in status.items() if "lesson_num" in e}
-        return dict(status.get("metadata", {}).get("envbridge", {})) | {"lessons": lessons}
+        state = dict(status.get("metadata", {}).get("envbridge", {})) | {"lessons": lessons}
+        if ratings := {name: {"elo": e["elo"]} for name, e in status.items() if "elo" in e}:
+            state.setdefault("self_play", {"behaviors": ratings})  # all that ML-Agents keeps
+        return state
     except FileNotFoundError:
         return None
     except (OSError, ValueError, TypeError, AttributeError) as error:

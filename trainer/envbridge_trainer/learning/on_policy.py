@@ -1,0 +1,192 @@
+"""The parts that PPO and POCA share. Each calls them from its own `update`, in its own order."""
+
+from collections.abc import Generator, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from envbridge_protos.specs import BehaviorSpec
+from envbridge_trainer.interface.segments import Array, Segments
+from envbridge_trainer.learning.adam import Adam
+from envbridge_trainer.learning.algorithm import Report, Stateful
+from envbridge_trainer.learning.losses import clipped_policy_loss, masked_mean
+from envbridge_trainer.learning.returns import generalized_advantages
+from envbridge_trainer.learning.rewards import RewardScaler
+from envbridge_trainer.learning.rollout import Batch, Rollout, padded_size, sequence_length
+from envbridge_trainer.learning.schedules import OnPolicyRates
+from envbridge_trainer.learning.supplements import Supplements
+from envbridge_trainer.learning.transitions import Transitions
+from envbridge_trainer.networks import ActionDistribution, Policy
+from envbridge_trainer.settings import BehaviorSettings, OnPolicySettings
+
+# One network's pass without gradients, in epochs. It only keeps the games' pace even.
+_COST_OF_A_PASS = 0.15
+
+Result = TypeVar("Result")
+
+
+class Round:
+    """One update: its experience, its rates, the pace that it sets and what it has to report."""
+
+    def __init__(
+        self, rollout: Rollout, rates: OnPolicyRates, settings: OnPolicySettings, allowance: float
+    ) -> None:
+        """`allowance` is how many steps the games may take in the meantime."""
+        self.rollout, self.rates = rollout, rates
+        self.transitions = Transitions.from_segments(rollout.segments, rollout.device)
+        self.metrics = rates.metrics()
+        self._settings = settings
+        per_epoch = allowance / (settings.num_epoch + 2 * _COST_OF_A_PASS)
+        self.pay_per_minibatch = per_epoch / rollout.minibatch_count(settings.batch_size)
+        self._pay_per_row = per_epoch * _COST_OF_A_PASS / len(rollout)
+        self._losses: list[Tensor] = []
+        self._gradient_steps = self._samples = 0
+
+    def paced(self, rows_done: Generator[int, None, Result]) -> Generator[float, None, Result]:
+        """Passes on a pass without gradients, with the steps that its rows earn the games."""
+        try:
+            while True:
+                yield next(rows_done) * self._pay_per_row
+        except StopIteration as done:
+            result: Result = done.value
+            return result
+
+    def minibatches(self) -> Iterator[Batch]:
+        for _ in range(self._settings.num_epoch):
+            yield from self.rollout.shuffled(self._settings.batch_size)
+
+    def note(self, batch: Batch, *losses: Tensor) -> None:
+        self._losses += [loss.detach() for loss in losses]
+        self._gradient_steps += 1
+        self._samples += len(batch.rows)
+
+    def report(self, losses: Sequence[str]) -> Report:
+        """`losses` names those given to `note`. ML-Agents logs their absolute values."""
+        means = torch.stack(self._losses).view(-1, len(losses)).abs().mean(0).tolist()
+        named = {f"Losses/{name} Loss": mean for name, mean in zip(losses, means, strict=True)}
+        return Report(self.metrics | named, self._gradient_steps, self._samples)
+
+
+class OnPolicy:
+    """A policy, a buffer that is used once, and the reward signals. The critic is a subclass's."""
+
+    _optimizer: Adam
+
+    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, device: torch.device):
+        assert isinstance(settings.hyperparameters, OnPolicySettings)
+        self._settings, self._max_steps = settings.hyperparameters, settings.max_steps
+        self._device = device
+        self.policy = Policy(spec, settings.network_settings).to(device)
+        self._supplements = Supplements(spec, settings, self.policy, device)
+        self._signals = self._supplements.signals
+        self._scalers = {
+            name: RewardScaler(signal.settings.gamma)
+            for name, signal in self._signals.items()
+            if self._settings.scale_rewards
+        }
+        self._buffer: list[Segments] = []
+        self.room = self._settings.buffer_size
+        self.grain = max(1, self._settings.buffer_size // 32)
+
+    @property
+    def networks(self) -> dict[str, nn.Module]:
+        return {"policy": self.policy, **self._supplements.networks}
+
+    @property
+    def progress(self) -> dict[str, Stateful]:
+        scalers = {f"{name}_scale": scaler for name, scaler in self._scalers.items()}
+        return {"optimizer": self._optimizer, **scalers, **self._supplements.progress}
+
+    def add(self, segments: Segments) -> None:
+        self._buffer.append(segments)
+        # Padding counts, as in ML-Agents, so that a config with memory updates as often here.
+        self.room -= padded_size(segments.lengths, sequence_length(self.policy))
+
+    def _begin_round(self, step: int) -> Round:
+        """Empties the buffer, and brings the normaliser up to date with it."""
+        settings = self._settings
+        segments = Segments.join(self._buffer)
+        # The games may fill one more buffer while this one is learned from.
+        allowance = len(segments) * settings.buffer_size / (settings.buffer_size - self.room)
+        self._buffer, self.room = [], settings.buffer_size
+        self.policy.normalizer.update([torch.from_numpy(column) for column in segments.obs])
+        rollout = Rollout(segments, self.policy, self._device)
+        rates = OnPolicyRates.at(step / self._max_steps, settings)
+        return Round(rollout, rates, settings, allowance)
+
+    def _starting_log_probs(self, this: Round) -> Generator[int, None, Tensor]:
+        """The ratio is clipped around the policy as it is now, not as it was when it acted.
+
+        Acting overlaps learning, so that one is an update older, and clipping around it would spend
+        the trust region on ground already covered: 1.6 times the steps, against 1.1.
+        """
+        log_probs, entropies = [], []
+        for batch in this.rollout.in_order():
+            real = slice(None) if batch.valid is None else batch.valid
+            with torch.no_grad():
+                _, distribution = self._evaluate(batch)
+                log_probs.append(_log_probs(distribution, batch)[real])
+                entropies.append(distribution.entropy()[real])
+            yield len(log_probs[-1])
+        this.metrics["Policy/Entropy"] = torch.cat(entropies).mean().item()
+        return torch.cat(log_probs)
+
+    def _advantages(self, this: Round, values: Array, last_values: Array, final: Array) -> Array:
+        """Each signal's GAE, [N, signals]. Nothing follows the segments that are `final`."""
+        segments = this.rollout.segments
+        all_rewards = self._supplements.rewards(this.transitions)
+        self._supplements.note_rewards(segments, all_rewards)
+        advantages = np.empty_like(values)
+        for head, (name, signal) in enumerate(self._signals.items()):
+            rewards, strength = all_rewards[:, head].cpu().numpy(), signal.settings.strength
+            if name in self._scalers and strength:
+                rewards = self._scalers[name].scale(rewards / strength, segments) * strength
+            advantages[:, head] = generalized_advantages(
+                rewards,
+                values[:, head],
+                last_values[:, head] * (~final | signal.outlives_episodes),
+                segments.lengths,
+                signal.settings.gamma,
+                self._settings.lambd,
+            )
+        return advantages
+
+    def _note_estimates(self, this: Round, kind: str, estimates: Array) -> None:
+        for name, mean in zip(self._signals, estimates.mean(0).tolist(), strict=True):
+            this.metrics[f"Policy/{name.capitalize()} {kind} Estimate"] = mean
+
+    def _evaluate(self, batch: Batch) -> tuple[Tensor, ActionDistribution]:
+        encoding, _ = self.policy.body(batch.obs, batch.memory, sequence_length(self.policy))
+        return encoding, self.policy.action_model(encoding, batch.forbidden)
+
+    def _train_signals(self, this: Round, batch: Batch) -> None:
+        if self._supplements.learns:
+            rows = batch.rows if batch.valid is None else batch.rows[batch.valid]
+            self._supplements.train_signals(this.transitions.select(rows))
+
+    def _end_round(self, this: Round, step: int) -> Iterator[float]:
+        """Cloning has its turn, which earns the games nothing."""
+        for _ in self._supplements.clone(step):
+            yield 0.0
+        this.metrics |= self._supplements.take_metrics()
+
+
+def policy_terms(
+    distribution: ActionDistribution,
+    batch: Batch,
+    log_probs: Tensor,
+    advantages: Tensor,
+    clip: float,
+) -> tuple[Tensor, Tensor]:
+    """A minibatch's clipped loss and entropy. `log_probs` and `advantages` are the rollout's."""
+    log_ratio = _log_probs(distribution, batch) - log_probs.index_select(0, batch.rows)
+    loss = clipped_policy_loss(log_ratio, advantages.index_select(0, batch.rows), clip)
+    return masked_mean(loss, batch.valid), masked_mean(distribution.entropy(), batch.valid)
+
+
+def _log_probs(distribution: ActionDistribution, batch: Batch) -> Tensor:
+    """[N, D]: a column for each continuous dimension and each branch."""
+    parts = [part for part in distribution.log_prob(batch.actions) if part.shape[1]]
+    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)

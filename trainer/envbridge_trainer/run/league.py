@@ -1,0 +1,160 @@
+"""Self-play's schedule: which team learns, whom it plays against, and how it is rated."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from envbridge_trainer.acting.episodes import Outcome
+from envbridge_trainer.interface.messages import Lineup, Weights
+from envbridge_trainer.run.course import Course
+from envbridge_trainer.run.pool import Pool, PoolState
+from envbridge_trainer.storage.snapshots import SnapshotFiles
+
+log = logging.getLogger(__name__)
+
+# A learning team that is not in the game would keep its turn for ever. It loses it once the
+# others have taken this many steps, or `team_change` if that is more, without one of its own.
+_ABSENT_AFTER_STEPS = 10_000
+
+
+class _State(BaseModel):
+    format: Literal[1] = 1
+    learning_team: int | None = None
+    behaviors: dict[str, PoolState] = {}
+
+
+class Orders(NamedTuple):
+    """For the actors."""
+
+    lineups: list[Lineup]
+    team_changed: bool = False
+
+
+def expected_result(rating: float, opponent: float) -> float:
+    """1 / (1 + 10^((opponent - rating) / 400)), where a win is 1 and a draw 0.5."""
+    return float(1 / (1 + 10 ** ((opponent - rating) / 400)))
+
+
+class League:
+    """One team learns at a time, across all behaviors with `self_play`. It knows no actor."""
+
+    def __init__(self, files: SnapshotFiles, state: object, seed: int) -> None:
+        """`state` is what `state()` gave an earlier run, or None."""
+        try:
+            earlier = _State.model_validate(state or {})
+        except ValidationError:
+            log.warning("Self-play's saved state is damaged or of a newer format. It starts anew.")
+            earlier = _State()
+        self.learning_team = earlier.learning_team
+        self.pools: dict[str, Pool] = {}
+        self._earlier = earlier.behaviors  # a behavior may come late, or not at all this time
+        self._files = files
+        self._rng = np.random.default_rng(seed % 2**32)
+        self._steps_without_learner = 0
+        self._warned_of_one_team = False
+
+    def enter(self, course: Course, weights: Weights, team: int) -> Lineup:
+        """A behavior begins, first seen in `team`."""
+        if self.learning_team is None:
+            self.learning_team = team
+        pool = Pool(course, weights, self._earlier.get(course.name), self._files)
+        pool.teams.add(team)
+        self.pools[course.name], course.elo = pool, pool.elo
+        return self._draw(pool)
+
+    def note_weights(self, weights: Weights) -> None:
+        if pool := self.pools.get(weights.behavior):
+            pool.latest = weights
+
+    def rate(self, name: str, outcomes: Sequence[Outcome]) -> None:
+        """The sign of the last reward says who won. K is 1, and the opponents share the loss."""
+        pool = self.pools[name]
+        opponents = [each for other in self.pools.values() for each in other.playing.values()]
+        for outcome in outcomes:
+            if opponents and not (outcome.interrupted or outcome.outlived):
+                result = (1 + float(np.sign(outcome.final_reward))) / 2
+                rating = sum(each.elo for each in opponents) / len(opponents)
+                change = result - expected_result(pool.elo, rating)
+                pool.elo += change
+                for each in opponents:
+                    each.elo -= change / len(opponents)
+            pool.course.add_rating(pool.elo)
+        for other in self.pools.values():
+            other.course.elo = other.elo
+
+    def advance(self, name: str, team_steps: Mapping[int, int]) -> Orders:
+        """Counts a behavior's steps, and says what changes."""
+        pool = self.pools[name]
+        learned = sum(steps for team, steps in team_steps.items() if team == self.learning_team)
+        opposed = sum(team_steps.values()) - learned
+        newcomers = team_steps.keys() - pool.teams
+        pool.teams |= newcomers
+        pool.since_snapshot += learned
+        pool.since_team_change += learned
+        pool.since_swap += opposed
+        self._steps_without_learner = 0 if learned else self._steps_without_learner + opposed
+
+        if pool.since_snapshot > pool.settings.save_steps:
+            pool.take_snapshot()
+        if self._turn_is_over(pool) and self._change_team():
+            return Orders([self._draw(each) for each in self.pools.values()], team_changed=True)
+        if newcomers or pool.since_swap > pool.settings.swap_steps:
+            return Orders([self._draw(pool)])
+        return Orders([])
+
+    def state(self) -> dict[str, Any] | None:
+        """Plain JSON. The snapshots that it names are on disk after `write_snapshots`."""
+        if not (behaviors := self._pool_states()):
+            return None
+        return _State(learning_team=self.learning_team, behaviors=behaviors).model_dump(mode="json")
+
+    def write_snapshots(self) -> None:
+        for pool in self.pools.values():
+            pool.write_snapshots()
+
+    def remove_old_snapshots(self) -> None:
+        """Only once the state is on disk, or a crash would leave one that names what is gone."""
+        states = self._pool_states().items()
+        self._files.keep_only((name, serial) for name, s in states for serial in s.snapshots)
+
+    def _pool_states(self) -> dict[str, PoolState]:
+        return self._earlier | {name: pool.state() for name, pool in self.pools.items()}
+
+    def _turn_is_over(self, pool: Pool) -> bool:
+        turn = pool.settings.team_change
+        learners = [each for each in self.pools.values() if self.learning_team in each.teams]
+        if learners and not any(each.course.training for each in learners):
+            return True
+        absent = self._steps_without_learner > max(turn, _ABSENT_AFTER_STEPS)
+        return absent or pool.since_team_change > turn
+
+    def _change_team(self) -> bool:
+        """To the next that still has something to learn. False if there is no other."""
+        self._steps_without_learner = 0
+        for pool in self.pools.values():
+            pool.since_team_change = 0
+        current = self.learning_team
+        assert current is not None
+        teams = {team for p in self.pools.values() if p.course.training for team in p.teams}
+        if others := teams - {current}:
+            self.learning_team = min(others, key=lambda team: (team < current, team))
+            log.info("Team %d is learning now.", self.learning_team)
+        elif not self._warned_of_one_team and all(p.teams == teams for p in self.pools.values()):
+            self._warned_of_one_team = True
+            log.warning(
+                "self_play is set, but only team %d has played, so there is no opponent. Give "
+                "the other side another Team Id, and its behavior self_play too.",
+                current,
+            )
+        return bool(others)
+
+    def _draw(self, pool: Pool) -> Lineup:
+        assert self.learning_team is not None
+        pool.since_swap = 0
+        pool.playing.clear()
+        others = sorted(pool.teams - {self.learning_team})
+        opponents = {team: pool.draw(team, self._rng) for team in others}
+        return Lineup(pool.course.name, self.learning_team, opponents)
