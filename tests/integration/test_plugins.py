@@ -1,0 +1,95 @@
+"""A package that adds a trainer type, installed as pip would leave it."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from envbridge_client.mock import play
+from envbridge_trainer.settings import ConfigError, SACSettings, dump_config, parse_config
+from tests.support import ROOT
+
+PLUGIN = Path(__file__).with_name("reinforce.py").read_text(encoding="utf-8")
+ENTRY_POINTS = """
+[envbridge.trainer_types]
+reinforce = reinforce:Reinforce
+sac = reinforce:Reinforce
+broken = reinforce:Missing
+bare = reinforce:ReinforceSettings
+"""
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    info = tmp_path / "site" / "reinforce-1.0.dist-info"
+    info.mkdir(parents=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: reinforce\nVersion: 1.0", "utf-8")
+    (info / "entry_points.txt").write_text(ENTRY_POINTS, "utf-8")
+    (info.parent / "reinforce.py").write_text(PLUGIN, "utf-8")
+    monkeypatch.syspath_prepend(info.parent)
+    yield info.parent
+    sys.modules.pop("reinforce", None)
+
+
+@pytest.mark.parametrize("sync", [True, False], ids=["in this process", "in the learner's"])
+def test_it_trains(site, live_trainer, sync):
+    settings = {
+        "trainer_type": "reinforce",
+        "hyperparameters": {"buffer_size": 128, "learning_rate": 0.03, "baseline": 0.4},
+        "network_settings": {"hidden_units": 16, "num_layers": 1},
+    }
+    trainer = live_trainer({"behaviors": {"Hybrid": settings}}, sync=sync)
+    assert play("hybrid", trainer.port, target=0.6, steps=50_000).reached
+    trainer.stop()
+    assert trainer.model("Hybrid").exists()
+
+
+def test_its_settings_are_read_inherited_and_written(site):
+    read = parse_config(
+        "default_settings: {hyperparameters: {batch_size: 8}}\n"
+        "behaviors: {A: {trainer_type: reinforce, hyperparameters: {baseline: 0.5}}}"
+    )
+    own = read.behavior("A").hyperparameters
+    assert (own.baseline, own.batch_size) == (0.5, 8)
+    assert parse_config(dump_config(read)) == read
+
+
+def test_it_cannot_replace_one_of_ours(site):
+    read = parse_config("behaviors: {A: {trainer_type: sac}}")
+    assert isinstance(read.behavior("A").hyperparameters, SACSettings)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("trainer_type: reinforced", "Did you mean 'reinforce'"),
+        ("trainer_type: reinforce, hyperparameters: {baselin: 1}", "Did you mean 'baseline'"),
+        ("trainer_type: broken", "reinforce:Missing could not be loaded .AttributeError"),
+        ("trainer_type: bare", "needs a class attribute `hyperparameters`"),
+    ],
+)
+def test_mistakes_are_named(site, text, message):
+    with pytest.raises(ConfigError, match=message):
+        parse_config(f"behaviors: {{A: {{{text}}}}}")
+
+
+def test_checking_a_config_that_does_not_use_it_imports_no_torch(site, tmp_path):
+    (tmp_path / "a.yaml").write_text("behaviors: {A: {trainer_type: sac}}", "utf-8")
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "envbridge_trainer", "check", "a.yaml"],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(site)},
+        capture_output=True,
+        encoding="utf-8",
+        check=True,
+    )
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "pydantic" in imported
+    assert not imported & {"torch", "reinforce"}
+
+
+def test_the_manual_shows_this_plugin():
+    page = (ROOT / "docs" / "methods" / "plugins.md").read_text(encoding="utf-8")
+    assert PLUGIN[PLUGIN.index("import torch") :] in page
