@@ -1,17 +1,36 @@
 """What any algorithm can be given on top of the game's reward: more signals, and cloning."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.interface.segments import Segments
 from envbridge_trainer.learning.algorithm import Stateful
-from envbridge_trainer.learning.rewards import reward_signals
+from envbridge_trainer.learning.carry import Carry
+from envbridge_trainer.learning.imitation.cloning import Cloning
+from envbridge_trainer.learning.imitation.demonstrations import load_demonstrations
+from envbridge_trainer.learning.signals.curiosity import Curiosity
+from envbridge_trainer.learning.signals.gail import GAIL
+from envbridge_trainer.learning.signals.rnd import RND
+from envbridge_trainer.learning.signals.signal import Extrinsic, LearnedSignal, RewardSignal
 from envbridge_trainer.learning.transitions import Transitions
 from envbridge_trainer.networks import Policy
-from envbridge_trainer.settings import BehaviorSettings
+from envbridge_trainer.settings import (
+    BehaviorSettings,
+    CuriositySettings,
+    GAILSettings,
+    RewardSignalSettings,
+    RNDSettings,
+)
+
+# For passes without gradients: large enough to be efficient, small enough to stay in the cache.
+_VALUES_PER_PASS = 2**22
+_ROWS_PER_PASS = 2048
 
 
 class Supplements:
@@ -19,36 +38,101 @@ class Supplements:
         self, spec: BehaviorSpec, settings: BehaviorSettings, policy: Policy, device: torch.device
     ) -> None:
         """`policy` must be on `device` already."""
-        self.signals = reward_signals(settings)  # in the order of the value heads
+        load = cache(partial(load_demonstrations, spec=spec))  # GAIL and cloning often share one
+        # In the order of the value heads, which must not depend on that of the config.
+        self.signals = {
+            name: _make_signal(spec, signal, load, policy, device)
+            for name, signal in sorted(settings.reward_signals.items())
+        }
+        self._learned = {
+            name: signal
+            for name, signal in self.signals.items()
+            if isinstance(signal, LearnedSignal)
+        }
+        self._cloning = None
+        if cloning := settings.behavioral_cloning:
+            examples = load(cloning.demo_path)
+            self._cloning = Cloning(policy, examples, cloning, settings.hyperparameters, device)
+        self._episode_totals: dict[str, Carry[float]] = {name: Carry() for name in self._learned}
+        self._metrics: defaultdict[str, list[float]] = defaultdict(list)
 
     @property
     def networks(self) -> dict[str, nn.Module]:
+        """None: a signal knows the run that it was trained in, so a new run learns its own."""
         return {}
 
     @property
     def progress(self) -> dict[str, Stateful]:
-        return {}
+        cloning = {"cloning_optimizer": self._cloning.optimizer} if self._cloning else {}
+        return {**self._learned, **cloning}
 
     @property
     def learns(self) -> bool:
         """Whether `train_signals` has anything to do."""
-        return False
+        return bool(self._learned)
 
     def rewards(self, transitions: Transitions) -> Tensor:
         """[N, signals], times each signal's strength."""
-        strengths = [signal.settings.strength for signal in self.signals.values()]
-        return transitions.reward[:, None] * transitions.reward.new_tensor(strengths)
+        if not self.learns:
+            return self._rewards(transitions)
+        values_per_row = sum(column.shape[1:].numel() for column in transitions.obs)
+        size = max(1, min(_ROWS_PER_PASS, _VALUES_PER_PASS // max(1, values_per_row)))
+        parts = (slice(start, start + size) for start in range(0, max(1, len(transitions)), size))
+        with torch.no_grad():
+            return torch.cat([self._rewards(transitions.select(rows)) for rows in parts])
 
     def note_rewards(self, segments: Segments, rewards: Tensor) -> None:
         """Adds `rewards` to each episode's totals. Give every segment once, in order."""
+        for head, name in enumerate(self.signals):
+            if (totals := self._episode_totals.get(name)) is None:
+                continue
+            starts = np.cumsum(segments.lengths) - segments.lengths
+            sums = np.add.reduceat(rewards[:, head].cpu().numpy(), starts).tolist()
+            for earned, episode, over in zip(
+                sums, segments.episode.tolist(), segments.episode_over, strict=True
+            ):
+                total = totals.take(episode, 0.0) + earned
+                if over:
+                    self._metrics[f"Policy/{name.capitalize()} Reward"].append(total)
+                else:
+                    totals.keep(episode, total)
 
     def train_signals(self, transitions: Transitions) -> None:
         """One gradient step for each signal that learns."""
+        for signal in self._learned.values():
+            for tag, value in signal.train(transitions).items():
+                self._metrics[tag].append(value.item())
 
     def clone(self, step: int) -> Iterator[None]:
         """One round of behavioral cloning, if it is on. Yields after each minibatch."""
-        yield from ()
+        for loss in self._cloning.train(step) if self._cloning else ():
+            self._metrics["Losses/Pretraining Loss"].append(loss.item())
+            yield None
 
     def take_metrics(self) -> dict[str, float]:
         """Means since the last call, by TensorBoard tag."""
-        return {}
+        means = {tag: sum(values) / len(values) for tag, values in self._metrics.items()}
+        self._metrics.clear()
+        return means
+
+    def _rewards(self, transitions: Transitions) -> Tensor:
+        signals = self.signals.values()
+        return torch.stack([s.rewards(transitions) * s.settings.strength for s in signals], 1)
+
+
+def _make_signal(
+    spec: BehaviorSpec,
+    settings: RewardSignalSettings,
+    load: Callable[[str], Segments],
+    policy: Policy,
+    device: torch.device,
+) -> RewardSignal:
+    match settings:
+        case CuriositySettings():
+            return Curiosity(spec, settings, device)
+        case RNDSettings():
+            return RND(spec, settings, device)
+        case GAILSettings():
+            expert = Transitions.from_segments(load(settings.demo_path), device)
+            return GAIL(spec, settings, expert, policy.action_model.to_game, device)
+    return Extrinsic(settings)

@@ -1,0 +1,138 @@
+"""Trains a policy to act as a recording does, with no game connected.
+
+It reports the policy's error on records that it never saw, and leaves an ordinary run: play it with
+`envbridge eval`, or train on from it with `envbridge train --initialize-from`.
+"""
+
+import argparse
+import json
+import time
+from typing import TYPE_CHECKING, Any
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_protos.names import split_behavior_name
+from envbridge_trainer.display.logs import printable
+from envbridge_trainer.settings import (
+    BehaviorSettings,
+    CheckpointSettings,
+    RunSettings,
+    dump_config,
+    read_config,
+)
+from envbridge_trainer.storage.atomic import write_atomically
+from envbridge_trainer.storage.checkpoint import Checkpoint, CheckpointInfo
+from envbridge_trainer.storage.folder import RunFolder
+from envbridge_trainer.storage.names import run_path
+from envbridge_trainer.storage.training_status import write_training_status
+
+if TYPE_CHECKING:
+    from envbridge_trainer.learning.imitation.offline import Clone
+    from envbridge_trainer.networks import Policy
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("demo", metavar="DEMO", help="a .demo file, or a folder of them")
+    add("--config", help="the YAML that you will train on with, for its network_settings")
+    add("--behavior", help="the policy's name (default: the one in the recording)")
+    add("--run-id", default="clone", help="(default: %(default)s)")
+    add("--results-dir", default="results", help="(default: %(default)s)")
+    add("--force", action="store_true", help="overwrite a run of that id")
+    add("--epochs", type=int, help="the most passes (default: until it stops improving)")
+    add("--seed", type=int, default=0, help="(default: %(default)s)")
+    add("--torch-device", help="(default: as for `envbridge train`)")
+    add(
+        "--image-order",
+        choices=("chw", "hwc"),
+        help="how the recording orders uncompressed images (default: as they look)",
+    )
+    add("--json", action="store_true", help="print the result as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    import torch
+
+    from envbridge_trainer.devices import resolve_device
+    from envbridge_trainer.learning.imitation.demonstrations import read_recordings
+    from envbridge_trainer.learning.imitation.offline import clone
+
+    if args.epochs is not None and args.epochs < 1:
+        raise EnvbridgeError(f"--epochs must be 1 or more, not {args.epochs}.")
+    config = read_config(args.config) if args.config else None
+    recordings = read_recordings(args.demo, args.image_order)
+    name, _ = split_behavior_name(args.behavior or recordings[0].behavior)
+    settings = config.behavior(name) if config else BehaviorSettings()
+    device = resolve_device(args.torch_device or (config.torch_settings.device if config else None))
+    folder = RunFolder(run_path(args.results_dir, args.run_id))
+    with folder.locked():
+        if folder.holds_training() and not args.force:
+            raise EnvbridgeError(
+                f"{folder.path} already holds a run. Overwrite it with --force, or choose another "
+                "--run-id."
+            )
+        torch.manual_seed(args.seed % 2**63)
+        result = clone(recordings, settings, device, args.epochs)
+        where = CheckpointSettings(run_id=args.run_id, results_dir=args.results_dir)
+        changes = {"behaviors": {name: settings}, "checkpoint_settings": where}
+        _save(folder, name, result.policy, (config or RunSettings()).model_copy(update=changes))
+    report = _report(name, result, folder)
+    print(json.dumps(report, indent=2) if args.json else _text(report))
+    return 0
+
+
+def _save(folder: RunFolder, name: str, policy: "Policy", settings: RunSettings) -> None:
+    """An earlier run goes only once there is a model to take its place."""
+    from envbridge_trainer.export.formats import export_model
+
+    behavior = settings.behaviors[name]
+    info = CheckpointInfo(
+        behavior=name,
+        step=0,
+        serial=1,
+        reward=None,
+        created=time.time(),
+        trainer_type=behavior.trainer_type,
+        reward_signals=sorted(behavior.reward_signals),
+        model_format={"engine": "unity", "version": 3},
+        blueprint=policy.blueprint(),
+        run_state={"lessons": {}},
+    )
+    model = export_model(policy, info.model_format)
+    tensors = {f"policy.{key}": tensor.numpy() for key, tensor in policy.state_dict().items()}
+    try:
+        folder.clear()
+        folder.shelf(name).save(Checkpoint(info, tensors), model, keep=1)
+        write_atomically(folder.configuration, dump_config(settings))
+        write_training_status(folder, info.run_state)
+    except OSError as error:
+        raise EnvbridgeError(f"Could not save to {folder.path}: {error.strerror}.") from None
+
+
+def _report(name: str, result: "Clone", folder: RunFolder) -> dict[str, Any]:
+    return {
+        "behavior": name,
+        "decisions": result.decisions,
+        "held_out": result.held_out,
+        "epochs": result.epochs,
+        "continuous_error": result.continuous and result.continuous._asdict(),
+        "discrete_error": result.discrete and result.discrete._asdict(),
+        "model": str(folder.shelf(name).model),
+    }
+
+
+def _text(report: dict[str, Any]) -> str:
+    lines = [
+        f"Cloned {report['behavior']} in {report['epochs']} epochs. "
+        f"On {report['held_out']:,} of {report['decisions']:,} decisions, held out:"
+    ]
+    if error := report["continuous_error"]:
+        lines.append(
+            "  squared error {policy:.4f}; the mean action's is {baseline:.4f}".format(**error)
+        )
+    if error := report["discrete_error"]:
+        lines.append(
+            "  wrong choices {policy:.1%}; the commonest action's are {baseline:.1%}".format(
+                **error
+            )
+        )
+    return "\n".join(map(printable, [*lines, f"The model is {report['model']}"]))

@@ -1,0 +1,111 @@
+"""Turns recordings into segments, the form in which every algorithm takes experience."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from envbridge_protos.codec import ImageOrder
+from envbridge_protos.demos import DemoError, Recording, find_demos, read_demo
+from envbridge_protos.specs import BehaviorSpec
+from envbridge_trainer.interface.segments import Array, Segments
+from envbridge_trainer.shapes import describe
+
+log = logging.getLogger(__name__)
+
+
+def read_recordings(path: Path | str, image_order: ImageOrder | None = None) -> list[Recording]:
+    """A file, or a folder of them."""
+    return [read_demo(file, image_order) for file in find_demos(path)]
+
+
+def load_demonstrations(path: Path | str, spec: BehaviorSpec) -> Segments:
+    """For a game whose behavior has `spec`."""
+    recordings = read_recordings(path)
+    for recording in recordings:
+        check_recording(recording, spec, "the game")
+    if not any(len(recording.decisions) for recording in recordings):
+        raise DemoError(f"{path} holds no decision with its outcome. Record for longer.")
+    return as_segments(recordings, spec)
+
+
+def as_segments(
+    recordings: Sequence[Recording], spec: BehaviorSpec, keep: Array | None = None
+) -> Segments:
+    """A segment per episode, with actions in the game's units. `keep` masks the decisions."""
+    counts = [len(recording.decisions) for recording in recordings]
+    masks = np.split(np.ones(sum(counts), bool) if keep is None else keep, np.cumsum(counts)[:-1])
+    pairs = zip(recordings, masks, strict=True)
+    return Segments.join([_segments(each, spec, mask) for each, mask in pairs if mask.any()])
+
+
+def check_recording(recording: Recording, spec: BehaviorSpec, owner: str) -> None:
+    """Raises unless a policy for `spec`, which is `owner`'s, can learn from it."""
+    recorded, wanted = recording.spec.action_spec, spec.action_spec
+    if recording.branches_guessed and recorded.discrete_size == wanted.discrete_size:
+        sizes = map(max, recorded.discrete_branches, wanted.discrete_branches)
+        recorded = recorded._replace(discrete_branches=tuple(sizes))
+    if recorded != wanted or _shapes(recording.spec) != _shapes(spec):
+        raise DemoError(
+            f"{recording.path} has {describe(recording.spec)}, but {owner} has {describe(spec)}. "
+            "Record it again with the agent as it is now, or name another recording."
+        )
+    actions = recording.actions
+    if (actions.discrete >= wanted.discrete_branches).any():
+        raise DemoError(
+            f"{recording.path} holds a choice outside its branches {wanted.discrete_branches}. "
+            "Choices count from 0: fix the code that played, and record it again."
+        )
+    if not all(np.isfinite(column).all() for column in (actions.continuous, *recording.obs)):
+        raise DemoError(
+            f"{recording.path} holds observations or actions that are NaN or infinite. "
+            "Fix the code that makes them, and record it again."
+        )
+    if (largest := np.abs(actions.continuous).max(initial=0)) > 1.001:
+        log.warning(
+            "%s holds continuous actions of size %g, but a policy's stay within -1 and 1, so they "
+            "are clipped. Let the game scale its actions after it has received them.",
+            *(recording.path, largest),
+        )
+
+
+def _shapes(spec: BehaviorSpec) -> list[tuple[int, ...]]:
+    return [tuple(sensor.shape) for sensor in spec.observation_specs]
+
+
+def _segments(recording: Recording, spec: BehaviorSpec, keep: Array) -> Segments:
+    rows, actions = recording.decisions[keep], recording.actions
+    last = np.flatnonzero(np.diff(rows, append=-1) != 1)  # of each episode, among `rows`
+    endings = rows[last] + 1
+    each_row, each_episode = np.zeros(len(rows), np.int64), np.zeros(len(last), np.int64)
+    return Segments(
+        obs=tuple(column[rows] for column in recording.obs),
+        forbidden=_masks(recording, spec.action_spec.discrete_branches)[keep],
+        memory=np.zeros((len(rows), 0), np.float32),
+        continuous=actions.continuous[keep].clip(-1, 1),
+        discrete=actions.discrete[keep],
+        reward=recording.reward[rows + 1],
+        group_reward=recording.group_reward[rows + 1],
+        group=each_row,
+        exchange=rows,
+        version=each_row,
+        lengths=np.diff(last, prepend=-1),
+        last_obs=tuple(column[endings] for column in recording.obs),
+        terminated=(recording.done & ~recording.interrupted)[endings],
+        episode_over=np.ones(len(last), bool),
+        episode=np.arange(len(last)),
+        game=each_episode,
+        team=each_episode,
+    )
+
+
+def _masks(recording: Recording, branches: Sequence[int]) -> Array:
+    """Nothing holds a player to the masks, so whatever was chosen counts as allowed."""
+    rows = recording.decisions
+    if recording.forbidden.shape[1] != sum(branches):
+        return np.zeros((len(rows), sum(branches)), bool)
+    forbidden = recording.forbidden[rows]
+    chosen = recording.actions.discrete + np.cumsum((0, *branches))[:-1]
+    np.put_along_axis(forbidden, chosen, False, axis=1)
+    return forbidden
