@@ -7,14 +7,17 @@ from typing import Protocol
 
 import grpc
 
+from envbridge_protos.generated import communicator_objects_pb2, envbridge_bridge_pb2
 from envbridge_protos.limits import Limits
 from envbridge_protos.rpc import EXCHANGE_METHOD, PLAY_METHOD
 from envbridge_server.handler import Refusal
 from envbridge_server.ports import EXCLUSIVE_PORT, bind
 from envbridge_server.security import Security
+from envbridge_server.standard_services import add_standard_services
 
 _NEVER = 2**31 - 1
 _SPARE_THREADS = 8
+_SERVICES = (communicator_objects_pb2.DESCRIPTOR, envbridge_bridge_pb2.DESCRIPTOR)
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,6 @@ class Listener:
     ) -> None:
         self._switchboard = switchboard
         self._worker = worker
-        self._security = security
         # Each stream holds a thread, and a full pool would block every call. Threads start on need.
         calls = limits.games + _SPARE_THREADS
         self._pool = ThreadPoolExecutor(calls, thread_name_prefix="game")
@@ -57,14 +59,17 @@ class Listener:
                 _route(EXCHANGE_METHOD, grpc.unary_unary_rpc_method_handler(self._exchange)),
                 _route(PLAY_METHOD, grpc.stream_stream_rpc_method_handler(self._play)),
             ],
+            interceptors=security.interceptors(),
             options=_options(limits, loopback=host is None),
             maximum_concurrent_rpcs=calls,
         )
+        self._health = add_standard_services(self._server, _SERVICES)
         self.port = bind(self._server, port, host, security)
         self._server.start()
 
     def stop(self, grace: float) -> Callable[[], object]:
         """Begins to stop, and returns a function that waits for the end."""
+        self._health.enter_graceful_shutdown()
         stopped = self._server.stop(grace)
 
         def join() -> None:
@@ -74,11 +79,9 @@ class Listener:
         return join
 
     def _exchange(self, request: bytes, context: grpc.ServicerContext) -> bytes:
-        self._security.check(context)
         return self._reply(Line(context.peer(), self._worker, self.port), request, context)
 
     def _play(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
-        self._security.check(context)
         line = Line(context.peer(), self._worker, self.port, stream=object())
         try:
             for request in requests:

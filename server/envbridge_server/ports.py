@@ -1,6 +1,7 @@
 """Binds a gRPC server so that a taken port is always an error."""
 
 import errno
+import ipaddress
 import os
 import socket
 
@@ -29,13 +30,10 @@ class PortInUseError(EnvbridgeError):
 
 def bind(server: grpc.Server, port: int, host: str | None, security: Security) -> int:
     """Binds `host`, or both loopbacks, since Unity's `localhost` may be either. 0 picks a port."""
-    if not 0 <= port <= 65535:
-        raise EnvbridgeError(f"{port} is not a port. Choose one from 1 to 65535.")
-    hosts = _loopbacks() if host in (None, "localhost") else [str(host).strip("[]")]
-    port = _probe(hosts, port)
+    port = free_port(port, host)
     credentials = security.credentials()
     # One address at a time: given a name, gRPC is content with any one of its addresses.
-    for each in hosts:
+    for each in _addresses(host):
         address = f"[{each}]:{port}" if ":" in each else f"{each}:{port}"
         try:
             if credentials is None:
@@ -47,7 +45,25 @@ def bind(server: grpc.Server, port: int, host: str | None, security: Security) -
     return port
 
 
-def _loopbacks() -> list[str]:
+def free_port(port: int, host: str | None) -> int:
+    """`port` if it could be bound now, or for 0 one that could. Otherwise raises."""
+    if not 0 <= port <= 65535:
+        raise EnvbridgeError(f"{port} is not a port. Choose one from 1 to 65535.")
+    return _probe(_addresses(host), port)
+
+
+def is_loopback(host: str | None) -> bool:
+    if host is None or host.lower() == "localhost":
+        return True
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return False
+
+
+def _addresses(host: str | None) -> list[str]:
+    if host not in (None, "localhost"):
+        return [str(host).strip("[]")]
     try:
         _try_binding(_IPV6_LOOPBACK, 0)
     except OSError:

@@ -1,9 +1,13 @@
 """TLS and tokens for one listener."""
 
 import hmac
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import grpc
+
+_HEALTH_CHECKS = "/grpc.health.v1.Health/"
 
 
 @dataclass(frozen=True)
@@ -27,29 +31,41 @@ class Security:
     def knows_as_lesser(self, token: str) -> bool:
         return _is_among(token, self.lesser_tokens)
 
-    def check(self, context: grpc.ServicerContext) -> None:
-        """Ends a call that bears no valid token."""
-        if not self.tokens or self.admits(token := bearer_token(context)):
-            return
-        if self.knows_as_lesser(token):
-            context.abort(
+    def interceptors(self) -> list[grpc.ServerInterceptor]:
+        """They guard every method of a server but health checks, before its request is read."""
+        return [_Guard(self)] if self.tokens else []
+
+
+def bearer_token(authorization: str) -> str:
+    """The token in the value of an `authorization` header, or an empty string."""
+    scheme, _, token = authorization.partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+class _Guard(grpc.ServerInterceptor):
+    def __init__(self, security: Security) -> None:
+        self._security = security
+
+    def intercept_service(
+        self, continuation: Callable[[grpc.HandlerCallDetails], Any], call: grpc.HandlerCallDetails
+    ) -> Any:
+        metadata: Any = call.invocation_metadata
+        token = bearer_token(dict(metadata).get("authorization", ""))
+        if self._security.admits(token) or call.method.startswith(_HEALTH_CHECKS):
+            return continuation(call)
+        if self._security.knows_as_lesser(token):
+            return _refusal(
                 grpc.StatusCode.PERMISSION_DENIED,
                 "That is a game's token, which only lets games play. Use the operator's.",
             )
-        context.abort(
+        return _refusal(
             grpc.StatusCode.UNAUTHENTICATED,
             "The token is missing or wrong. Send it as `authorization: Bearer TOKEN`.",
         )
 
 
-def bearer_token(context: grpc.ServicerContext) -> str:
-    """The call's token, or an empty string."""
-    for key, value in context.invocation_metadata():
-        if key == "authorization" and isinstance(value, str):
-            scheme, _, token = value.partition(" ")
-            if scheme.lower() == "bearer":
-                return token.strip()
-    return ""
+def _refusal(code: grpc.StatusCode, message: str) -> "grpc.RpcMethodHandler[bytes, bytes]":
+    return grpc.stream_stream_rpc_method_handler(lambda _, context: context.abort(code, message))
 
 
 def _is_among(token: str, tokens: tuple[str, ...]) -> bool:

@@ -1,13 +1,13 @@
 """The flags that open a port to other machines, and the rule that keeps that safe."""
 
 import argparse
-import ipaddress
 import os
 import ssl
 from pathlib import Path
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_server import Security
+from envbridge_server.ports import is_loopback
 from envbridge_trainer.settings.saved_text import read_text
 
 TOKEN_VARIABLE = "ENVBRIDGE_TOKEN"
@@ -76,28 +76,13 @@ def read_token(file: str | None, variable: str = TOKEN_VARIABLE) -> str | None:
     return token
 
 
-def is_loopback(host: str | None) -> bool:
-    try:
-        return (
-            host in (None, "localhost") or ipaddress.ip_address(str(host).strip("[]")).is_loopback
-        )
-    except ValueError:
-        return False
-
-
-def _tokens(args: argparse.Namespace) -> tuple[str | None, str | None]:
-    return read_token(args.token_file), read_token(args.game_token_file, GAME_TOKEN_VARIABLE)
-
-
-def _certificate(args: argparse.Namespace) -> tuple[bytes, bytes] | tuple[None, None]:
+def tls_context(args: argparse.Namespace) -> ssl.SSLContext | None:
     if args.tls_cert is None and args.tls_key is None:
-        return None, None
+        return None
     if args.tls_cert is None or args.tls_key is None:
         raise EnvbridgeError("TLS needs both --tls-cert and --tls-key.")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
-        pair = Path(args.tls_cert).read_bytes(), Path(args.tls_key).read_bytes()
-        # gRPC would report a bad pair only as a port that it cannot bind.
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(args.tls_cert, args.tls_key, password="")
     except ssl.SSLError:
         raise EnvbridgeError(
@@ -105,8 +90,21 @@ def _certificate(args: argparse.Namespace) -> tuple[bytes, bytes] | tuple[None, 
             "Give two PEM files that belong together, the key without a password."
         ) from None
     except OSError as error:
-        raise EnvbridgeError(f"Cannot read {error.filename}: {error.strerror}.") from None
-    return pair
+        raise EnvbridgeError(
+            f"Cannot read {args.tls_cert} or {args.tls_key}: {error.strerror}."
+        ) from None
+    return context
+
+
+def _tokens(args: argparse.Namespace) -> tuple[str | None, str | None]:
+    return read_token(args.token_file), read_token(args.game_token_file, GAME_TOKEN_VARIABLE)
+
+
+def _certificate(args: argparse.Namespace) -> tuple[bytes, bytes] | tuple[None, None]:
+    # Loaded here first, since gRPC would report a bad pair only as a port that it cannot bind.
+    if tls_context(args) is None:
+        return None, None
+    return Path(args.tls_cert).read_bytes(), Path(args.tls_key).read_bytes()
 
 
 def _require_safety(args: argparse.Namespace, security: Security) -> None:

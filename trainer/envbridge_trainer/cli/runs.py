@@ -1,0 +1,205 @@
+"""Submits, watches and controls the runs of an `envbridge serve`."""
+
+import argparse
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from envbridge_client import TLS
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_protos.generated import envbridge_control_pb2 as api
+from envbridge_server.ports import is_loopback
+from envbridge_trainer.cli.network_flags import TOKEN_VARIABLE, read_token
+from envbridge_trainer.display.logs import printable
+from envbridge_trainer.run.statistics import REWARD_TAG
+from envbridge_trainer.service.client import CONTROL_PORT, ControlClient
+from envbridge_trainer.service.reports import GONE, plain
+from envbridge_trainer.settings import read_config
+from envbridge_trainer.settings.saved_text import read_text
+from envbridge_trainer.storage.atomic import write_atomically
+from envbridge_trainer.storage.names import file_stem
+
+_ADDRESS_VARIABLE = "ENVBRIDGE_SERVICE"
+_CA_VARIABLE = "ENVBRIDGE_TLS_CA"
+
+Action = Callable[[ControlClient, argparse.Namespace], None]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    def command(name: str, action: Action, summary: str, of_run: bool = True) -> Any:
+        own = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        own.set_defaults(action=action)
+        if of_run:
+            own.add_argument("run_id", metavar="RUN")
+        _add_connection_flags(own)
+        return own.add_argument
+
+    add = command("submit", _submit, "start a run", of_run=False)
+    add("config", metavar="CONFIG", help="a YAML file here; the paths in it are the server's")
+    add("--run-id", help="its name (default: the config's)")
+    add("--port", type=_port, help="where games join (default: the next free port)")
+    add("--initialize-from", metavar="RUN", help="start from that run's weights, or serve them")
+    add("--resume", action="store_true", help="go on from the run's last checkpoint")
+    add("--force", action="store_true", help="overwrite the run")
+    add("--inference", action="store_true", help="answer games from a checkpoint; learn nothing")
+    add("--realtime", action="store_true", help="drop experience rather than hold a game")
+    command("list", _list, "show all runs", of_run=False)
+    command("status", _calling("GetRun"), "show a run and its games")
+    command("watch", _watch, "print each summary until the run ends")
+    command("pause", _calling("PauseRun"), "hold the games")
+    command("resume", _calling("ResumeRun"), "go on after a pause, a stop or a failure")
+    add = command("stop", _calling("StopRun", "quit_games"), "save and close the run's port")
+    add("--quit-games", action="store_true", help="tell the games to quit, not to wait")
+    command("checkpoint", _calling("SaveCheckpoint"), "save now")
+    add = command("switch", _switch, "serve another checkpoint, in inference mode")
+    add("checkpoint", nargs="?", metavar="STEP|best", help="default: the newest")
+    add = command("set", _calling("SetParameter", "name", "value"), "pin an environment parameter")
+    add("name", metavar="NAME")
+    add("value", type=float, metavar="VALUE")
+    add = command("download", _download, "fetch the newest model")
+    add("behavior", nargs="?", metavar="BEHAVIOR", help="needed if there are several")
+    add("-o", "--output", default=".", metavar="PATH", help="a file or a folder (default: here)")
+
+
+def run(args: argparse.Namespace) -> int:
+    match = re.fullmatch(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+)(?::([0-9]{1,5}))?", args.service)
+    if not match:
+        raise EnvbridgeError(f"{args.service!r} is not HOST:PORT. Write it as example.com:5003.")
+    local = is_loopback(match[1])
+    encrypted = not args.insecure and (args.tls_ca or not local)
+    credentials = TLS(args.tls_ca).credentials() if encrypted else None
+    address = f"{match[1]}:{match[2] or CONTROL_PORT}"
+    token = read_token(args.token_file)
+    with closing(ControlClient(address, credentials, token, use_proxy=not local)) as client:
+        try:
+            args.action(client, args)
+        except UnicodeEncodeError:
+            raise EnvbridgeError("An argument is not valid text. Type it again.") from None
+    return 0
+
+
+def _add_connection_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON, one value a line")
+    add = parser.add_argument_group("connection").add_argument
+    add(
+        "--service",
+        default=os.environ.get(_ADDRESS_VARIABLE) or "localhost",
+        metavar="HOST[:PORT]",
+        help=f"the control API (default: ${_ADDRESS_VARIABLE}, or localhost:{CONTROL_PORT})",
+    )
+    add(
+        "--tls-ca",
+        default=os.environ.get(_CA_VARIABLE) or None,
+        metavar="FILE",
+        help=f"trust this PEM certificate, not the public authorities (default: ${_CA_VARIABLE})",
+    )
+    add("--token-file", metavar="FILE", help=f"holds the token (default: ${TOKEN_VARIABLE})")
+    add("--insecure", action="store_true", help="no TLS: the network can read the token")
+
+
+def _port(text: str) -> int:
+    if not (text.isdecimal() and int(text) <= 65535):
+        raise argparse.ArgumentTypeError(f"needs a number up to 65535, not {text!r}")
+    return int(text)
+
+
+def _calling(method: str, *fields: str) -> Action:
+    def action(client: ControlClient, args: argparse.Namespace) -> None:
+        given = {name: getattr(args, name) for name in ("run_id", *fields)}
+        _show_run(client.call(method, **given), args)
+
+    return action
+
+
+def _submit(client: ControlClient, args: argparse.Namespace) -> None:
+    read_config(args.config)  # here, so that its warnings reach the user and name the file
+    names = ("run_id", "port", "initialize_from", "resume", "force", "inference", "realtime")
+    given = {name: getattr(args, name) for name in names}
+    _show_run(client.call("SubmitRun", config=read_text(Path(args.config)), **given), args)
+
+
+def _list(client: ControlClient, args: argparse.Namespace) -> None:
+    runs = client.call("ListRuns").runs
+    _show(runs, _runs_table(runs) if runs else ["No runs. Start one with `submit`."], args)
+
+
+def _watch(client: ControlClient, args: argparse.Namespace) -> None:
+    for metrics in client.stream("WatchMetrics", run_id=args.run_id):
+        reward = metrics.scalars.get(REWARD_TAG)
+        outcome = "No episode was completed" if reward is None else f"Mean Reward: {reward:0.3f}"
+        _show(metrics, [f"{metrics.behavior}. Step: {metrics.step}. {outcome}."], args)
+
+
+def _switch(client: ControlClient, args: argparse.Namespace) -> None:
+    choice: dict[str, object] = {}
+    if args.checkpoint == "best":
+        choice["best"] = True
+    elif args.checkpoint is not None:
+        if not re.fullmatch(r"[0-9]{1,18}", args.checkpoint):
+            raise EnvbridgeError(f"Give a checkpoint's step or 'best', not {args.checkpoint!r}.")
+        choice["step"] = int(args.checkpoint)
+    _show_run(client.call("SwitchCheckpoint", run_id=args.run_id, **choice), args)
+
+
+def _download(client: ControlClient, args: argparse.Namespace) -> None:
+    chunks = list(client.stream("DownloadModel", run_id=args.run_id, behavior=args.behavior))
+    path, data = Path(args.output), b"".join(chunk.data for chunk in chunks)
+    if path.is_dir() or args.output.endswith(("/", os.sep)):
+        # The server chose the name, so it is made safe again here.
+        path /= f"{file_stem(unquote(chunks[0].file_name.removesuffix('.onnx')))}.onnx"
+    try:
+        write_atomically(path, data)
+    except OSError as error:
+        raise EnvbridgeError(f"Cannot write {path}: {error.strerror}. Give another -o.") from None
+    _show({"path": str(path), "bytes": len(data)}, [f"Saved {path}, {len(data):,} bytes."], args)
+
+
+def _show(value: object, lines: Iterable[str], args: argparse.Namespace) -> None:
+    text = json.dumps(plain(value)) if args.json else "\n".join(map(printable, lines))
+    print(text, flush=True)
+
+
+def _show_run(run: api.Run, args: argparse.Namespace) -> None:
+    lines = list(_runs_table([run]))
+    lines += [f"{name} is in the lesson {lesson}." for name, lesson in run.lessons.items()]
+    lines += [f"{name} is pinned to {value:g}." for name, value in run.parameters.items()]
+    if run.realtime:
+        lines.append(f"Dropped steps: {sum(each.dropped_steps for each in run.behaviors):,}.")
+    if run.error:
+        lines.append(f"Last error: {run.error}")
+    if run.games:
+        fields = ("id", "state", "peer", "exchanges", "error")
+        rows = [[game[field] for field in fields] for game in plain(run.games)]
+        lines += ["", *_table(["GAME", "STATE", "ADDRESS", "EXCHANGES", "ERROR"], rows)]
+    _show(run, lines, args)
+
+
+def _runs_table(runs: Iterable[api.Run]) -> Iterator[str]:
+    fields = ("name", "step", "mean_reward", "steps_per_second", "checkpoint_step")
+    rows = []
+    for run in runs:
+        games = sum(game.state not in GONE for game in run.games)
+        start = [run.run_id, api.Run.State.Name(run.state).lower(), str(run.port), games]
+        for behavior in plain(run.behaviors) or [{}]:
+            rows.append([*start, *map(behavior.get, fields)])
+    headings = ["RUN", "STATE", "PORT", "GAMES", "BEHAVIOR", "STEP", "REWARD", "STEPS/S"]
+    return _table([*headings, "CHECKPOINT"], rows)
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    cells = [headings, *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, int | float):
+        return f"{value:,.0f}" if value % 1 == 0 or abs(value) >= 100 else f"{value:.3f}"
+    return str(value or "-")

@@ -1,0 +1,1 @@
+"""Many runs under one roof, with their control API and page. Only the runs import torch."""

@@ -1,0 +1,165 @@
+"""A run's process: the far end of `RunProcess`. It saves and ends when its standard input does."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_protos.generated import envbridge_control_pb2 as api
+from envbridge_server import PortInUseError
+from envbridge_trainer.run.run import Run
+from envbridge_trainer.run.statistics import Summary
+from envbridge_trainer.run.status import RunState
+from envbridge_trainer.service.errors import status_code
+from envbridge_trainer.service.messages import (
+    Command,
+    Ended,
+    Launch,
+    Line,
+    Logged,
+    Opened,
+    Reply,
+    Stop,
+)
+from envbridge_trainer.service.reports import report
+from envbridge_trainer.storage.folder import RunInUseError
+
+SAVING_SECONDS = 120.0  # after which a run that was told to stop is taken to hang
+_REPORT_SECONDS = 0.5
+
+
+def main() -> None:
+    # The pipes are for messages alone: no print may write to one, and no build may read one.
+    line = Line(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    messages = line.messages()
+    if (launch := next(messages, None)) is None:
+        return
+    for package in ("envbridge_protos", "envbridge_server", "envbridge_trainer"):
+        logging.getLogger(package).addHandler(_LogsToService(line))
+        logging.getLogger(package).setLevel("DEBUG" if launch.settings.debug else "INFO")
+    host = _Host(launch, line)
+    signal.signal(signal.SIGTERM, lambda *_: host.stop(quit_games=False))
+    _in_background(host.obey, messages)
+    line.send(host.play())
+    sys.stderr.flush()
+    os._exit(0)  # the interpreter's own exit would wait for the thread that reads the pipe
+
+
+class _Host:
+    def __init__(self, launch: Launch, line: Line) -> None:
+        self._launch, self._line = launch, line
+        self._run: Run | None = None
+        self._opened = threading.Event()
+        self._stop: Stop | None = None
+        self._reporting = threading.Lock()  # so that an older status never follows a newer one
+
+    def play(self) -> Ended:
+        try:
+            with ExitStack() as cleanup:
+                run = self._run = self._open(cleanup)
+                if self._stop:
+                    return Ended("stopped")
+                self._report(run)
+                self._line.send(Opened())
+                self._opened.set()
+                cleanup.callback(self._report, run)
+                _in_background(self._keep_reporting, run)
+                if self._launch.checkpoint_seconds:
+                    _in_background(self._keep_saving, run)
+                return Ended("finished" if run.play() is RunState.FINISHED else "stopped")
+        except EnvbridgeError as error:
+            return Ended("failed", status_code(error), str(error))
+
+    def stop(self, quit_games: bool) -> None:
+        self._stop = self._stop or Stop(quit_games)
+        if self._run:
+            self._run.stop(for_good=self._stop.quit_games)
+
+    def obey(self, messages: Iterator[Command | Stop]) -> None:
+        for message in messages:
+            if isinstance(message, Stop):
+                self.stop(message.quit_games)
+            else:  # a checkpoint takes a while, and must not delay a stop
+                _in_background(self._carry_out, message)
+        self.stop(quit_games=False)
+        time.sleep(SAVING_SECONDS)
+        os._exit(1)
+
+    def _open(self, cleanup: ExitStack) -> Run:
+        launch = self._launch
+        deadline = time.monotonic() + SAVING_SECONDS * launch.waits_for_predecessor
+        while True:
+            run = Run(launch.settings, launch.options)
+            run.on_summary(self._pass_on)
+            try:
+                cleanup.enter_context(run)
+                break
+            except (RunInUseError, PortInUseError):
+                if self._stop or time.monotonic() >= deadline:
+                    raise
+                time.sleep(_REPORT_SECONDS)
+        if launch.paused:
+            run.pause()
+        for name, value in launch.parameters.items():
+            run.set_parameter(name, value)
+        return run
+
+    def _carry_out(self, command: Command) -> None:
+        self._opened.wait()
+        assert self._run is not None
+        reply = Reply(command.number)
+        try:
+            getattr(self._run, command.method)(*command.arguments)
+        except EnvbridgeError as error:
+            reply = Reply(command.number, status_code(error), str(error))
+        self._report(self._run)
+        self._line.send(reply)
+
+    def _pass_on(self, summary: Summary) -> None:
+        scalars = summary.scalars
+        self._line.send(api.Metrics(behavior=summary.behavior, step=summary.step, scalars=scalars))
+
+    def _report(self, run: Run) -> None:
+        with self._reporting:
+            self._line.send(report(run.status()))
+
+    def _keep_reporting(self, run: Run) -> None:
+        while True:
+            time.sleep(_REPORT_SECONDS)
+            self._report(run)
+
+    def _keep_saving(self, run: Run) -> None:
+        """Only after progress, since each checkpoint pushes an older one out."""
+        saved: dict[str, int] = {}
+        while True:
+            time.sleep(self._launch.checkpoint_seconds)
+            learning = [each for each in run.status().behaviors if each.training]
+            steps = {each.name: each.step for each in learning}
+            unsaved = any(each.step != (each.checkpoint_step or 0) for each in learning)
+            if unsaved and steps != saved and not self._stop:
+                try:
+                    run.checkpoint()
+                    saved = steps
+                except EnvbridgeError:
+                    pass  # the run has logged why, and the next round tries again
+
+
+class _LogsToService(logging.Handler):
+    def __init__(self, line: Line) -> None:
+        super().__init__()
+        self._line = line
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._line.send(Logged(record.levelno, self.format(record)))
+
+
+def _in_background(work: Callable[[Any], None], argument: object) -> None:
+    threading.Thread(target=work, args=(argument,), daemon=True).start()

@@ -1,0 +1,76 @@
+"""Calls a service's control API, and says what to do when that fails."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+
+from envbridge_protos.generated import envbridge_control_pb2 as api
+from envbridge_trainer.service.errors import ServiceError
+
+CONTROL_PORT = 5003
+
+_CONTROL = api.DESCRIPTOR.services_by_name["Control"]
+
+
+class ControlClient:
+    """Methods go by their names in envbridge_control.proto. Failures raise `ServiceError`."""
+
+    def __init__(
+        self,
+        address: str,
+        credentials: grpc.ChannelCredentials | None = None,
+        token: str | None = None,
+        use_proxy: bool = False,
+    ) -> None:
+        self._address = address
+        self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        options = [
+            ("grpc.max_receive_message_length", -1),
+            ("grpc.enable_http_proxy", int(use_proxy)),
+            ("grpc.use_local_subchannel_pool", 1),
+        ]
+        if credentials is None:
+            self._channel = grpc.insecure_channel(address, options)
+        else:
+            self._channel = grpc.secure_channel(address, credentials, options)
+
+    def call(self, method: str, **fields: object) -> Any:
+        with self._explaining():
+            return self._invoke(self._channel.unary_unary, method, fields)
+
+    def stream(self, method: str, **fields: object) -> Iterator[Any]:
+        with self._explaining():
+            yield from self._invoke(self._channel.unary_stream, method, fields)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _invoke(self, kind: Any, method: str, fields: dict[str, object]) -> Any:
+        described = _CONTROL.methods_by_name[method]
+        request: Message = getattr(api, described.input_type.name)(**fields)
+        read = getattr(api, described.output_type.name).FromString
+        stub = kind(f"/{_CONTROL.full_name}/{method}", response_deserializer=read)
+        return stub(request.SerializeToString(), metadata=self._metadata)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as error:
+            code, message = error.code(), error.details() or ""
+            if code is grpc.StatusCode.UNAUTHENTICATED:
+                message = (
+                    f"The service at {self._address} needs its token. "
+                    "Put the right one in ENVBRIDGE_TOKEN, or give --token-file."
+                )
+            elif code is grpc.StatusCode.UNIMPLEMENTED:
+                message = f"{self._address} is not a control port. Give that of --control-port."
+            elif code is grpc.StatusCode.UNAVAILABLE and "connect" in message:
+                message = (
+                    f"No service answers at {self._address}. Check that `envbridge serve` runs "
+                    f"there and, if it has TLS, that --tls-ca trusts its certificate. ({message})"
+                )
+            raise ServiceError(code, message) from None

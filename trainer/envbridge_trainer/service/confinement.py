@@ -1,0 +1,133 @@
+"""Keeps a submitted config to the programs, files and limits that the operator allowed."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from grpc import StatusCode
+from pydantic import BaseModel
+
+from envbridge_protos.limits import Limits
+from envbridge_server.builds import find_executable
+from envbridge_trainer.service.errors import ServiceError
+from envbridge_trainer.settings import ConfigError, EnvSettings, RunSettings
+from envbridge_trainer.storage.folder import RunFolder
+from envbridge_trainer.storage.names import file_stem
+
+
+@dataclass(frozen=True)
+class Allowances:
+    """Folders are absolute, with their links resolved."""
+
+    results: Path
+    files: Sequence[Path] = ()
+    builds: Sequence[Path] = ()
+    env_args: bool = False
+    limits: Limits = dataclasses.field(default_factory=Limits)
+
+
+def check_run_id(run_id: str) -> None:
+    if not run_id.isprintable() or file_stem(run_id) != run_id:
+        raise ConfigError(
+            f"The run id {run_id!r} is not a plain name. Use letters, digits, '-' and '_'."
+        )
+
+
+def confine(settings: RunSettings, allowed: Allowances) -> RunSettings:
+    """The same settings with every path absolute, and known to be allowed. Otherwise raises."""
+    for name, most in dataclasses.asdict(allowed.limits).items():
+        if getattr(settings.limits, name) > most:
+            raise _denied(f"limits.{name} may be at most {most:,} on this service.")
+    wanted = settings.checkpoint_settings
+    readable = [allowed.results, *allowed.files]
+    _locate("run_id", wanted.run_id, [allowed.results], "--results-dir")
+    earlier = None
+    if wanted.initialize_from is not None:
+        earlier = _locate("initialize_from", wanted.initialize_from, readable, "--allow-files")
+
+    def within(section: Any, behavior: str | None) -> Any:
+        """Goes by the name of a key, so that a path that is added later is confined too."""
+        if isinstance(section, dict):
+            return {key: within(value, behavior) for key, value in section.items()}
+        if not isinstance(section, BaseModel):
+            return section
+        changes = {}
+        for key, value in section:
+            if key.endswith("_path") and value is not None:
+                if key == "init_path" and earlier and behavior and Path(value).name == value:
+                    value = str(RunFolder(earlier).shelf(behavior).folder / value)
+                changes[key] = str(_locate(key, value, readable, "--allow-files"))
+            else:
+                changes[key] = within(value, behavior)
+        return section.model_copy(update=changes)
+
+    checkpoints = {"results_dir": str(allowed.results), "initialize_from": earlier and str(earlier)}
+    return settings.model_copy(
+        update={
+            "default_settings": within(settings.default_settings, None),
+            "behaviors": {name: within(each, name) for name, each in settings.behaviors.items()},
+            "env_settings": _confine_builds(settings.env_settings, allowed),
+            "checkpoint_settings": wanted.model_copy(update=checkpoints),
+        }
+    )
+
+
+def _confine_builds(env: EnvSettings, allowed: Allowances) -> EnvSettings:
+    if env.env_path is None:
+        return env
+    path = _locate("env_path", env.env_path, allowed.builds, "--allow-builds")
+    # The file that runs may have another suffix than the path, and may be a link.
+    _locate("env_path", str(find_executable(path)), allowed.builds, "--allow-builds")
+    if env.env_args and not allowed.env_args:
+        raise _denied(
+            "env_args can make a build write anywhere, as -logFile does. Leave them out, or "
+            "start the service with --allow-env-args."
+        )
+    if env.num_envs > allowed.limits.games:
+        raise _denied(f"num_envs may be at most {allowed.limits.games} on this service.")
+    # Port 0 gives each build a free one, so that runs cannot collide.
+    return env.model_copy(update={"env_path": str(path), "base_port": 0})
+
+
+def _locate(key: str, given: str, folders: Sequence[Path], flag: str) -> Path:
+    """A relative path is looked for in each folder. A refusal tells nothing of what exists."""
+    # By its text first: on Windows, merely resolving \\host\share would connect to that host.
+    spelled = [Path(os.path.normpath(folder / given)) for folder in folders]
+    paths = [path for path in spelled if any(path.drive == each.drive for each in folders)]
+    try:
+        inside = [real for path in paths if _is_inside(real := path.resolve(), folders)]
+        found = next((path for path in inside if _exists_with_any_suffix(path)), None)
+        path = found or next(iter(inside), None)
+        if path is not None and _links_stay_inside(path, folders, set()):
+            return path
+    except (OSError, RuntimeError, ValueError):  # too long a name, or a loop of links
+        pass
+    raise _denied(
+        f"{key}: {given!r} leads outside the folders that this service allows. "
+        f"Its operator sets those with {flag}."
+    )
+
+
+def _exists_with_any_suffix(path: Path) -> bool:
+    return path.exists() or any(each.stem == path.name for each in path.parent.glob("*"))
+
+
+def _is_inside(path: Path, folders: Sequence[Path]) -> bool:
+    return any(path.is_relative_to(folder) for folder in folders)
+
+
+def _links_stay_inside(path: Path, folders: Sequence[Path], seen: set[Path]) -> bool:
+    if path in seen or not path.is_dir():
+        return True
+    seen.add(path)
+    return all(
+        _is_inside(real := child.resolve(), folders) and _links_stay_inside(real, folders, seen)
+        for child in path.iterdir()
+    )
+
+
+def _denied(message: str) -> ServiceError:
+    return ServiceError(StatusCode.PERMISSION_DENIED, message)

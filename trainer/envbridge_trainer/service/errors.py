@@ -1,0 +1,20 @@
+"""An error that knows its gRPC status."""
+
+from grpc import StatusCode
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_trainer.settings import ConfigError
+
+
+class ServiceError(EnvbridgeError):
+    def __init__(self, code: StatusCode, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def status_code(error: EnvbridgeError) -> StatusCode:
+    if isinstance(error, ServiceError):
+        return error.code
+    if isinstance(error, ConfigError):
+        return StatusCode.INVALID_ARGUMENT
+    return StatusCode.FAILED_PRECONDITION

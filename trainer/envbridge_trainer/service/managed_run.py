@@ -1,0 +1,234 @@
+"""One run of the service, through all of its processes."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from google.protobuf import json_format
+from grpc import StatusCode
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_protos.generated import envbridge_control_pb2 as api
+from envbridge_trainer.service.child import SAVING_SECONDS
+from envbridge_trainer.service.errors import ServiceError
+from envbridge_trainer.service.history import History
+from envbridge_trainer.service.messages import Control, Ended, Launch, Logged
+from envbridge_trainer.service.process import RunProcess
+from envbridge_trainer.service.records import Record, Records
+from envbridge_trainer.service.resuming import folder_of
+from envbridge_trainer.settings import RunSettings
+from envbridge_trainer.storage.shelf import Which
+
+log = logging.getLogger(__name__)
+
+MOST_RESTARTS = 3  # in a row
+_STEADY_SECONDS = 600  # a process that has lasted this long starts the count afresh
+
+Planner = Callable[[Record, bool], Launch]
+
+
+class ManagedRun:
+    """Every change that must outlive the service is in `record` before its call returns."""
+
+    def __init__(
+        self, record: Record, settings: RunSettings, records: Records, plan: Planner
+    ) -> None:
+        self.record, self.settings = record, settings
+        self.folder = folder_of(settings)
+        self.history = History()
+        self._records, self._plan = records, plan
+        self._status = json_format.ParseDict(record.last_status, api.Run(), True)
+        self._process: RunProcess | None = None
+        self._restarts = 0
+        self._lock = threading.RLock()  # of the record and the process
+        self._in_order = threading.Lock()  # keeps the record in step with the commands
+        self._leaving = threading.Event()
+        self._supervisor: threading.Thread | None = None
+
+    @property
+    def live(self) -> bool:
+        return self._supervisor is not None and self._supervisor.is_alive()
+
+    def start(self) -> None:
+        """Returns once games can join. If it raises, nothing was recorded."""
+        self._leaving.clear()
+        process = self._launch(again=False)
+        try:
+            process.wait_until_open()
+            self._remember(ending=None, error="", last_status={})
+        except EnvbridgeError:
+            process.kill()
+            raise
+        self._supervise_in_background(process)
+
+    def take_up(self) -> None:
+        """Goes on with a run that an earlier service left running."""
+        self._supervise_in_background(None)
+
+    def status(self) -> api.Run:
+        run, record = api.Run(), self.record
+        run.CopyFrom(self._status)
+        run.run_id, run.port, run.realtime = record.run_id, record.port, record.realtime
+        run.inference = self.settings.checkpoint_settings.inference
+        run.restarts, run.error = self._restarts, record.error
+        run.parameters.update(record.parameters)
+        if record.ending and not self.live:
+            run.state = getattr(api.Run, record.ending.upper())
+        elif run.state in (api.Run.FINISHED, api.Run.STOPPED, api.Run.FAILED):
+            run.state = api.Run.SAVING  # its process has yet to let go of the folder
+        elif not run.state:
+            run.state = api.Run.STARTING
+        return run
+
+    def set_paused(self, paused: bool) -> None:
+        with self._in_order:
+            self._call("pause" if paused else "resume")
+            self._remember(paused=paused)
+
+    def set_parameter(self, name: str, value: float) -> None:
+        with self._in_order:
+            self._call("set_parameter", name, value)
+            self._remember(parameters=self.record.parameters | {name: value})
+
+    def checkpoint(self) -> None:
+        self._call("checkpoint")
+
+    def switch_checkpoint(self, which: Which) -> None:
+        with self._in_order:
+            self._call("switch_checkpoint", which)
+            self._remember(served=which)
+
+    def stop(self, quit_games: bool) -> None:
+        """Until someone resumes it. Stopping a run that has ended changes nothing."""
+        with self._lock:
+            if self.record.ending is None:
+                self._remember(ending="stopped", paused=False)
+            self.leave(quit_games)
+        self.join()
+        if self.record.ending == "failed":
+            raise ServiceError(StatusCode.FAILED_PRECONDITION, f"It failed: {self.record.error}")
+
+    def leave(self, quit_games: bool = False) -> None:
+        """Begins to save and end, but stays on record as running."""
+        with self._lock:
+            self._leaving.set()
+            if self._process:
+                self._process.stop(quit_games)
+
+    def join(self) -> None:
+        if supervisor := self._supervisor:
+            supervisor.join(SAVING_SECONDS)
+            if supervisor.is_alive() and self._process:
+                self._process.kill()
+            supervisor.join()
+
+    def models(self) -> dict[str, Path]:
+        """By the name of the file without its suffix, which is a behavior's unless escaped."""
+        models = [shelf.model for shelf in self.folder.shelves()]
+        return {each.stem: each for each in models if each.is_file() and not each.is_symlink()}
+
+    def model(self, behavior: str) -> tuple[str, bytes]:
+        """Its file name and content. Read at once, as Windows cannot replace an open file."""
+        models = self.models()
+        if not behavior and len(models) == 1:
+            (behavior,) = models
+        if found := models.get(behavior) or models.get(self.folder.shelf(behavior).model.stem):
+            return found.name, found.read_bytes()
+        if not models:
+            message = f"{self.record.run_id} has no model yet. One comes with each checkpoint."
+            raise ServiceError(StatusCode.NOT_FOUND, message)
+        raise ServiceError(
+            StatusCode.NOT_FOUND if behavior else StatusCode.INVALID_ARGUMENT,
+            f"Name one of the behaviors that have a model: {', '.join(models)}.",
+        )
+
+    def _call(self, method: Control, *arguments: object) -> None:
+        name = self.record.run_id
+        if ending := self.record.ending:
+            raise ServiceError(StatusCode.FAILED_PRECONDITION, f"{name} has {ending}. Resume it.")
+        if (process := self._process) is None:
+            raise ServiceError(StatusCode.UNAVAILABLE, f"{name} is restarting. Try again shortly.")
+        process.call(method, *arguments)
+
+    def _remember(self, **changes: object) -> None:
+        with self._lock:
+            record = self.record.model_copy(update=changes)
+            self._records.write(record)
+            self.record = record
+
+    def _launch(self, again: bool) -> RunProcess:
+        launch = self._plan(self.record, again)
+        try:
+            self._process = RunProcess(launch, self._hear)
+        except OSError as error:
+            message = f"Cannot start a process for the run: {error.strerror}."
+            raise ServiceError(StatusCode.RESOURCE_EXHAUSTED, message) from None
+        return self._process
+
+    def _hear(self, message: object) -> None:
+        match message:
+            case api.Run():
+                # A resumed run knows its behaviors only once a game has come.
+                if not message.behaviors:
+                    message.behaviors.extend(_at_rest(self._status).behaviors)
+                self._status = message
+            case api.Metrics():
+                self.history.add(message)
+            case Logged():
+                log.log(message.level, "%s: %s", self.record.run_id, message.text)
+
+    def _supervise_in_background(self, process: RunProcess | None) -> None:
+        supervisor = threading.Thread(target=self._supervise, args=(process,), daemon=True)
+        supervisor.start()
+        self._supervisor = supervisor
+
+    def _supervise(self, process: RunProcess | None) -> None:
+        crashes = 0
+        while True:
+            began = time.monotonic()
+            ended = self._see_through(process)
+            process = self._process = None
+            self._status = _at_rest(self._status)
+            crashes = 1 if time.monotonic() - began > _STEADY_SECONDS else crashes + 1
+            if self._leaving.is_set() or ended.ending == "finished" or crashes > MOST_RESTARTS:
+                break
+            error = ended.error or "The run's process was told to end."
+            log.warning("%s: %s Restarting it.", self.record.run_id, error)
+            self.record.error = error
+            self._restarts += 1
+            self._leaving.wait(2 ** (crashes - 1))
+        self._note_end(ended)
+
+    def _see_through(self, process: RunProcess | None) -> Ended:
+        try:
+            with self._lock:
+                if process is None and self._leaving.is_set():
+                    return Ended("stopped")
+                process = process or self._launch(again=True)
+        except EnvbridgeError as error:
+            return Ended("failed", error=str(error))
+        return process.wait()
+
+    def _note_end(self, ended: Ended) -> None:
+        with self._lock:
+            # A run that ends with the service is taken up again, even if it could not save.
+            with_service = self._leaving.is_set() and self.record.ending is None
+            ending = None if with_service and ended.ending != "finished" else ended.ending
+            level = logging.ERROR if ended.error else logging.INFO
+            log.log(level, "%s has %s. %s", self.record.run_id, ended.ending, ended.error)
+            try:
+                status = json_format.MessageToDict(self._status)
+                self._remember(ending=ending, error=ended.error, last_status=status)
+            except EnvbridgeError as error:
+                log.error("%s", str(error))
+                self.record.ending, self.record.error = ending, ended.error
+
+
+def _at_rest(status: api.Run) -> api.Run:
+    """What stays true of a run while it has no process."""
+    resting = api.Run(behaviors=status.behaviors, lessons=status.lessons)
+    for behavior in resting.behaviors:
+        behavior.steps_per_second = 0
+    return resting

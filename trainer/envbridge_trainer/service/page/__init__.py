@@ -1,0 +1,1 @@
+"""The read-only status page, and the Prometheus metrics beside it."""

@@ -1,0 +1,85 @@
+"""What the service remembers of each run: `<results>/.service/<run id>.json`."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_trainer.storage.atomic import write_atomically
+from envbridge_trainer.storage.shelf import Which
+
+log = logging.getLogger(__name__)
+
+Ending = Literal["finished", "stopped", "failed"]
+
+
+class Record(BaseModel):
+    format: Literal[1] = 1
+    run_id: str
+    config: str
+    trusted: bool  # it came from the service's own command line, so it is not confined
+    port: int
+    realtime: bool
+    # When the checkpoints were made that the folder held already. Any other is this run's own.
+    inherited: list[float] = []
+    paused: bool = False
+    parameters: dict[str, float] = {}
+    served: Which = None
+    ending: Ending | None = None
+    error: str = ""
+    last_status: dict[str, Any] = {}
+
+
+class Records:
+    """Apart from the runs' folders, which only a run's own processes write to."""
+
+    def __init__(self, results: Path) -> None:
+        self._folder = results / ".service"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = FileLock(self._folder / "service.lock", timeout=0, thread_local=False)
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise EnvbridgeError(
+                f"Another service is using {self._folder.parent}. "
+                "Stop it, or choose another --results-dir."
+            ) from None
+        except OSError as error:
+            raise self._unwritable(error) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read_all(self) -> Iterator[Record]:
+        for path in sorted(self._folder.glob("*.json")):
+            try:
+                yield Record.model_validate_json(path.read_bytes())
+            except (OSError, ValidationError):
+                log.warning("%s cannot be read. Submit that run again, with --resume.", path)
+
+    def write(self, record: Record) -> None:
+        try:
+            write_atomically(self._path(record), record.model_dump_json(indent=2))
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    def forget(self, record: Record) -> None:
+        self._path(record).unlink(missing_ok=True)
+
+    def _path(self, record: Record) -> Path:
+        return self._folder / f"{record.run_id}.json"
+
+    def _unwritable(self, error: OSError) -> EnvbridgeError:
+        return EnvbridgeError(
+            f"Cannot write to {self._folder}: {error.strerror}. "
+            "Make room there, or choose another --results-dir."
+        )

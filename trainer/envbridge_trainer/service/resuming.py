@@ -1,0 +1,60 @@
+"""Decides where a run's process starts from, be it the first process or a later one."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from envbridge_trainer.service.records import Record
+from envbridge_trainer.settings import RunSettings
+from envbridge_trainer.storage.folder import RunFolder
+from envbridge_trainer.storage.shelf import Which
+from envbridge_trainer.storage.sources import earlier_run
+
+log = logging.getLogger(__name__)
+
+
+def with_checkpoints(settings: RunSettings, **changes: Any) -> RunSettings:
+    checkpoints = settings.checkpoint_settings.model_copy(update=changes)
+    return settings.model_copy(update={"checkpoint_settings": checkpoints})
+
+
+def folder_of(settings: RunSettings) -> RunFolder:
+    """Where its checkpoints are. A run in inference mode may serve those of another."""
+    wanted = settings.checkpoint_settings
+    served = earlier_run(wanted) if wanted.inference else None
+    return served or RunFolder(Path(wanted.results_dir) / wanted.run_id)
+
+
+def checkpoint_times(folder: RunFolder) -> list[float]:
+    kept = [each for shelf in folder.shelves() for each in (*shelf.kept(), shelf.best())]
+    return [each.info.created for each in kept if each]
+
+
+def starting_point(settings: RunSettings, record: Record) -> RunSettings:
+    """As submitted until the run has saved something of its own, and from there ever after."""
+    folder = folder_of(settings)
+    if settings.checkpoint_settings.inference:
+        return with_checkpoints(
+            settings,
+            results_dir=str(folder.path.parent),
+            run_id=folder.path.name,
+            initialize_from=None,
+            resume_from=_still_kept(record.served, folder),
+        )
+    if set(checkpoint_times(folder)) <= set(record.inherited):
+        return settings
+    settings = with_checkpoints(settings, resume=True, resume_from=None, force=False)
+    earlier = earlier_run(settings.checkpoint_settings)
+    if earlier and not earlier.holds_training():
+        return with_checkpoints(settings, initialize_from=None)
+    return settings
+
+
+def _still_kept(which: Which, folder: RunFolder) -> Which:
+    if not isinstance(which, int):
+        return which
+    steps = [kept.info.step for shelf in folder.shelves() for kept in shelf.kept()]
+    step = max((step for step in steps if step <= which), default=None)
+    if step is None:
+        log.warning("%s keeps no checkpoint up to step %d. Serving its newest.", folder.path, which)
+    return step

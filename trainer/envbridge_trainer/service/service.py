@@ -1,0 +1,236 @@
+"""Holds the runs: admits new ones, and takes up those that the results folder remembers."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+
+from grpc import StatusCode
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_server import PortInUseError
+from envbridge_server.ports import free_port
+from envbridge_trainer.run.options import EDITOR_PORT, RunOptions
+from envbridge_trainer.service.confinement import Allowances, check_run_id, confine
+from envbridge_trainer.service.errors import ServiceError
+from envbridge_trainer.service.managed_run import ManagedRun
+from envbridge_trainer.service.messages import Launch
+from envbridge_trainer.service.records import Record, Records
+from envbridge_trainer.service.resuming import (
+    checkpoint_times,
+    folder_of,
+    starting_point,
+    with_checkpoints,
+)
+from envbridge_trainer.settings import ConfigError, RunSettings, dump_config, parse_config
+
+log = logging.getLogger(__name__)
+
+_PORTS = range(1024, 65536)
+
+
+@dataclass(frozen=True)
+class ServiceOptions:
+    allowed: Allowances
+    games: RunOptions  # the host and the guard of every game port
+    first_port: int = EDITOR_PORT  # 0 leaves each run's port to the system
+    most_runs: int = 16
+    checkpoint_seconds: float = 300
+
+
+class Service:
+    def __init__(self, options: ServiceOptions) -> None:
+        self._options = options
+        self._records = Records(options.allowed.results)
+        self._runs: dict[str, ManagedRun] = {}  # replaced, never changed, so reading needs no lock
+        self._admitting = threading.Lock()
+        self._closed = False
+
+    @contextmanager
+    def running(self, own: RunSettings | None = None, realtime: bool = False) -> Iterator[None]:
+        """`own` is the operator's config. On leaving, every run saves and its games may wait."""
+        with self._records.locked():
+            try:
+                self._recall()
+                if own is not None:
+                    self._start_own(own, realtime)
+                for run in self.runs():
+                    if not (run.record.ending or run.live):
+                        log.info("Resuming %s on port %d.", run.record.run_id, run.record.port)
+                        run.take_up()
+                yield
+            finally:
+                self.close()
+
+    def close(self) -> None:
+        with self._admitting:
+            self._closed = True
+        for run in self.runs():
+            run.leave()
+        for run in self.runs():
+            run.join()
+
+    def runs(self) -> list[ManagedRun]:
+        return [run for _, run in sorted(self._runs.items())]
+
+    def run(self, run_id: str) -> ManagedRun:
+        if (run := self._runs.get(_key(run_id))) is None:
+            known = ", ".join(each.record.run_id for each in self.runs()) or "none"
+            raise ServiceError(StatusCode.NOT_FOUND, f"No run is called {run_id!r}. Runs: {known}.")
+        return run
+
+    def submit(
+        self, settings: RunSettings, port: int = 0, realtime: bool = False, trusted: bool = False
+    ) -> ManagedRun:
+        wanted = settings.checkpoint_settings
+        check_run_id(wanted.run_id)
+        settings = self._fitted(settings, trusted)
+        folder = folder_of(settings)
+        with self._admitting:
+            before = self._runs.get(_key(wanted.run_id))
+            if before and before.live:
+                raise _exists(f"{wanted.run_id} is running. Stop it, or choose another run id.")
+            if not (wanted.inference or wanted.resume or wanted.force) and folder.holds_training():
+                raise _exists(
+                    f"{wanted.run_id} holds a run already. Go on with it with --resume, "
+                    "overwrite it with --force, or choose another --run-id."
+                )
+            self._require_room()
+            record = Record(
+                run_id=wanted.run_id,
+                config=dump_config(settings),
+                trusted=trusted,
+                port=self._choose_port(port, before),
+                realtime=realtime,
+                inherited=checkpoint_times(folder),
+                served=wanted.resume_from,
+            )
+            run = self._manage(record, settings, with_history=wanted.resume)
+            run.start()
+            if before and before.record.run_id != record.run_id:  # it differed in case only
+                self._records.forget(before.record)
+                self._records.write(run.record)
+            self._runs = self._runs | {_key(record.run_id): run}
+        return run
+
+    def resume(self, run_id: str) -> ManagedRun:
+        with self._admitting:
+            run = self.run(run_id)
+            if not run.live:
+                if run.record.ending == "finished":
+                    raise ServiceError(
+                        StatusCode.FAILED_PRECONDITION,
+                        f"{run_id} has finished. Raise its max_steps and submit it with --resume.",
+                    )
+                self._require_room()
+                run.start()
+        run.set_paused(False)
+        return run
+
+    def _recall(self) -> None:
+        for record in self._records.read_all():
+            try:
+                check_run_id(record.run_id)
+                settings = self._placed(parse_config(record.config, record.run_id))
+            except ConfigError as error:
+                log.warning("%s is left out: %s", record.run_id, str(error))
+                continue
+            if folder_of(settings).path.is_dir() or _serves_files(settings, record):
+                self._runs[_key(record.run_id)] = self._manage(record, settings, with_history=True)
+            else:
+                log.info("%s is forgotten, since its folder is gone.", record.run_id)
+                self._records.forget(record)
+
+    def _start_own(self, settings: RunSettings, realtime: bool) -> None:
+        """The same command line again means a restart, so that it never starts a run over."""
+        wanted, port = settings.checkpoint_settings, self._options.first_port
+        if before := self._runs.get(_key(wanted.run_id)):
+            record = before.record
+            if _without_start(before.settings) == _without_start(self._placed(settings)):
+                asked_anew = wanted.force and not before.settings.checkpoint_settings.force
+                if not asked_anew:
+                    before.record = record.model_copy(
+                        update={"realtime": realtime, "port": port or record.port}
+                    )
+                    if record.ending == "failed" or (record.ending == "stopped" and wanted.resume):
+                        before.start()
+                    elif record.ending:
+                        log.info("%s has %s, and stays so.", record.run_id, record.ending)
+                    return
+            elif not (wanted.force or wanted.inference):
+                settings = with_checkpoints(settings, resume=True)
+        self.submit(settings, port, realtime, trusted=True)
+
+    def _manage(self, record: Record, settings: RunSettings, with_history: bool) -> ManagedRun:
+        def plan(record: Record, again: bool) -> Launch:
+            # Confined each time: links may have changed, and so may what the operator allows.
+            return Launch(
+                starting_point(self._fitted(settings, record.trusted), record),
+                replace(
+                    self._options.games,
+                    port=record.port,
+                    realtime=record.realtime,
+                    outlasts_refusals=True,
+                ),
+                record.paused,
+                record.parameters,
+                self._options.checkpoint_seconds,
+                waits_for_predecessor=again,
+            )
+
+        run = ManagedRun(record, settings, self._records, plan)
+        if with_history and not settings.checkpoint_settings.inference:
+            run.history.load(run.folder.summaries)
+        return run
+
+    def _placed(self, settings: RunSettings) -> RunSettings:
+        return with_checkpoints(settings, results_dir=str(self._options.allowed.results))
+
+    def _fitted(self, settings: RunSettings, trusted: bool) -> RunSettings:
+        return self._placed(settings) if trusted else confine(settings, self._options.allowed)
+
+    def _require_room(self) -> None:
+        if self._closed:
+            raise ServiceError(StatusCode.UNAVAILABLE, "The service is stopping.")
+        if (count := sum(run.live for run in self.runs())) >= self._options.most_runs:
+            raise ServiceError(
+                StatusCode.RESOURCE_EXHAUSTED,
+                f"{count} runs are going already. Stop one, or raise the service's --max-runs.",
+            )
+
+    def _choose_port(self, asked: int, before: ManagedRun | None) -> int:
+        """A run keeps its port while it is away, so that its games never meet another run."""
+        host, first = self._options.games.host, self._options.first_port
+        others = [run.record for run in self.runs() if run is not before]
+        if asked:
+            if asked not in _PORTS:
+                raise ConfigError(f"Choose a port from {_PORTS[0]} to {_PORTS[-1]}, not {asked}.")
+            if any(record.port == asked and not record.ending for record in others):
+                raise PortInUseError(asked)
+            return free_port(asked, host)
+        held = {record.port for record in others if record.ending != "finished"}
+        candidates = list(range(first, _PORTS.stop)) if first else [0] * 10
+        for candidate in [before.record.port, *candidates] if before else candidates:
+            with suppress(PortInUseError):
+                if candidate not in held and (port := free_port(candidate, host)) not in held:
+                    return port
+        raise EnvbridgeError("No port is free for the run. Name one with --port.")
+
+
+def _key(run_id: str) -> str:
+    """Windows and macOS take names that differ only in case for the same folder."""
+    return run_id.casefold()
+
+
+def _serves_files(settings: RunSettings, record: Record) -> bool:
+    """Served from `init_path`, a run has no folder."""
+    return settings.checkpoint_settings.inference and not record.ending
+
+
+def _without_start(settings: RunSettings) -> str:
+    return dump_config(with_checkpoints(settings, resume=False, force=False))
+
+
+def _exists(message: str) -> ServiceError:
+    return ServiceError(StatusCode.ALREADY_EXISTS, message)
