@@ -3,10 +3,11 @@
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
+from envbridge_client.behavior import Behavior
 from envbridge_client.errors import ResetRequested
 from envbridge_client.mock.scene import Array, Scene
 from envbridge_protos.actions import ActionBuffers
@@ -49,6 +50,7 @@ class Academy:
             part.stage(rng, parameters, stats)
         self.casts = [Cast(part, brain_for(part), ids) for part in scene.parts()]
         self.resets = 0
+        self._scene = scene
         self._exchange = exchange
         self._tick = 0
 
@@ -59,9 +61,11 @@ class Academy:
 
     @property
     def score(self) -> float | None:
-        """The mean reward of recent episodes, of the behavior that does worst."""
+        """Recent episodes' mean reward, with the group's, of the behavior that does worst."""
         if not all(cast.returns for cast in self.casts):
             return None
+        if (score := self._scene.own_score()) is not None:
+            return score
         return min(sum(cast.returns) / len(cast.returns) for cast in self.casts)
 
     def reached(self, target: float) -> bool:
@@ -108,6 +112,7 @@ class Cast:
         self._deciding = np.zeros(count, bool)
         self._has_decided = np.zeros(count, bool)  # in this episode
         self._unsent_reward = np.zeros(count)
+        self._unsent_group_reward = np.zeros(count)
         self._episode_reward = np.zeros(count)
         self._age = np.zeros(count, np.int64)
         self._continuous = np.zeros((count, spec.continuous_size), np.float32)
@@ -128,6 +133,7 @@ class Cast:
             ids=self._ids[rows],
             reward=self._unsent_reward[rows],
             forbidden=self._forbidden,
+            **self._take_group_fields(rows),
         )
         self._unsent_reward[rows] = 0
         self._has_decided[rows] = True
@@ -150,10 +156,13 @@ class Cast:
         self._begin(self._present.nonzero()[0])
 
     def act(self) -> None:
-        reward, terminated = self.scene.advance(self._continuous, self._discrete, self._deciding)
-        reward = reward * self._present
+        outcome = self.scene.advance(self._continuous, self._discrete, self._deciding)
+        reward, terminated = outcome.reward * self._present, outcome.terminated
         self._unsent_reward += reward
         self._episode_reward += reward
+        if outcome.group_reward is not None:
+            self._unsent_group_reward += outcome.group_reward * self._present
+            self._episode_reward += outcome.group_reward * self._present
         self._age += 1
         over = terminated
         if self.scene.max_step is not None:
@@ -162,6 +171,14 @@ class Cast:
         if len(rows):
             self._end(rows, interrupted=~terminated)
             self._begin(rows)
+
+    def _take_group_fields(self, rows: Array) -> dict[str, Any]:
+        groups = self.scene.groups()
+        if groups is None or not isinstance(self._brain, Behavior):  # only a trainer needs them
+            return {}
+        fields = {"group": groups[rows], "group_reward": self._unsent_group_reward[rows]}
+        self._unsent_group_reward[rows] = 0
+        return fields
 
     def _come_and_go(self, tick: int) -> None:
         present = self.scene.present(tick)
@@ -172,7 +189,7 @@ class Cast:
         self._end((self._present & ~present).nonzero()[0], interrupted=np.zeros_like(present))
         arrivals = (present & ~self._present).nonzero()[0]
         self._ids[arrivals] = list(itertools.islice(self._new_ids, len(arrivals)))
-        self._unsent_reward[arrivals] = 0
+        self._unsent_reward[arrivals] = self._unsent_group_reward[arrivals] = 0
         self._present = present.copy()
         self._begin(arrivals)
 
@@ -185,6 +202,7 @@ class Cast:
             ids=self._ids[rows],
             reward=self._unsent_reward[rows],
             interrupted=interrupted[rows],
+            **self._take_group_fields(rows),
         )
         self.returns.extend(self._episode_reward[rows].tolist())
         self.episodes += len(rows)

@@ -135,6 +135,7 @@ class MockGame:
             part.sensors,
             continuous=part.actions.continuous_size,
             branches=part.actions.discrete_branches,
+            team=part.team,
         )
 
     def _exchange(self) -> None:

@@ -22,6 +22,7 @@ class Outcome(NamedTuple):
 
     reward: Array
     terminated: Array
+    group_reward: Array | None = None
 
 
 class Scene(ABC):
@@ -32,6 +33,7 @@ class Scene(ABC):
     actions: ClassVar[ActionSpec]
     target: ClassVar[float]  # a mean episode reward that takes everything the scene is about
     default_agents: ClassVar[int] = 32
+    team: ClassVar[int] = 0
     decision_period: ClassVar[int] = 1
     max_step: ClassVar[int | None] = None  # physics steps until an episode is interrupted
     sensors: Sequence[Sensor]
@@ -49,7 +51,7 @@ class Scene(ABC):
         self.build()
 
     def parts(self) -> Sequence["Scene"]:
-        """One scene per behavior."""
+        """One scene per behavior and team."""
         return (self,)
 
     def run_config(self) -> dict[str, Any]:
@@ -81,6 +83,14 @@ class Scene(ABC):
 
     def present(self, tick: int) -> Array | None:
         """Who is in the world, or None for all. An agent that comes back has a new id."""
+        return None
+
+    def groups(self) -> Array | None:
+        """Each agent's group id, where 0 is none."""
+        return None
+
+    def own_score(self) -> float | None:
+        """For a scene in which the mean reward does not tell how well it is played."""
         return None
 
     def deciding(self, tick: int) -> Array:
