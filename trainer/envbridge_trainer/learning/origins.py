@@ -76,17 +76,18 @@ def _load_own(algorithm: Algorithm, begin: Begin, checkpoint: Checkpoint, resume
         if name != "policy"
         and not _carry_over(as_tensors(checkpoint.part(name)), stored.spec, network, begin.spec)
     ]
+    for name, part in algorithm.progress.items() if resumes else ():
+        if _fits(state := as_tensors(checkpoint.part(name)), part):
+            part.load_state_dict(state)
+        else:
+            fresh.append(name)
     if fresh:
         log.warning(
-            "%s keeps its policy, but these networks were absent or of another shape, and start "
+            "%s keeps its policy, but these parts were absent or of another shape, and start "
             "fresh: %s.",
             begin.behavior,
             ", ".join(fresh),
         )
-    for name, part in algorithm.progress.items() if resumes else ():
-        state = as_tensors(checkpoint.part(name))
-        if state and (not fresh or _fits(state, part)):
-            part.load_state_dict(state)
     return info.step
 
 
