@@ -157,7 +157,7 @@ def test_the_command_adds_tls_and_the_token(serve, tmp_path):
     [
         (["localhost"], "not HOST:PORT"),
         (["localhost:9", "--port", "9"], "call itself"),
-        (["localhost:9", "--token-file", "absent"], "Cannot read the token file"),
+        (["localhost:9", "--token-file", "absent"], "absent"),
         (["localhost:9", "--tls-ca", "absent"], "Cannot read the certificate"),
     ],
 )

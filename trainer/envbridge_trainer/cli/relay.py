@@ -5,14 +5,11 @@ If the trainer restarts or the link drops, the games pause and then carry on. Th
 """
 
 import argparse
-import codecs
 import logging
-import os
 import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from envbridge_client import TLS
 from envbridge_client.relay import Relay
@@ -21,11 +18,11 @@ from envbridge_protos.limits import Limits
 from envbridge_server import Security
 from envbridge_server.connections import open_peers
 from envbridge_server.listener import Listener
+from envbridge_trainer.cli.network_flags import GAME_TOKEN_VARIABLE, is_loopback, read_token
 from envbridge_trainer.cli.signals import stopping_on_signals
 
 log = logging.getLogger(__name__)
 
-_LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
 _WATCH_SECONDS = 0.5
 
 
@@ -33,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("address", metavar="HOST:PORT", help="the remote run's game port")
     add("--port", type=int, default=5004, help="where games join (default: 5004); 0 picks one")
-    add("--token-file", type=Path, metavar="FILE", help="a file that holds the token")
+    add("--token-file", metavar="FILE", help="a file that holds the token")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--tls-ca", metavar="FILE", help="trust this PEM certificate, not the public authorities")
     add("--insecure", action="store_true", help="no TLS: the network can read the token")
@@ -41,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     host, port = _split(args.address)
-    local = host.lower() in _LOOPBACK_HOSTS
+    local = is_loopback(host.lower())
     if local and port == args.port:
         raise EnvbridgeError(f"The relay would call itself on {port}. Choose another --port.")
     tls = TLS(args.tls_ca) if args.tls_ca or not (local or args.insecure) else None
@@ -83,12 +80,5 @@ def _split(address: str) -> tuple[str, int]:
     return match[1], int(match[2])
 
 
-def _token(file: Path | None) -> str | None:
-    if file is None:
-        return os.environ.get("ENVBRIDGE_GAME_TOKEN") or os.environ.get("ENVBRIDGE_TOKEN") or None
-    try:
-        data = file.read_bytes()
-    except OSError as error:
-        raise EnvbridgeError(f"Cannot read the token file {file}: {error.strerror}.") from None
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell writes
-    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+def _token(file: str | None) -> str | None:
+    return read_token(file, GAME_TOKEN_VARIABLE) or read_token(None)
