@@ -1,0 +1,82 @@
+"""Writes a run's checkpoint as an ONNX model for the engine that it was trained with.
+
+It needs no game and changes nothing in the run, which may still be training.
+"""
+
+import argparse
+from pathlib import Path
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_trainer.display.logs import printable
+from envbridge_trainer.evaluation.choosing import choose_checkpoints
+from envbridge_trainer.storage.atomic import write_atomically
+from envbridge_trainer.storage.checkpoint import Checkpoint
+from envbridge_trainer.storage.names import file_stem
+from envbridge_trainer.storage.shelf import Which
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a run's id or folder, or a .safetensors checkpoint")
+    add_checkpoint_flags(parser)
+    add("--behavior", metavar="NAME", help="(default: all of the run's)")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path(),
+        metavar="PATH",
+        help="an .onnx file, or a folder for BEHAVIOR-STEP.onnx (default: the current one)",
+    )
+    add("--force", action="store_true", help="overwrite a file that exists")
+
+
+def add_checkpoint_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--checkpoint", type=_which, metavar="STEP|best", help="(default: the one saved last)")
+    add("--results-dir", type=Path, default=Path("results"), metavar="DIR", help="holds the runs")
+
+
+def run(args: argparse.Namespace) -> int:
+    checkpoints = choose_checkpoints(args.run, args.results_dir, args.checkpoint, args.behavior)
+    if not checkpoints:
+        raise EnvbridgeError(
+            f"{args.run} holds no checkpoint of envbridge's. A run of ML-Agents' has its models "
+            "beside its checkpoints already."
+        )
+    targets = _targets(checkpoints, args.output)
+    for path in targets.values():
+        if path.exists() and not args.force:
+            raise EnvbridgeError(f"{path} exists already. Add --force, or choose another --output.")
+
+    from envbridge_trainer.export.formats import export_model
+    from envbridge_trainer.restoring import policy_from
+
+    for name, checkpoint in checkpoints.items():
+        info, path = checkpoint.info, targets[name]
+        policy = policy_from(info.blueprint, checkpoint.part("policy"))
+        try:
+            write_atomically(path, export_model(policy, info.model_format))
+        except OSError as error:
+            raise EnvbridgeError(f"Cannot write {path}: {error.strerror}.") from None
+        print(printable(f"Exported {name} at step {info.step} to {path}"))
+    return 0
+
+
+def _targets(checkpoints: dict[str, Checkpoint], output: Path) -> dict[str, Path]:
+    if output.suffix.lower() != ".onnx":
+        return {n: output / f"{file_stem(n)}-{c.info.step}.onnx" for n, c in checkpoints.items()}
+    if len(checkpoints) > 1:
+        raise EnvbridgeError(
+            f"The run has the behaviors {', '.join(map(repr, checkpoints))}, and a model holds "
+            "one. Choose it with --behavior, or give --output a folder."
+        )
+    return dict.fromkeys(checkpoints, output)
+
+
+def _which(text: str) -> Which:
+    if text == "best":
+        return "best"
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"takes a checkpoint's step or 'best', not {text!r}")
+    return int(text)

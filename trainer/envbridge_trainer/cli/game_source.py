@@ -1,0 +1,127 @@
+"""For the commands that play a game once: wait for it on a port, or launch its build."""
+
+import argparse
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_server import Bridge
+from envbridge_server.builds import BuildOptions, Builds, find_executable
+from envbridge_trainer.cli.engines import add_engine_flags, settings_and_engine
+from envbridge_trainer.cli.signals import stopping_on_signals
+from envbridge_trainer.run.engine import EDITOR_PORT, Engine
+from envbridge_trainer.settings import EnvSettings, add_flags
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.05
+
+
+def add_game_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the game").add_argument
+    add("--port", type=int, help=f"where it joins (default: {EDITOR_PORT}, or any with --env)")
+    add("--env", metavar="BUILD", help="launch this build instead of waiting for a game")
+    add("--no-graphics", action="store_true", help="launch it without rendering")
+    add(
+        "--timeout-wait",
+        type=positive,
+        metavar="S",
+        help="give up if no game has come after S seconds (default: never, or 60 with --env)",
+    )
+    add("--time-scale", type=positive, metavar="X", help="game seconds per real second")
+    add("--image-order", choices=("chw", "hwc"), help="as for `envbridge train`")
+    add("--env-args", nargs=argparse.REMAINDER, default=[], help="pass the rest to the build")
+    add_engine_flags(parser)
+
+
+def positive(text: str) -> float:
+    try:
+        if 0 < float(text) < 1e30:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"takes a number above 0, not {text!r}")
+
+
+def count(text: str) -> int:
+    if (number := positive(text)) % 1:
+        raise argparse.ArgumentTypeError(f"takes a whole number, not {text!r}")
+    return int(number)
+
+
+def host(
+    bridge: Bridge, args: argparse.Namespace, over: Callable[[], bool], stop: Callable[[], None]
+) -> None:
+    """Serves until `over()` or Ctrl-C. Then it calls `stop`, and tells the game to quit."""
+    interrupted = threading.Event()
+    with stopping_on_signals(lambda _: interrupted.set()), ExitStack() as cleanup:
+        try:
+            env, engine = _engine(args)
+            cleanup.callback(engine.close)
+            if (program := engine.program(env)) is None:
+                poll = _await_game(bridge, engine, args)
+            else:
+                poll = _launch(bridge, engine, program, args, cleanup)
+            while not (interrupted.wait(_TICK_SECONDS) or over()):
+                poll()
+        finally:
+            stop()
+            bridge.close()
+
+
+def _engine(args: argparse.Namespace) -> tuple[EnvSettings, Engine]:
+    """The engine that `train` would choose, with these engine flags and no config."""
+    train = argparse.ArgumentParser()
+    add_flags(train)
+    flags = vars(args) | vars(train.parse_args([])) | {"env_path": args.env}
+    settings, engine = settings_and_engine(argparse.Namespace(**flags))
+    return settings.env_settings, engine
+
+
+def _await_game(bridge: Bridge, engine: Engine, args: argparse.Namespace) -> Callable[[], None]:
+    port = engine.listen(bridge, engine.editor_port if args.port is None else args.port, None, None)
+    log.info("Listening on port %d. Press Play in the editor, or start the game.", port)
+    started = time.monotonic()
+
+    def poll() -> None:
+        late = args.timeout_wait and time.monotonic() - started > args.timeout_wait
+        if late and not bridge.games():
+            raise EnvbridgeError(
+                f"No game came to port {port} within {args.timeout_wait:g} s. "
+                "Start it once this command is listening, and check its port."
+            )
+
+    return poll
+
+
+def _launch(
+    bridge: Bridge, engine: Engine, program: str, args: argparse.Namespace, cleanup: ExitStack
+) -> Callable[[], None]:
+    find_executable(program)
+    options = BuildOptions(
+        program,
+        args.env_args,
+        args.no_graphics,
+        timeout_wait=args.timeout_wait or 60,
+        max_lifetime_restarts=0,
+        seed=args.seed,
+    )
+    port = bridge.listen(args.port or 0, worker=0)
+    builds = Builds(bridge, options, [port], arguments=engine.arguments)
+    cleanup.callback(builds.close)
+    builds.start()
+
+    def poll() -> None:
+        try:
+            builds.poll()
+        except EnvbridgeError as error:
+            # What follows advises on the restart flags, which only training has.
+            fault = str(error).partition(" It is not restarted")[0]
+            if not bridge.games():
+                raise EnvbridgeError(fault) from None
+            log.warning("%s", fault)  # its game has been dropped, and what it did is reported
+
+    return poll

@@ -1,0 +1,109 @@
+"""What is being scored: a run's checkpoints or ONNX models, and the world it was trained for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_protos.specs import BehaviorSpec
+from envbridge_protos.steps import widen
+from envbridge_trainer.acting.decisions import ActingPolicy, Choice
+from envbridge_trainer.evaluation.choosing import choose_checkpoints, find_run, require_behavior
+from envbridge_trainer.interface.segments import Array
+from envbridge_trainer.settings import BehaviorSettings, RunSettings, read_config
+from envbridge_trainer.storage.checkpoint import Checkpoint
+from envbridge_trainer.storage.shelf import Which
+from envbridge_trainer.storage.sources import Source
+from envbridge_trainer.storage.training_status import read_run_state
+
+# Raises EnvbridgeError if the policy does not fit the behavior.
+PolicyMaker = Callable[[BehaviorSpec], ActingPolicy]
+
+
+@dataclass(frozen=True)
+class Contestant:
+    policies: dict[str, PolicyMaker]  # by behavior
+    for_any: PolicyMaker | None = None  # a model file does not say which behavior it is for
+    steps: dict[str, int] = field(default_factory=dict)
+    settings: RunSettings = field(default_factory=RunSettings)
+    run_state: dict[str, Any] = field(default_factory=dict)
+
+
+def load_contestant(
+    source: str,
+    results_dir: Path,
+    which: Which,
+    behavior: str | None,
+    deterministic: bool,
+    seed: int,
+) -> Contestant:
+    """Reads everything now: a bad file shows before a game starts, and training may delete it."""
+    if source.lower().endswith(".onnx"):
+        if which is not None:
+            raise EnvbridgeError("--checkpoint chooses within a run, and this is a model file.")
+        model = _ModelPolicy(Path(source), deterministic, seed)
+        return Contestant({behavior: model.fitted}) if behavior else Contestant({}, model.fitted)
+    folder = find_run(source, results_dir)
+    settings = (
+        read_config(folder.configuration) if folder.configuration.is_file() else RunSettings()
+    )
+    if checkpoints := choose_checkpoints(source, results_dir, which):
+        from envbridge_trainer.acting.torch_policy import set_up_torch
+
+        set_up_torch(seed, learns_too=False)
+        newest = max(checkpoints.values(), key=lambda each: each.info.created)
+        contestant = Contestant(
+            {n: partial(_from_checkpoint, c, deterministic) for n, c in checkpoints.items()},
+            steps={name: checkpoint.info.step for name, checkpoint in checkpoints.items()},
+            settings=settings,
+            run_state=newest.info.run_state,
+        )
+    else:
+        models = sorted(folder.path.glob("*.onnx"))
+        if which is not None or not models:
+            raise EnvbridgeError(
+                f"{folder.path} holds no checkpoint of envbridge's. For a run of ML-Agents', name "
+                "one of its .onnx files."
+            )
+        contestant = Contestant(
+            {path.stem: _ModelPolicy(path, deterministic, seed).fitted for path in models},
+            settings=settings,
+            run_state=read_run_state(folder) or {},
+        )
+    require_behavior(behavior, list(contestant.policies), source)
+    return contestant
+
+
+def _from_checkpoint(
+    checkpoint: Checkpoint, deterministic: bool, spec: BehaviorSpec
+) -> ActingPolicy:
+    from envbridge_trainer.acting.torch_policy import TorchPolicy
+    from envbridge_trainer.restoring import serving_weights
+
+    source = Source(checkpoint, Path(), resumes=False)
+    weights = serving_weights(checkpoint.info.behavior, spec, BehaviorSettings(), source)
+    return TorchPolicy(weights, deterministic, "cpu")
+
+
+class _ModelPolicy:
+    """An ONNX model as an `ActingPolicy`."""
+
+    version = 0
+
+    def __init__(self, path: Path, deterministic: bool, seed: int) -> None:
+        from envbridge_trainer.export.runtime import OnnxPolicy
+
+        self._model = OnnxPolicy(path, seed)
+        self._deterministic = deterministic
+        self.memory_size = self._model.memory_size
+
+    def fitted(self, spec: BehaviorSpec) -> ActingPolicy:
+        self._model.check(spec)
+        return self
+
+    def choose(self, obs: Sequence[Array], forbidden: Array | None, memory: Array | None) -> Choice:
+        floats = [widen(batch) for batch in obs]
+        actions, memory = self._model.act(floats, forbidden, memory, self._deterministic)
+        return Choice(actions, actions.continuous, memory)

@@ -1,0 +1,174 @@
+"""The bridge's handler for an evaluation: plays the policies and keeps the score."""
+
+import itertools
+import logging
+import math
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from envbridge_protos.actions import ActionBuffers
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_protos.names import split_behavior_name
+from envbridge_protos.specs import BehaviorSpec
+from envbridge_protos.steps import BehaviorSteps, DecisionSteps
+from envbridge_server import Game, Turn, Welcome
+from envbridge_server.episodes import Episode, Episodes
+from envbridge_trainer.acting.cast import FORGET_AFTER_EXCHANGES
+from envbridge_trainer.acting.decisions import ActingPolicy
+from envbridge_trainer.acting.idle import idle_actions
+from envbridge_trainer.acting.screening import Steps, find_faults, zero_faults
+from envbridge_trainer.evaluation.contestants import Contestant
+from envbridge_trainer.evaluation.scores import Sample
+from envbridge_trainer.throttle import Throttle
+
+log = logging.getLogger(__name__)
+
+_SWEEP_EVERY = 1_000
+
+# Told of each exchange of a scored behavior: the game, the full name, the steps and the actions.
+Observer = Callable[[Game, str, BehaviorSteps, ActionBuffers], None]
+
+
+@dataclass
+class _Team:
+    policy: ActingPolicy
+    episodes: Episodes = field(default_factory=Episodes)
+
+
+class Evaluator:
+    """Scores each team of each behavior that has a policy, or only those of `behavior`."""
+
+    def __init__(
+        self,
+        contestant: Contestant,
+        episodes: int,
+        welcome: Welcome,
+        behavior: str | None = None,
+        observer: Observer | None = None,
+    ) -> None:
+        self.samples: dict[str, Sample] = {}  # by full name
+        self.over = threading.Event()
+        self.failure: str | None = None
+        self._contestant, self._size, self._behavior = contestant, episodes, behavior
+        self._welcome, self._observer = welcome, observer
+        self._seeds = itertools.count(welcome.seed)
+        self._games: set[Game] = set()
+        self._teams: dict[str, _Team] = {}
+        self._warnings = Throttle()
+
+    @property
+    def complete(self) -> bool:
+        return bool(self.samples) and all(sample.complete for sample in self.samples.values())
+
+    def joined(self, game: Game) -> Welcome:
+        self._games.add(game)
+        seed = next(self._seeds) if game.worker is None else self._welcome.seed + game.worker
+        return Welcome(seed, self._welcome.num_areas, self._welcome.side_channel)
+
+    def decide(self, turns: Sequence[Turn]) -> None:
+        for turn in turns:
+            try:
+                actions = {} if self.over.is_set() else self._play(turn)
+            except EnvbridgeError as error:
+                self.failure = str(error)
+                turn.refuse(str(error))
+            if self.failure or self.complete:
+                self.over.set()
+            if self.over.is_set():
+                turn.quit()
+            else:
+                turn.answer(actions)
+
+    def left(self, game: Game) -> None:
+        self._games.discard(game)
+        if not self.over.is_set():
+            self._abandon(game)
+            if not self._games:
+                self.failure = game.error or None
+                self.over.set()
+
+    def _play(self, turn: Turn) -> dict[str, ActionBuffers]:
+        game, actions = turn.game, {}
+        self._meet(turn.step.announced)
+        for name, steps in turn.step.behaviors.items():
+            spec = game.decoder.specs[name]
+            if (team := self._teams.get(name)) is None:
+                actions[name] = idle_actions(spec, steps.decisions)
+                continue
+            steps = steps._replace(
+                decisions=self._screen(name, spec, steps.decisions),
+                terminals=self._screen(name, spec, steps.terminals),
+            )
+            news = team.episodes.follow(game, game.exchanges, steps)
+            actions[name] = _act(team.policy, spec, steps.decisions, news.deciding)
+            if name in self.samples:
+                self.samples[name].update(news.begun, news.ended)
+                if self._observer:
+                    self._observer(game, name, steps, actions[name])
+        if game.exchanges % _SWEEP_EVERY == 0:
+            self._abandon(game, game.exchanges - FORGET_AFTER_EXCHANGES)
+        return actions
+
+    def _meet(self, announced: dict[str, BehaviorSpec]) -> None:
+        unplayed = {}
+        for full_name, spec in announced.items():
+            name, _ = split_behavior_name(full_name)
+            policy = self._policy_for(name, spec)
+            if isinstance(policy, str):
+                unplayed[name] = policy
+                continue
+            self._teams.setdefault(full_name, _Team(policy))
+            if self._behavior in (None, name):
+                self.samples.setdefault(full_name, Sample(self._size))
+        if unplayed and not (self._teams or self._behavior):
+            causes = " ".join(f"{name!r}: {cause}" for name, cause in unplayed.items())
+            raise EnvbridgeError(
+                f"None of the game's behaviors can be played. {causes} "
+                "To wait for one that appears later, name it with --behavior."
+            )
+        for name, cause in unplayed.items():
+            log.warning("%s stands idle and is not scored. %s", name, cause)
+
+    def _policy_for(self, name: str, spec: BehaviorSpec) -> ActingPolicy | str:
+        """The policy, or why there is none. One that is meant for the behavior must fit it."""
+        policies, for_any = self._contestant.policies, self._contestant.for_any
+        if name in policies:
+            return policies[name](spec)
+        if for_any is None:
+            return f"There is a policy only for {', '.join(map(repr, policies))}."
+        try:
+            return for_any(spec)
+        except EnvbridgeError as error:
+            return str(error)
+
+    def _screen(self, name: str, spec: BehaviorSpec, steps: Steps) -> Steps:
+        if not len(steps) or (faults := find_faults(steps, spec)) is None:
+            return steps
+        if self._warnings.due():
+            log.warning("%s: %s, which counts as 0. Run `envbridge doctor`.", name, faults.first)
+        return zero_faults(steps)
+
+    def _abandon(self, game: Game, silent_since: float = math.inf) -> None:
+        for name, team in self._teams.items():
+            lost = team.episodes.abandon(game, silent_since)
+            if name in self.samples:
+                self.samples[name].abandon(lost)
+
+
+def _act(
+    policy: ActingPolicy, spec: BehaviorSpec, decisions: DecisionSteps, episodes: list[Episode]
+) -> ActionBuffers:
+    if not episodes:
+        return spec.action_spec.empty_action(0)
+    memory = None
+    if policy.memory_size:
+        blank = np.zeros(policy.memory_size, np.float32)
+        memory = np.array([blank if each.memory is None else each.memory for each in episodes])
+    choice = policy.choose(decisions.compact_obs, decisions.forbidden, memory)
+    if choice.memory is not None:
+        for episode, row in zip(episodes, choice.memory, strict=True):
+            episode.memory = row
+    return choice.for_game
