@@ -13,12 +13,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from envbridge_client.mock import SCENES, MockGame, Report, make_scene, play
+from envbridge_client.mock.replay import replay
 from envbridge_protos.errors import EnvbridgeError
 
 _FRAME_SECONDS = 1 / 20
 _ENDINGS = {
     "trainer": "the trainer finished",
     "disconnected": "the connection was lost",
+    "recording": "the recording ended",
     "target": "it reached the target",
     "steps": "it met --steps",
     "seconds": "it met --seconds",
@@ -31,7 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"  {name:<14} {(scene.__doc__ or name).splitlines()[0]}" for name, scene in SCENES.items()
     )
     add = parser.add_argument
-    add("scene", metavar="SCENE", help="one of those below")
+    add("scene", nargs="?", metavar="SCENE", help="one of those below")
+    add("--replay", metavar="FILE", help="in place of a scene, a game that `doctor --record` saved")
     add("--port", "--mlagents-port", type=int, default=5004, help="the trainer's (default: 5004)")
     add("--agents", type=int, metavar="N", help="how many play at once (default: the scene's)")
     add("--seed", type=int, help="(default: the trainer's)")
@@ -60,6 +63,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if (args.scene is None) == (args.replay is None):
+        raise EnvbridgeError("Give either a SCENE, of those that --help lists, or --replay FILE.")
+    return _play(args) if args.replay is None else _replay(args)
+
+
+def _replay(args: argparse.Namespace) -> int:
+    for flag in ("agents", "seed", "steps", "seconds", "target", "watch"):
+        if getattr(args, flag) is not None and getattr(args, flag) is not False:
+            raise EnvbridgeError(
+                f"--replay sends the whole recording as it is. Leave out --{flag}."
+            )
+    with _player_log(args.log_file) as log:
+        report = replay(
+            args.replay,
+            args.port,
+            stream=args.stream,
+            wait=args.wait,
+            on_exchange=lambda _: time.sleep(args.sleep),
+        )
+        text = (
+            f"{report.exchanges:,} of {report.recorded:,} exchanges and {report.steps:,} steps, "
+            f"until {_ENDINGS[report.ended]}. Unity would have taken every reply."
+        )
+        text = json.dumps(dataclasses.asdict(report)) if args.json else text
+        log(text)
+    print(text)
+    return int(report.ended == "disconnected")
+
+
+def _play(args: argparse.Namespace) -> int:
     scene = make_scene(args.scene, args.agents)
     target = scene.target if args.target is True else args.target
     with (
