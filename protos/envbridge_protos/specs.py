@@ -74,11 +74,10 @@ class ActionSpec(NamedTuple):
 
     def random_action(self, n_agents: int) -> ActionBuffers:
         """Uniform in [-1, 1] and over each branch, from numpy's global generator. No masks."""
-        branches = np.array(self.discrete_branches, np.int32)
-        return ActionBuffers(
-            np.random.uniform(-1.0, 1.0, (n_agents, self.continuous_size)),
-            np.random.randint(0, branches, (n_agents, self.discrete_size)),
-        )
+        continuous = np.random.uniform(-1.0, 1.0, (n_agents, self.continuous_size))
+        # Branch by branch, so that a seed gives the draws that it gave in ML-Agents.
+        branches = [np.random.randint(0, n, n_agents, np.int32) for n in self.discrete_branches]
+        return ActionBuffers(continuous, np.reshape(branches, (self.discrete_size, n_agents)).T)
 
     def validate(self, actions: ActionBuffers, n_agents: int) -> ActionBuffers:
         """Returns the actions if their shapes fit, else raises. Values are the game's to judge."""
