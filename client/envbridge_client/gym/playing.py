@@ -135,7 +135,9 @@ class _Player:
 
     def _reset(self, copy: int, seed: int | None) -> None:
         if not self._file(copy, self._worlds[copy].reset(seed)):
-            raise UsageError("The environment has no agents after a reset. Start with at least one.")
+            raise UsageError(
+                "The environment has no agents after a reset. Start with at least one."
+            )
 
     def _file(self, copy: int, reports: list[Report]) -> bool:
         """Queues the reports, and says whether any of them asks for an action."""

@@ -1,7 +1,7 @@
 behaviors:
   Sorter:
     trainer_type: ppo
-    max_steps: 100000
+    max_steps: 60000
     time_horizon: 64
     summary_freq: 5000
     hyperparameters:
