@@ -8,6 +8,7 @@ from envbridge_protos.specs import ActionSpec, BehaviorSpec
 from envbridge_protos.steps import DecisionSteps, TerminalSteps
 
 DEFAULT_LIMITS = Limits()
+_LARGEST_DESCRIBED = 2**18
 
 
 def read_action_spec(brain: pb.BrainParametersProto, limits: Limits = DEFAULT_LIMITS) -> ActionSpec:
@@ -34,6 +35,12 @@ def read_action_spec(brain: pb.BrainParametersProto, limits: Limits = DEFAULT_LI
         )
     limits.check("action_size", continuous + sum(branches), f"{who}: the size of its actions")
     return ActionSpec(continuous, tuple(branches))
+
+
+def read_action_descriptions(brain: pb.BrainParametersProto) -> tuple[str, ...]:
+    """Training does not need them, so too much text is dropped and not refused."""
+    small = brain.ByteSize() <= _LARGEST_DESCRIBED
+    return tuple(brain.vector_action_descriptions_deprecated) if small else ()
 
 
 class BehaviorLayout:

@@ -6,7 +6,12 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from envbridge_protos.codec.behavior import DEFAULT_LIMITS, BehaviorLayout, read_action_spec
+from envbridge_protos.codec.behavior import (
+    DEFAULT_LIMITS,
+    BehaviorLayout,
+    read_action_descriptions,
+    read_action_spec,
+)
 from envbridge_protos.codec.census import has_more_fields
 from envbridge_protos.codec.envelope import Envelope
 from envbridge_protos.codec.fast import FastDecoder
@@ -42,6 +47,7 @@ class GameDecoder:
 
     def _start(self, hello: Hello | None) -> None:
         self.specs: dict[str, BehaviorSpec] = {}
+        self.action_descriptions: dict[str, tuple[str, ...]] = {}
         self._hello = hello
         self._playing = False
         self._actions: dict[str, ActionSpec] = {}
@@ -123,6 +129,7 @@ class GameDecoder:
             name, actions = brain.brain_name, read_action_spec(brain, self._limits)
             if name not in self._actions:
                 self._limits.check("behaviors", len(self._actions) + 1, "The number of behaviors")
+                self.action_descriptions[name] = read_action_descriptions(brain)
             if (known := self._actions.setdefault(name, actions)) != actions:
                 raise ProtocolError(
                     f"Behavior {name!r} was announced with actions ({known}) and now with "

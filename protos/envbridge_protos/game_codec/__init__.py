@@ -9,6 +9,7 @@ from envbridge_protos.game_codec.replies import (
     decode_welcome,
 )
 from envbridge_protos.game_codec.requests import (
+    DescribedActions,
     encode_goodbye,
     encode_hello,
     encode_ready,
@@ -17,6 +18,7 @@ from envbridge_protos.game_codec.requests import (
 
 __all__ = [
     "Command",
+    "DescribedActions",
     "Entries",
     "EntryEncoder",
     "Reply",

@@ -1,6 +1,6 @@
 """The four messages that a game sends: hello, ready, step and goodbye."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from envbridge_protos.codec.framing import field
 from envbridge_protos.generated import communicator_objects_pb2 as pb
@@ -12,6 +12,18 @@ _PACKAGE_VERSION = "4.1.0-envbridge"
 _UNITY_OUTPUT, _RL_OUTPUT, _INITIALIZATION, _AGENT_INFOS, _SIDE_CHANNEL = 2, 1, 2, 2, 3
 _MAP_KEY, _MAP_VALUE = 1, 2
 _OK = pb.UnityMessageProto(header=pb.HeaderProto(status=STATUS_OK)).SerializeToString()
+
+
+class DescribedActions(ActionSpec):
+    """Actions that are announced with some text for the trainer."""
+
+    descriptions: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, spec: ActionSpec, descriptions: Sequence[str]) -> "DescribedActions":
+        described = cls(*spec)
+        described.descriptions = descriptions
+        return described
 
 
 def encode_hello() -> bytes:
@@ -62,6 +74,9 @@ def _brain(name: str, spec: ActionSpec) -> pb.BrainParametersProto:
     return pb.BrainParametersProto(
         brain_name=name,
         is_training=True,
+        vector_action_descriptions_deprecated=(
+            spec.descriptions if isinstance(spec, DescribedActions) else ()
+        ),
         action_spec=pb.ActionSpecProto(
             num_continuous_actions=spec.continuous_size,
             num_discrete_actions=spec.discrete_size,

@@ -1,0 +1,141 @@
+"""A game's agents, grouped by policy, from its `env_info` message. No sockets here."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from envbridge_client.godot.frames import Message, quote, whole_number
+from envbridge_client.godot.observations import SCRIPT_ERROR, Box, Image, read_observation
+from envbridge_protos.actions import ActionBuffers
+from envbridge_protos.errors import ProtocolError
+from envbridge_protos.godot import NamedAction, columns
+from envbridge_protos.limits import Limits
+
+DEFAULT_POLICY = "shared_policy"
+
+
+@dataclass(frozen=True)
+class Policy:
+    name: str
+    observations: list[Box]  # by name, since Godot's versions differ in how they order keys
+    actions: list[NamedAction]  # as declared
+    agents: list[int]  # positions in the game's lists
+
+    def read(self, seen: Sequence[Any]) -> list[NDArray[Any]]:
+        """One batch per sensor, from what get_obs returned for each of some agents."""
+        return [each.read([_value(each, one) for one in seen]) for each in self.observations]
+
+    def write(self, actions: ActionBuffers) -> list[dict[str, Any]]:
+        """What set_action takes, for each agent."""
+        places = columns(self.actions)
+        branches = sorted(action.name for action in self.actions if action.discrete)
+        values = dict(zip(branches, actions.discrete.T.tolist(), strict=True))
+        for name in places.keys() - values.keys():
+            values[name] = actions.continuous[:, places[name]].tolist()
+        return [
+            {action.name: values[action.name][row] for action in self.actions}
+            for row in range(len(self.agents))
+        ]
+
+
+def read_roster(info: Message, limits: Limits) -> list[Policy]:
+    if info.get("n_agents") == 0:
+        raise ProtocolError(
+            "It has no agent to train. Put the AIController nodes in the group AGENT, and set "
+            "their Control Mode, and the Sync node's, to Training."
+        )
+    count = whole_number(info.get("n_agents"), "n_agents")
+    limits.check("agents_per_message", count, "The number of agents")
+    names = _for_each(info.get("agent_policy_names", DEFAULT_POLICY), count, "agent_policy_names")
+    seen = _for_each(info.get("observation_space"), count, "observation_space")
+    done = _for_each(info.get("action_space"), count, "action_space")
+    policies: dict[str, Policy] = {}
+    for agent, name in enumerate(names):
+        if _name(name, "A policy_name", limits) not in policies:
+            limits.check("behaviors", len(policies) + 1, "The number of policies")
+            observations = _observations(seen[agent], limits)
+            policies[name] = Policy(name, observations, _actions(done[agent], limits), [])
+        policy = policies[name]
+        first = policy.agents[0] if policy.agents else agent
+        shared = seen[agent] is seen[first] and done[agent] is done[first]
+        if not shared and (
+            _observations(seen[agent], limits) != policy.observations
+            or _actions(done[agent], limits) != policy.actions
+        ):
+            raise ProtocolError(
+                f"Agents {first} and {agent} share the policy {name!r}, but differ in their "
+                "observations or actions. Give one of them another policy_name."
+            )
+        policy.agents.append(agent)
+    values = sum(
+        len(policy.agents) * math.prod(each.shape)
+        for policy in policies.values()
+        for each in policy.observations
+    )
+    limits.check("decoded_bytes", 4 * values, "The size of one step's observations in bytes")
+    return list(policies.values())
+
+
+def per_agent(message: Message, key: str, count: int) -> list[Any]:
+    values = message.get(key)
+    if not isinstance(values, list) or len(values) != count:
+        raise ProtocolError(
+            f"Its {key} is {quote(values)}, not a list for its {count} agents. {SCRIPT_ERROR}"
+        )
+    return values
+
+
+def _for_each(value: Any, count: int, key: str) -> list[Any]:
+    """Older plugins send one value that stands for all agents."""
+    return [value] * count if isinstance(value, dict | str) else per_agent({key: value}, key, count)
+
+
+def _observations(spaces: Any, limits: Limits) -> list[Box]:
+    entries = _entries(spaces, "get_obs_space", limits)
+    limits.check("sensors", len(entries), "The number of an agent's observations")
+    return [read_observation(name, entries[name], limits) for name in sorted(entries)]
+
+
+def _actions(spaces: Any, limits: Limits) -> list[NamedAction]:
+    actions = []
+    for name, space in _entries(spaces, "get_action_space", limits).items():
+        if (kind := space.get("action_type")) not in ("continuous", "discrete"):
+            raise ProtocolError(
+                f"The action_type of {name!r} is {quote(kind)}. Make it continuous or discrete."
+            )
+        size = whole_number(space.get("size"), f"The size of the action {name!r}")
+        actions.append(NamedAction(name, kind == "discrete", size))
+    limits.check("action_size", sum(action.size for action in actions), "The size of the actions")
+    return actions
+
+
+def _entries(spaces: Any, method: str, limits: Limits) -> dict[str, dict[str, Any]]:
+    if not (spaces and isinstance(spaces, dict) and {*map(type, spaces.values())} == {dict}):
+        raise ProtocolError(
+            f"An agent's {method} gave {quote(spaces)}, not a dictionary of one or more "
+            f"descriptions. {SCRIPT_ERROR}"
+        )
+    for name in spaces:
+        _name(name, f"A key of {method}", limits)
+    return spaces
+
+
+def _name(name: Any, what: str, limits: Limits) -> str:
+    if not (name and isinstance(name, str) and name.isprintable()):
+        raise ProtocolError(f"{what} is {quote(name)}. Make it one line of text.")
+    limits.check("name_length", len(name), f"{what}: its length")
+    return name
+
+
+def _value(observation: Box, seen: Any) -> Any:
+    if (value := seen.get(observation.name) if isinstance(seen, dict) else None) is not None:
+        return value
+    fix = SCRIPT_ERROR
+    if isinstance(observation, Image):
+        fix = f"Cameras need a window, so run without --no-graphics and --headless. {fix}"
+    raise ProtocolError(
+        f"An agent's get_obs gave {quote(seen)}, with no value for {observation.name!r}. {fix}"
+    )

@@ -1,0 +1,59 @@
+"""Plays one Godot game against the trainer."""
+
+from collections.abc import Callable
+from typing import Any
+
+from envbridge_client.behavior import Behavior
+from envbridge_client.game import Game
+from envbridge_client.godot.link import Link
+from envbridge_client.godot.roster import Policy, read_roster
+from envbridge_client.godot.steps import Report, read_reset, read_step
+from envbridge_protos.game_codec import DescribedActions
+from envbridge_protos.godot import action_spec, describe
+
+
+def play(link: Link, connect: Callable[[], Game]) -> None:
+    """Returns when the trainer finishes. Only a game that makes sense is shown to it."""
+    link.tell("handshake", major_version="0", minor_version="7")
+    policies = read_roster(link.ask("env_info", "env_info"), link.limits)
+    with connect() as game:
+        behaviors = [_declare(game, policy) for policy in policies]
+
+        def from_a_reset() -> None:
+            message = link.ask("reset", "reset")
+            reports = read_reset(message, policies)
+            while True:
+                actions = _decide(game, policies, behaviors, reports)
+                previous, message = message, link.ask("action", "step", action=actions)
+                reports = read_step(message, previous, policies)
+
+        game.run(from_a_reset)
+
+
+def _declare(game: Game, policy: Policy) -> Behavior:
+    spec = action_spec(policy.actions)
+    behavior = game.add_behavior(
+        policy.name,
+        [observation.sensor() for observation in policy.observations],
+        continuous=spec.continuous_size,
+        branches=spec.discrete_branches,
+    )
+    described = DescribedActions.of(spec, describe(policy.actions))
+    behavior.spec = behavior.spec._replace(action_spec=described)
+    return behavior
+
+
+def _decide(
+    game: Game, policies: list[Policy], behaviors: list[Behavior], reports: list[Report]
+) -> list[dict[str, Any]]:
+    for policy, behavior, report in zip(policies, behaviors, reports, strict=True):
+        if ended := report.endings:
+            behavior.end(
+                ended.obs, ids=ended.agents, reward=ended.reward, interrupted=ended.interrupted
+            )
+        behavior.request(report.obs, ids=policy.agents, reward=report.reward)
+    game.step()
+    actions: dict[int, dict[str, Any]] = {}
+    for policy, behavior in zip(policies, behaviors, strict=True):
+        actions.update(zip(policy.agents, policy.write(behavior.actions), strict=True))
+    return [actions[agent] for agent in range(len(actions))]

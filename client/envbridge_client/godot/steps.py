@@ -1,0 +1,76 @@
+"""From a `reset` or `step` message to what each policy's agents report. No sockets here."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from envbridge_client.godot.frames import Message, quote
+from envbridge_client.godot.observations import SCRIPT_ERROR, numbers
+from envbridge_client.godot.roster import Policy, per_agent
+from envbridge_protos.errors import ProtocolError
+
+
+class Endings(NamedTuple):
+    agents: list[int]
+    obs: list[NDArray[Any]]
+    reward: NDArray[np.float32]
+    interrupted: list[bool]
+
+
+class Report(NamedTuple):
+    """Every agent asks for a decision. For those that ended, it is the next episode's first."""
+
+    obs: list[NDArray[Any]]
+    reward: NDArray[np.float32]
+    endings: Endings | None
+
+
+def read_reset(message: Message, policies: list[Policy]) -> list[Report]:
+    seen = per_agent(message, "obs", _count(policies))
+    return [
+        Report(each.read([seen[i] for i in each.agents]), np.zeros(len(each.agents), "f4"), None)
+        for each in policies
+    ]
+
+
+def read_step(message: Message, previous: Message, policies: list[Policy]) -> list[Report]:
+    """`previous` is the last message that was read."""
+    count = _count(policies)
+    reward, done = _column(message, "reward", count), _column(message, "done", count) > 0
+    info = message.get("info")
+    if not isinstance(info, list) or len(info) != count:
+        info = [None] * count
+    going_on = np.where(done, np.float32(0), reward)
+    reports = []
+    for policy, fresh in zip(policies, read_reset(message, policies), strict=True):
+        endings = None
+        if ended := [agent for agent in policy.agents if done[agent]]:
+            last = [_ending(info[i], message["obs"][i], previous["obs"][i]) for i in ended]
+            obs = policy.read([seen for seen, _ in last])
+            endings = Endings(ended, obs, reward[ended], [cut for _, cut in last])
+        reports.append(Report(fresh.obs, going_on[policy.agents], endings))
+    return reports
+
+
+def _ending(info: Any, current: Any, previous: Any) -> tuple[Any, bool]:
+    """The episode's last observation, and whether a time limit cut it short.
+
+    The one that comes with `done` usually shows the next episode. That is harmless after a true
+    ending, but a cut is valued from it, so there the previous one is the better guess.
+    """
+    info = info if isinstance(info, dict) else {}
+    interrupted = bool(info.get("TimeLimit.truncated"))
+    return info.get("terminal_observation") or (previous if interrupted else current), interrupted
+
+
+def _column(message: Message, key: str, count: int) -> NDArray[np.float32]:
+    values = per_agent(message, key, count)
+    column = numbers(values)
+    if column is None or column.ndim != 1:
+        raise ProtocolError(f"Its {key} is {quote(values)}, not a value per agent. {SCRIPT_ERROR}")
+    return column
+
+
+def _count(policies: list[Policy]) -> int:
+    return sum(len(policy.agents) for policy in policies)
