@@ -3,6 +3,9 @@
 import logging
 from typing import TYPE_CHECKING, Any
 
+from envbridge_protos.godot import ONE_HOT, NamedAction, read_descriptions
+from envbridge_protos.names import split_behavior_name
+from envbridge_protos.specs import BehaviorSpec
 from envbridge_server import Game
 from envbridge_trainer.export import export_unity
 from envbridge_trainer.settings import NetworkSettings
@@ -15,8 +18,12 @@ log = logging.getLogger(__name__)
 # Plain JSON, since checkpoints keep it so that they can be exported with no game connected.
 ModelFormat = dict[str, Any]
 
+_GODOT_RESERVED = ("state_ins", "state_outs", "output")
+
 
 def model_format_for(game: Game, behavior: str, network: NetworkSettings) -> ModelFormat:
+    if actions := _godot_actions(game, behavior, network):
+        return {"engine": "godot", "actions": [action._asdict() for action in actions]}
     version = 2 if game.hello.package_major == 1 else 3
     if version == 2 and network.memory:
         log.warning(
@@ -29,4 +36,36 @@ def model_format_for(game: Game, behavior: str, network: NetworkSettings) -> Mod
 
 
 def export_model(policy: "Policy", model_format: ModelFormat) -> bytes:
+    if model_format.get("engine") == "godot":
+        from envbridge_trainer.export import godot  # loads torch and onnx
+
+        return godot.export(policy, [NamedAction(**each) for each in model_format["actions"]])
     return export_unity(policy, model_format["version"])
+
+
+def _godot_actions(game: Game, behavior: str, network: NetworkSettings) -> list[NamedAction] | None:
+    """The declared actions, if this is a Godot game whose plugin could run the behavior."""
+    decoder = game.decoder
+    name = next(full for full in decoder.specs if split_behavior_name(full)[0] == behavior)
+    spec = decoder.specs[name]
+    actions = read_descriptions(decoder.action_descriptions[name], spec.action_spec)
+    if actions and (obstacle := _godot_obstacle(spec, network)):
+        log.warning(
+            "%s will train, but Godot RL Agents cannot run it inside the engine: %s. Its .onnx "
+            "file is written in Unity's form. To play it in Godot, add --resume --inference.",
+            *(behavior, obstacle),
+        )
+        return None
+    return actions
+
+
+def _godot_obstacle(spec: BehaviorSpec, network: NetworkSettings) -> str | None:
+    if network.memory:
+        return "the plugin does not carry memory from step to step"
+    for sensor in spec.observation_specs:
+        if len(sensor.shape) > 1:
+            kind = "an image" if len(sensor.shape) == 3 else "a repeated observation"
+            return f"the plugin cannot feed {kind}, such as {sensor.name!r}"
+        if sensor.name.removesuffix(ONE_HOT) in _GODOT_RESERVED:
+            return f"an observation is called {sensor.name!r}, a name that the plugin reserves"
+    return None

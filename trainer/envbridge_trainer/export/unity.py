@@ -9,7 +9,7 @@ from onnx import TensorProto
 from torch import Tensor
 
 from envbridge_protos.specs import ActionSpec
-from envbridge_trainer.export.errors import DIVERGED, ExportError
+from envbridge_trainer.export.errors import ExportError
 from envbridge_trainer.export.graph import OnnxGraph
 from envbridge_trainer.export.inputs import (
     MASKS,
@@ -20,10 +20,8 @@ from envbridge_trainer.export.inputs import (
     sensor_inputs,
 )
 from envbridge_trainer.export.tracing import Trace
-from envbridge_trainer.export.verify import verify
+from envbridge_trainer.export.verify import check_weights, verify
 from envbridge_trainer.networks import Policy
-
-_LARGEST_FILE = 2**31  # protobuf's limit, and Barracuda cannot read weights from a second file
 
 
 def export(policy: Policy, version: int) -> bytes:
@@ -124,15 +122,9 @@ def _write_single_action(graph: OnnxGraph, actions: ActionSpec, values: dict[str
 
 
 def _check_exportable(policy: Policy, version: int) -> None:
-    actions, state = policy.spec.action_spec, policy.state_dict()
+    actions = policy.spec.action_spec
     if version not in (2, 3):
         raise ExportError(f"Unity loads model versions 2 and 3, not {version}.")
     if not actions.continuous_size and not actions.discrete_branches:
         raise ExportError("The behavior has no actions. Give it some in its Behavior Parameters.")
-    if sum(tensor.nbytes for tensor in state.values()) >= _LARGEST_FILE:
-        raise ExportError(
-            "The policy is past the 2 GB that an ONNX file holds. Lower hidden_units."
-        )
-    for name, tensor in state.items():
-        if not tensor.isfinite().all():
-            raise ExportError(f"The policy holds NaN or infinity in {name}. {DIVERGED}")
+    check_weights(policy)

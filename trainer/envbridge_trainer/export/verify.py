@@ -7,6 +7,7 @@ graph is wrong on many.
 """
 
 import copy
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,36 +26,64 @@ _ROWS_EXCUSED = 2
 _TOLERANCE = 1e-4
 _NUDGE = 1e-5
 _NOISE = 0.7  # stands in for each normal draw
+_LARGEST_FILE = 2**31  # protobuf's limit, and games cannot read weights from a second file
 
 Arrays = dict[str, NDArray[Any]]
+Probe = tuple[list[Tensor], Tensor, Tensor]
 
 
 def verify(data: bytes, policy: Policy, version: int) -> None:
     """Raises ExportError unless the model acts as the policy, which must be on the CPU."""
     generator = torch.Generator().manual_seed(0)
-    obs, forbidden, memory = _probe(policy, generator)
+    obs, forbidden, memory = inputs = probe(policy, generator)
     feed = make_feed([x.numpy() for x in obs], ~forbidden.numpy(), memory.numpy(), version)
     outputs, draws = _run(data, feed)
     sizes = policy.spec.action_spec.discrete_branches
     actual = _comparable(outputs, draws, sizes, version)
+    absent = {"deterministic_continuous_actions"} if version == 2 else set()
+    choices = ("discrete_actions", "deterministic_discrete_actions") if version == 3 else ()
+    compare_with_policy(actual, policy, inputs, generator, absent, choices)
+
+
+def check_weights(policy: Policy) -> None:
+    state = policy.state_dict()
+    if sum(tensor.nbytes for tensor in state.values()) >= _LARGEST_FILE:
+        raise ExportError(
+            "The policy is past the 2 GB that an ONNX file holds. Lower hidden_units."
+        )
+    for name, tensor in state.items():
+        if not tensor.isfinite().all():
+            raise ExportError(f"The policy holds NaN or infinity in {name}. {DIVERGED}")
+
+
+def compare_with_policy(
+    actual: Arrays,
+    policy: Policy,
+    inputs: Probe,
+    generator: torch.Generator,
+    absent: Container[str] = (),
+    choices: Sequence[str] = (),
+) -> None:
+    """`absent` names what this kind of model lacks, and `choices` its likeliest-choice outputs."""
+    sizes = policy.spec.action_spec.discrete_branches
     with torch.no_grad():
-        expected = _expect(policy, obs, forbidden, memory)
-        nudged = _expect(_nudged(policy, generator), obs, forbidden, memory)
-    if version == 2:
-        expected.pop("deterministic_continuous_actions", None)
+        expected = _expect(policy, *inputs)
+        nudged = _expect(_nudged(policy, generator), *inputs)
     for name, values in expected.items():
+        if name in absent:
+            continue
         if not np.isfinite(values).all():
             raise ExportError(f"The policy gives NaN or infinity for {name}. {DIVERGED}")
         if name not in actual or actual[name].shape != values.shape:
             raise _mismatch(name, "is missing or has the wrong shape")
         tolerance = _TOLERANCE + 4 * np.abs(nudged[name] - values).max(1, keepdims=True)
         _compare(name, np.abs(actual[name] - values), tolerance)
-        if name == "probabilities" and version == 3:
-            for output in ("discrete_actions", "deterministic_discrete_actions"):
-                _compare(output, _regret(values, outputs[output], sizes), 2 * tolerance)
+        if name == "probabilities":
+            for output in choices:
+                _compare(output, _regret(values, actual[output], sizes), 2 * tolerance)
 
 
-def _probe(policy: Policy, generator: torch.Generator) -> tuple[list[Tensor], Tensor, Tensor]:
+def probe(policy: Policy, generator: torch.Generator) -> Probe:
     """Observations, masks and memory that exercise clipping, padding and masking."""
 
     def uniform(*shape: int) -> Tensor:

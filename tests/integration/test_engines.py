@@ -1,0 +1,176 @@
+"""`train` with Godot and Gymnasium games, and with a guarded port."""
+
+import argparse
+import json
+import re
+import socket
+import subprocess
+from contextlib import closing
+
+import numpy as np
+import pytest
+import yaml
+
+from envbridge_client import Game, RefusedError
+from envbridge_client.godot.link import Link
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_protos.limits import Limits
+from envbridge_server.builds import BuildOptions
+from envbridge_trainer.cli import export as export_command
+from envbridge_trainer.cli import train as train_command
+from envbridge_trainer.cli.engines import GodotEngine, GymEngine, settings_and_engine
+from envbridge_trainer.settings import RunSettings
+from tests.client.godot.plugin import InEngine, Plugin, box, continuous, discrete, env_info, step
+from tests.integration.support import wait_for_exit
+from tests.support import ROOT, require_tool
+
+EXAMPLE = ROOT / "examples" / "godot"
+
+
+def arguments(command, *flags):
+    parser = argparse.ArgumentParser()
+    command.add_arguments(parser)
+    return parser.parse_args(map(str, flags))
+
+
+def parsed(*flags):
+    return settings_and_engine(arguments(train_command, *flags))
+
+
+def play_as_the_plugin(godot, model, steps):
+    """The example's episode rewards, with the model deciding as it would inside the engine."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(120)
+        flags = ["--path", EXAMPLE, "--fixed-fps", "60", f"--port={server.getsockname()[1]}"]
+        with (
+            subprocess.Popen([godot, *flags, "--env_seed=99"]),
+            closing(Link(server.accept()[0], "Godot", Limits())) as link,
+        ):
+            plugin = InEngine(model, link.ask("env_info", "env_info")["action_space"][0])
+            message = link.ask("reset", "reset")
+            running, rewards = np.zeros(len(message["obs"])), []
+            for _ in range(steps):
+                message = link.ask("action", "step", action=list(map(plugin.act, message["obs"])))
+                running += message["reward"]
+                rewards += running[message["done"]].tolist()
+                running[message["done"]] = 0
+    return rewards
+
+
+def test_the_example_learns_in_the_real_engine_and_its_model_plays_there(train):
+    godot = require_tool("godot3-server")
+    config = yaml.safe_load((EXAMPLE / "docking.yaml").read_text(encoding="utf-8"))
+    flags = ["--engine", "godot", "--sync", "--seed", 1, "--no-graphics"]
+    command = train(config, *flags, "--env", "godot3-server", "--env-args", "--path", EXAMPLE)
+    command.wait_for("Connected new behavior Docking")
+    children = command.children()
+    assert command.wait() == 0
+    assert "reached its target_reward" in command.output
+    wait_for_exit(children)
+    rewards = play_as_the_plugin(godot, command.results / "Docking.onnx", steps=100)
+    assert len(rewards) > 50
+    assert np.mean(rewards) > 0.85
+
+
+def test_the_model_keeps_the_declared_order_with_no_game_to_ask(live_trainer, tmp_path):
+    """Served and exported, the same weights must give each name the same action."""
+    config = {"default_settings": {"network_settings": {"deterministic": True, "hidden_units": 8}}}
+    trainer = live_trainer(config, engine=GodotEngine(RunSettings()))
+    actions = {"turn": continuous(1), "gear": discrete(7), "aim": continuous(2)}
+    info = env_info(1, {"obs": box(2), "mode": {"space": "discrete", "size": 3}}, actions)
+    seen = {"obs": [0.5, -2], "mode": 2}
+    with closing(Plugin(trainer.port)) as game:
+        game.start(info, [seen])
+        unsound = json.dumps(step([seen])).replace("0.5", "nan")
+        assert np.isfinite(game.answer(unsound)["action"][0]["aim"]).all()
+        (served,) = game.answer(step([seen]))["action"]
+        trainer.stop()
+        assert game.receive() == {"type": "close"}
+    again = tmp_path / "again.onnx"
+    assert export_command.run(arguments(export_command, trainer.folder, "--output", again)) == 0
+    for model in (trainer.model("shared_policy"), again):
+        played = InEngine(model, actions).act(seen)
+        assert played == {name: pytest.approx(served[name], abs=1e-6) for name in actions}
+
+
+@pytest.mark.parametrize(
+    ("network", "space", "value", "obstacle"),
+    [
+        ({"memory": {"memory_size": 4}}, box(1), [0], "does not carry memory"),
+        ({}, box(3, 20, 20), "00" * 1200, "cannot feed an image"),
+        ({}, {"space": "repeated", "size": 2, "max_length": 3}, [], "cannot feed a repeated"),
+    ],
+    ids=["memory", "image", "repeated"],
+)
+def test_what_the_plugin_cannot_run_trains_with_a_warning(
+    network, space, value, obstacle, live_trainer, caplog
+):
+    config = {"default_settings": {"network_settings": network | {"hidden_units": 8}}}
+    trainer = live_trainer(config, engine=GodotEngine(RunSettings()))
+    with closing(Plugin(trainer.port)) as game:
+        assert game.start(env_info(1, {"x_2d": space}), [{"x_2d": value}])["type"] == "action"
+    assert obstacle in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ([], "--fixed-fps 60"),
+        (["--time-scale", "8"], "--fixed-fps 60 --speedup=8"),
+        (["--time-scale", "8", "--realtime"], ""),
+    ],
+)
+def test_a_godot_build_gets_the_plugins_arguments(flags, expected):
+    _, engine = parsed("--engine", "godot", *flags)
+    options = BuildOptions("game", ["--level=2"], no_graphics=True, seed=10)
+    with closing(engine):
+        first, other, restarted = (engine.arguments(options, k, 7000 + k) for k in (1, 2, 1))
+    headless = ["--headless", "--disable-render-loop"]
+    assert first[1:] == ["--env_seed=11", *headless, *expected.split(), "--level=2"]
+    assert re.fullmatch(r"--port=\d+", first[0])
+    assert first[0] == restarted[0] != other[0]
+
+
+def test_gym_environments_are_launched_beside_a_guarded_port(train, tmp_path):
+    (tmp_path / "token").write_text("s3cret\n", encoding="utf-8")
+    flags = ["--gym", "CartPole-v1", "--gym-envs", 4, "--num-envs", 2, "--token-file", "token"]
+    command = train({"default_settings": {"summary_freq": 200}}, *flags, "--sync")
+    with pytest.raises(RefusedError, match="token"):
+        Game(command.port)
+    command.wait_for("Game 2 connected")
+    command.wait_for(r"CartPole-v1\. Step: 200\.")
+    Game(command.port, token="s3cret").close()
+    children = command.children()
+    command.process.terminate()
+    command.wait()
+    wait_for_exit(children)
+    assert "Restarting" not in command.output
+
+
+def test_a_failing_environment_shows_its_error(live_trainer):
+    config = {"env_settings": {"base_port": 0, "max_lifetime_restarts": 0}}
+    trainer = live_trainer(config, engine=GymEngine("CartPole-v99", 1))
+    with pytest.raises(EnvbridgeError, match=r"failed\.log, and ends with .*Cannot make"):
+        trainer.wait()
+
+
+def test_launched_games_take_free_ports_unless_told_otherwise():
+    assert parsed("--gym", "CartPole-v1")[0].env_settings.base_port == 0
+    assert parsed("--gym", "CartPole-v1", "--base-port", "7000")[0].env_settings.base_port == 7000
+    assert parsed("--engine", "godot")[0].env_settings.base_port == 0
+    assert parsed("--engine", "unity")[0].env_settings.base_port == 5005
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        ("--gym CartPole-v99", "Cannot make"),
+        ("--gym CartPole-v1 --env game", "one of them"),
+        ("--gym CartPole-v1 --gym-envs 0", "1 or more"),
+        ("--gym-envs 2", "with --gym"),
+        ("--engine godot --host localhost", "envbridge_client.godot"),
+    ],
+)
+def test_flags_that_cannot_work_are_refused(flags, advice):
+    with pytest.raises(EnvbridgeError, match=advice):
+        parsed(*flags.split())
