@@ -9,6 +9,7 @@ from envbridge_client.errors import (
     UsageError,
 )
 from envbridge_client.game import Game
+from envbridge_client.recorder import Recorder
 from envbridge_client.sensors import Sensor
 from envbridge_client.transport import TLS
 
@@ -17,6 +18,7 @@ __all__ = [
     "Behavior",
     "ConnectionLostError",
     "Game",
+    "Recorder",
     "RefusedError",
     "ResetRequested",
     "Sensor",

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from envbridge_client.behavior import Behavior
+from envbridge_client.declaration import Declaration
 from envbridge_client.errors import (
     ConnectionLostError,
     RefusedError,
@@ -14,11 +15,10 @@ from envbridge_client.errors import (
     TrainingFinished,
     UsageError,
 )
-from envbridge_client.sensors import Sensor, whole_number
+from envbridge_client.sensors import Sensor
 from envbridge_client.transport import TLS, Transport
 from envbridge_protos import game_codec
 from envbridge_protos.game_codec import Command, Reply
-from envbridge_protos.names import full_behavior_name
 from envbridge_protos.side_channels import (
     EngineConfig,
     EngineSettingsReader,
@@ -27,7 +27,6 @@ from envbridge_protos.side_channels import (
     SideChannelManager,
     StatsWriter,
 )
-from envbridge_protos.specs import ActionSpec
 
 logger = logging.getLogger(__name__)
 
@@ -90,25 +89,11 @@ class Game:
         team: int = 0,
     ) -> Behavior:
         """Declares a kind of agent, at any time. `branches` has each discrete choice's size."""
-        if not name or "?" in name:
-            raise UsageError(f"{name!r} cannot name a behavior. Give a name, without a '?'.")
-        full_name = full_behavior_name(name, whole_number(team, 0, "team="))
-        if full_name in self._behaviors:
-            raise UsageError(f"{full_name!r} is declared already. Use another name or team.")
-        if not (
-            isinstance(sensors, Sequence) and sensors and all(type(s) is Sensor for s in sensors)
-        ):
-            raise UsageError(f"{name!r} needs a list of sensors, such as [Sensor.vector(4)].")
-        if not isinstance(branches, Iterable):
-            raise UsageError(f"branches= takes a size per branch, such as [{branches}].")
-        actions = ActionSpec(
-            whole_number(continuous, 0, "continuous="),
-            tuple(whole_number(size, 1, "A branch's size") for size in branches),
-        )
-        if not actions.continuous_size and not actions.discrete_size:
-            raise UsageError(f"{name!r} has no actions. Pass continuous=, branches= or both.")
-        self._behaviors[full_name] = Behavior(full_name, sensors, actions, self.step)
-        return self._behaviors[full_name]
+        declared = Declaration(name, sensors, continuous, branches, team)
+        if declared.name in self._behaviors:
+            raise UsageError(f"{declared.name!r} is declared already. Use another name or team.")
+        self._behaviors[declared.name] = Behavior(declared, self.step)
+        return self._behaviors[declared.name]
 
     def step(self) -> None:
         """Sends all requests and endings in one message, and waits for the actions.

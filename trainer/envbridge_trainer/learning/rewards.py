@@ -1,8 +1,7 @@
-"""Reward signals. Each has a value head, a discount and a strength of its own."""
+"""Reward scaling."""
 
 import math
 from collections.abc import Mapping
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -10,33 +9,6 @@ from torch import Tensor
 
 from envbridge_trainer.interface.segments import Array, Segments
 from envbridge_trainer.learning.carry import Carry
-from envbridge_trainer.settings import BehaviorSettings, RewardSignalSettings
-
-
-class RewardSignal(Protocol):
-    settings: RewardSignalSettings
-    outlives_episodes: bool  # its value is bootstrapped even where an episode terminates
-
-    def rewards(self, segments: Segments) -> Array:
-        """[N], before `strength`."""
-
-
-class Extrinsic:
-    """The game's reward for the agent, plus that for its group."""
-
-    outlives_episodes = False
-
-    def __init__(self, settings: RewardSignalSettings) -> None:
-        self.settings = settings
-
-    def rewards(self, segments: Segments) -> Array:
-        return np.asarray(segments.reward + segments.group_reward)
-
-
-def reward_signals(settings: BehaviorSettings) -> dict[str, RewardSignal]:
-    """In the order of the value heads, which must not depend on that of the config."""
-    kinds = {"extrinsic": Extrinsic}
-    return {name: kinds[name](signal) for name, signal in sorted(settings.reward_signals.items())}
 
 
 class RewardScaler:
