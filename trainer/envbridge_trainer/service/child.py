@@ -30,6 +30,8 @@ from envbridge_trainer.service.messages import (
 from envbridge_trainer.service.reports import report
 from envbridge_trainer.storage.folder import RunInUseError
 
+log = logging.getLogger(__name__)
+
 SAVING_SECONDS = 120.0  # after which a run that was told to stop is taken to hang
 _REPORT_SECONDS = 0.5
 
@@ -65,7 +67,7 @@ class _Host:
         try:
             with ExitStack() as cleanup:
                 run = self._run = self._open(cleanup)
-                if self._stop:
+                if run is None or self._stop:
                     return Ended("stopped")
                 self._report(run)
                 self._line.send(Opened())
@@ -93,8 +95,9 @@ class _Host:
         time.sleep(SAVING_SECONDS)
         os._exit(1)
 
-    def _open(self, cleanup: ExitStack) -> Run:
-        launch = self._launch
+    def _open(self, cleanup: ExitStack) -> Run | None:
+        """None if it was told to stop first."""
+        launch, waiting = self._launch, False
         deadline = time.monotonic() + SAVING_SECONDS * launch.waits_for_predecessor
         while True:
             run = Run(launch.settings, launch.options)
@@ -102,9 +105,14 @@ class _Host:
             try:
                 cleanup.enter_context(run)
                 break
-            except (RunInUseError, PortInUseError):
-                if self._stop or time.monotonic() >= deadline:
+            except (RunInUseError, PortInUseError) as error:
+                if self._stop:
+                    return None
+                if time.monotonic() >= deadline:
                     raise
+                if not waiting:
+                    log.info("Waiting, in case its last process is still saving: %s", str(error))
+                waiting = True
                 time.sleep(_REPORT_SECONDS)
         if launch.paused:
             run.pause()

@@ -103,11 +103,11 @@ class ManagedRun:
     def stop(self, quit_games: bool) -> None:
         """Until someone resumes it. Stopping a run that has ended changes nothing."""
         with self._lock:
-            if self.record.ending is None:
+            if going := self.record.ending is None:
                 self._remember(ending="stopped", paused=False)
             self.leave(quit_games)
         self.join()
-        if self.record.ending == "failed":
+        if going and self.record.ending == "failed":
             raise ServiceError(StatusCode.FAILED_PRECONDITION, f"It failed: {self.record.error}")
 
     def leave(self, quit_games: bool = False) -> None:
