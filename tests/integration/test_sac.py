@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from envbridge_client.mock import make_scene, play
+from envbridge_client.mock.demonstration import record_expert
 from envbridge_client.mock.scenes.aiming import Hybrid
 from envbridge_client.sensors import Sensor
 from envbridge_trainer.storage.folder import RunFolder
@@ -49,7 +50,7 @@ def test_it_solves(live_trainer, name, network):
 
 def test_it_updates_and_exports_with_every_kind_of_sensor(live_trainer):
     scene = make_scene("everything")
-    _, status, shelf = train(live_trainer, scene, sac(scene, batch_size=16), 400)
+    _, status, shelf = train(live_trainer, scene, sac(scene, batch_size=16), 250)
     assert status.updates == 1
     assert shelf.model.exists()
 
@@ -65,7 +66,7 @@ def test_a_resume_goes_on_without_catching_up(live_trainer, keeps_buffer):
     assert (before["entropy.log_alpha"] != np.float32(np.log(0.05))).all()
 
     again = sac(scene, run={"resume": True}, learning_rate=0, **options)
-    _, second, _ = train(live_trainer, scene, again, 640)
+    _, second, _ = train(live_trainer, scene, again, 600)
     assert second.step > first.step
     assert second.gradient_steps == (64 if keeps_buffer else 32)  # An empty buffer warms up again.
     for key in ("entropy.log_alpha", "q.heads.weight", "value.heads.weight"):
@@ -79,12 +80,28 @@ def test_a_policy_goes_from_sac_to_ppo_and_back(live_trainer, caplog):
     scene = Hybrid()
     train(live_trainer, scene, sac(scene, run={"run_id": "a"}), 12_000, 0.85)
     ppo = scene.run_config() | {"checkpoint_settings": {"run_id": "b", "initialize_from": "a"}}
-    back = sac(scene, run={"run_id": "c", "initialize_from": "b"})
+    back = sac(scene, run={"run_id": "c", "initialize_from": "b"}, buffer_init_steps=999)
     for config in (ppo, back):
         report, status, _ = train(live_trainer, scene, config, 224)
         assert status.updates == 0
         assert report.score > 0.6  # A fresh policy earns under 0.2.
     assert caplog.text.count("only its policy is loaded") == 2
+
+
+def test_it_clones_and_trains_signals_with_no_reward_from_the_game(live_trainer, tmp_path):
+    scene = Hybrid()
+    demo = str(record_expert(scene, tmp_path / "expert.demo"))
+    config = sac(scene, reward_signal_steps_per_update=32)
+    config["behaviors"]["Hybrid"] |= {
+        "reward_signals": {"curiosity": {"strength": 0.001}, "rnd": {"strength": 0.001}},
+        "behavioral_cloning": {"demo_path": demo},
+    }
+    report, status, shelf = train(live_trainer, scene, config, 5000, scene.target)
+    assert report.reached, report
+    steps = {name: count for name, count in shelf.load().tensors.items() if name.endswith("steps")}
+    assert [count for name, count in steps.items() if name.startswith(("rnd", "curiosity"))] == [
+        status.gradient_steps / 4
+    ] * 2
 
 
 class Wider(Hybrid):
@@ -97,7 +114,7 @@ class Wider(Hybrid):
 
 def test_a_grown_sensor_keeps_the_policy_and_starts_the_q_networks_fresh(live_trainer, caplog):
     train(live_trainer, Hybrid(), sac(Hybrid(), run={"run_id": "a"}), 12_000, 0.85)
-    config = sac(Wider(), run={"run_id": "b", "initialize_from": "a"})
+    config = sac(Wider(), run={"run_id": "b", "initialize_from": "a"}, buffer_init_steps=999)
     report, _, _ = train(live_trainer, Wider(), config, 224)
     assert report.score > 0.75
     assert "start fresh: q." in caplog.text

@@ -97,7 +97,7 @@ def test_check_prints_settings_and_only_warns_of_what_is_missing(tmp_path):
     command = [sys.executable, "-m", "envbridge_trainer", "check", path, "--json", "--env=gone"]
     done = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
     assert json.loads(done.stdout)["behaviors"]["A"]["max_steps"] == 500_000
-    for warning in ("behavioral_cloning is valid, but", "'gone.demo' was not", "'gone' was not"):
+    for warning in ("'gone.demo' was not", "'gone' was not"):
         assert warning in done.stderr
 
 

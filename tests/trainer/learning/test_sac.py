@@ -10,15 +10,18 @@ from torch import tensor
 from envbridge_client.sensors import Sensor
 from envbridge_protos.specs import ActionSpec, BehaviorSpec
 from envbridge_trainer.acting.pacing import Pacer
+from envbridge_trainer.interface.messages import Begin, LearnerSetup
 from envbridge_trainer.learning.adam import Adam
 from envbridge_trainer.learning.algorithms import sac_losses as losses
 from envbridge_trainer.learning.algorithms.sac import SAC
+from envbridge_trainer.learning.origins import restore
 from envbridge_trainer.learning.student import Student
 from envbridge_trainer.networks import ActionDistribution
 from envbridge_trainer.networks.distributions import Branches, Gaussian
 from envbridge_trainer.networks.twin_q import TwinQ
-from envbridge_trainer.settings import BehaviorSettings, NetworkSettings
+from envbridge_trainer.settings import BehaviorSettings, CheckpointSettings, NetworkSettings
 from tests.trainer.learning.segments import finish, make_segments
+from tests.trainer.test_transfer import CHECKPOINTS, FOLDER, imported
 
 SPEC = BehaviorSpec([Sensor.vector(1).spec], ActionSpec(1, (2,)))
 
@@ -129,11 +132,11 @@ def test_an_interruption_bootstraps_from_the_true_next_observation():
 
 def test_gradient_steps_follow_the_steps_after_the_warm_up():
     sac = make_sac(steps_per_update=2.5, buffer_init_steps=100)
-    sac.add(make_segments(SPEC, [179]))
+    sac.add(make_segments(SPEC, [139]))
     assert sac.room == 0
     sac.add(make_segments(SPEC, [1]))
     earned, report = finish(sac.update(10**6))
-    assert (report.gradient_steps, sum(earned), max(earned), sac.room) == (32, 80, 2.5, 79)
+    assert (report.gradient_steps, sum(earned), max(earned), sac.room) == (16, 40, 2.5, 39)
 
 
 @pytest.mark.parametrize(("agents", "horizon"), [(1, 1), (5, 7), (40, 16)])
@@ -164,9 +167,24 @@ def test_games_are_slowed_evenly_and_the_debt_is_bounded(agents, horizon, monkey
                 pacer.follow(student.pace())
         assert student.busy, "deadlock"
         assert count.idle <= 1 + (agents + sac.grain) / 4
-        assert student.step - 4 * count.learned <= 2 * (128 + sac.grain + agents * horizon)
+        assert student.step - 4 * count.learned <= 2 * (64 + sac.grain + agents * horizon)
         student.work(1)
         pacer.follow(student.pace())
+
+
+def test_it_starts_from_a_policy_that_ml_agents_trained_with_ppo(tmp_path):
+    spec, network = CHECKPOINTS["hybrid"]
+    path = FOLDER / "hybrid.pt"
+    sac = make_sac(spec, network, batch_size=64)
+    settings = BehaviorSettings(trainer_type="sac", network_settings=network, init_path=str(path))
+    restore(
+        sac, Begin("A", settings, spec, {}), LearnerSetup(tmp_path, CheckpointSettings(), 0, None)
+    )
+    obs = [torch.rand(8, *sensor.shape) for sensor in spec.observation_specs]
+    before, _ = imported(path, spec, network).act(obs, deterministic=True)
+    after, _ = sac.policy.act(obs, deterministic=True)
+    torch.testing.assert_close(after.continuous, (before.continuous / 3).tanh())
+    assert torch.equal(after.discrete, before.discrete)
 
 
 def test_two_optimisers_may_share_parameters():

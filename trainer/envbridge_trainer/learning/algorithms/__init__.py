@@ -1,6 +1,5 @@
 """One module for each `trainer_type`, imported only when a behavior uses it."""
 
-from collections.abc import Callable
 from pkgutil import resolve_name
 
 import torch
@@ -20,7 +19,7 @@ _BUILT_IN = {
 def make_algorithm(
     spec: BehaviorSpec, settings: BehaviorSettings, device: torch.device
 ) -> Algorithm:
-    make: Callable[[BehaviorSpec, BehaviorSettings, torch.device], Algorithm]
     name = settings.trainer_type
     make = resolve_name(_BUILT_IN[name]) if name in _BUILT_IN else load_plugin(name)
-    return make(spec, settings, device)
+    algorithm: Algorithm = make(spec, settings, device)
+    return algorithm

@@ -23,9 +23,9 @@ from envbridge_trainer.networks import Critic, Policy
 from envbridge_trainer.networks.twin_q import TwinQ
 from envbridge_trainer.settings import BehaviorSettings, SACSettings
 
-# An update ends with a snapshot and a weights message, which cost about one gradient step. It is
-# also how far the games may run ahead. Where gradient steps are rare, the lag matters more.
-_GRADIENT_STEPS_PER_UPDATE = 32
+# An update ends with a snapshot and a weights message, which cost about half a gradient step. It
+# is also how far the games may run ahead. Where gradient steps are rare, the lag matters more.
+_GRADIENT_STEPS_PER_UPDATE = 16
 _MOST_STEPS_PER_UPDATE = 512
 
 
@@ -176,11 +176,13 @@ class SAC:
             return self._target.forward(following)[0]
         length = sample.length
         whole = [
-            torch.cat([now[::length, None], then.unflatten(0, (-1, length))], 1).flatten(0, 1)
+            torch.cat([now[::length, None], torch.unflatten(then, 0, (-1, length))], 1).flatten(
+                0, 1
+            )
             for now, then in zip(obs, following, strict=True)
         ]
         values, _ = self._target.forward(whole, None, length + 1)
-        return values.unflatten(0, (-1, length + 1))[:, 1:].flatten(0, 1)
+        return torch.unflatten(values, 0, (-1, length + 1))[:, 1:].flatten(0, 1)
 
     def _metrics(self, means: list[float]) -> dict[str, float]:
         tags = [f"Losses/{name} Loss" for name in ("Q1", "Q2", "Value", "Policy")]
