@@ -100,7 +100,7 @@ def read_recording(path: str | Path) -> list[Exchange]:
 def _check_header(header: dict[str, Any], path: str | Path) -> None:
     if header["format"] != FORMAT:
         raise ValueError
-    if header["version"] != VERSION:
+    if str(header["version"]) != str(VERSION):
         raise RecordingError(
             f"{path} has version {header['version']!r:.20}, and this envbridge reads {VERSION}. "
             "Upgrade envbridge."

@@ -1,5 +1,6 @@
 import json
 import time
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from envbridge_protos.generated import communicator_objects_pb2 as pb
 from envbridge_protos.recording import read_recording
 from envbridge_trainer.cli import main
 from tests.integration.commands import against
+from tests.support import require
 
 NAME = "Agent?team=0"
 
@@ -205,3 +207,11 @@ def test_no_game_leaves_no_recording(tmp_path, capsys):
     assert main(["doctor", "--port", "0", "--timeout-wait", "0.01", "--record", str(path)]) == 2
     assert "No game came" in capsys.readouterr().err
     assert not path.exists()
+
+
+def test_other_engines_are_reached_as_in_training(capsys):
+    require(find_spec("gymnasium"), "needs Gymnasium")
+    assert main(["doctor", "--gym", "CartPole-v1", "--steps", "5"]) == 0
+    assert "observation [4]" in capsys.readouterr().out
+    assert main(["doctor", "--engine", "godot", "--port", "0", "--timeout-wait", "0.01"]) == 2
+    assert "No game came" in capsys.readouterr().err

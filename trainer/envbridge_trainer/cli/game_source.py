@@ -10,10 +10,11 @@ from contextlib import ExitStack
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_server import Bridge
 from envbridge_server.builds import BuildOptions, Builds, find_executable
+from envbridge_trainer.cli import train
 from envbridge_trainer.cli.engines import add_engine_flags, settings_and_engine
 from envbridge_trainer.cli.signals import stopping_on_signals
 from envbridge_trainer.run.engine import EDITOR_PORT, Engine
-from envbridge_trainer.settings import EnvSettings, add_flags
+from envbridge_trainer.settings import EnvSettings
 
 log = logging.getLogger(__name__)
 
@@ -74,11 +75,17 @@ def host(
 
 def _engine(args: argparse.Namespace) -> tuple[EnvSettings, Engine]:
     """The engine that `train` would choose, with these engine flags and no config."""
-    train = argparse.ArgumentParser()
-    add_flags(train)
-    flags = vars(args) | vars(train.parse_args([])) | {"env_path": args.env}
+    flags = _defaults(train.add_arguments)
+    flags |= {name: getattr(args, name) for name in _defaults(add_engine_flags)}
+    flags |= {"env_path": args.env, "no_graphics": args.no_graphics, "time_scale": args.time_scale}
     settings, engine = settings_and_engine(argparse.Namespace(**flags))
     return settings.env_settings, engine
+
+
+def _defaults(add_flags: Callable[[argparse.ArgumentParser], None]) -> dict[str, object]:
+    parser = argparse.ArgumentParser()
+    add_flags(parser)
+    return vars(parser.parse_args([]))
 
 
 def _await_game(bridge: Bridge, engine: Engine, args: argparse.Namespace) -> Callable[[], None]:

@@ -18,7 +18,8 @@ from envbridge_protos.limits import Limits
 from envbridge_server import Security
 from envbridge_server.connections import open_peers
 from envbridge_server.listener import Listener
-from envbridge_trainer.cli.network_flags import GAME_TOKEN_VARIABLE, is_loopback, read_token
+from envbridge_server.ports import is_loopback
+from envbridge_trainer.cli.network_flags import GAME_TOKEN_VARIABLE, read_token
 from envbridge_trainer.cli.signals import stopping_on_signals
 
 log = logging.getLogger(__name__)

@@ -26,8 +26,8 @@ class Demonstration(ExitStack):
 
     def add(self, game: Game, name: str, steps: BehaviorSteps, actions: ActionBuffers) -> None:
         if not self._writers:
-            writer = DemoWriter(self._path, name, game.decoder.specs[name])
-            self._writers[game, name] = self.enter_context(writer)
+            first = DemoWriter(self._path, name, game.decoder.specs[name])
+            self._writers[game, name] = self.enter_context(first)
             log.info("Recording %s of %s to %s.", name, game, self._path)
         if (writer := self._writers.get((game, name))) is None:
             return
