@@ -86,8 +86,8 @@ struct Game::State {
         !parameters.Receive(reply->unity_input().rl_input().side_channel())) {
       return {Code::kRefused, "The reply cannot be read. Check that a trainer has this port."};
     }
-    finished = reply->header().status() != 200 ||
-               reply->unity_input().rl_input().command() == wire::QUIT;
+    finished =
+        reply->header().status() != 200 || reply->unity_input().rl_input().command() == wire::QUIT;
     return finished ? Finished() : Status{};
   }
 

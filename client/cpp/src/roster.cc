@@ -37,7 +37,8 @@ std::size_t ValueCount(const Sensor& sensor) {
 }
 
 // These three return what is wrong, or nothing.
-std::string WritePixels(const Sensor& sensor, const Observation& data, wire::ObservationProto* out) {
+std::string WritePixels(const Sensor& sensor, const Observation& data,
+                        wire::ObservationProto* out) {
   if (sensor.kind != Sensor::Kind::kImage) return "got bytes, but only images take them.";
   const int channels = sensor.shape[0];
   const std::size_t pixels = ValueCount(sensor) / channels;
@@ -55,7 +56,8 @@ std::string WritePixels(const Sensor& sensor, const Observation& data, wire::Obs
   return out->compressed_data().empty() ? "could not be compressed, for lack of memory." : "";
 }
 
-std::string WriteFloats(const Sensor& sensor, const Observation& data, wire::ObservationProto* out) {
+std::string WriteFloats(const Sensor& sensor, const Observation& data,
+                        wire::ObservationProto* out) {
   const std::size_t count = ValueCount(sensor);
   const bool whole_rows = sensor.kind == Sensor::Kind::kEntities && data.size < count &&
                           data.size % sensor.shape[1] == 0;

@@ -8,7 +8,8 @@
 namespace envbridge::internal {
 namespace {
 
-// 534c891e-810f-11ea-a9d0-822485860400 and a1d8f7b7-cec8-50f9-b78b-d3e165a78520, as .NET orders them.
+// 534c891e-810f-11ea-a9d0-822485860400 and a1d8f7b7-cec8-50f9-b78b-d3e165a78520, as .NET orders
+// them.
 constexpr std::string_view kParametersChannel{
     "\x1e\x89\x4c\x53\x0f\x81\xea\x11\xa9\xd0\x82\x24\x85\x86\x04\x00", 16};
 constexpr std::string_view kStatsChannel{

@@ -46,7 +46,8 @@ bool IsTlsFault(std::string details) {
   for (char& letter : details) {
     letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   }
-  for (const char* fault : {"ssl handshake failed", "certificate", "verification", "wrong_version"}) {
+  for (const char* fault :
+       {"ssl handshake failed", "certificate", "verification", "wrong_version"}) {
     if (details.find(fault) != std::string::npos) return true;
   }
   return false;
@@ -158,7 +159,8 @@ class Transport::Calls {
         }
         return {Code::kConnectionLost, "No connection to a " + trainer_ + "." + details};
       default:
-        return {Code::kRefused, "The " + trainer_ + " refused this game: " + status.error_message()};
+        return {Code::kRefused,
+                "The " + trainer_ + " refused this game: " + status.error_message()};
     }
   }
 

@@ -20,6 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # A Unity player's arguments have one dash. With two, it is one of ours, misspelled.
     if misspelled := [word for word in unknown if word.startswith("--")]:
         parser.error(f"unrecognized arguments: {' '.join(misspelled)}")
+    token = os.environ.get("ENVBRIDGE_GAME_TOKEN") or os.environ.get("ENVBRIDGE_TOKEN") or None
     logging.basicConfig(format="%(message)s")
     try:
         _log_to(args.log_file)
@@ -28,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             args.port,
             host=args.host,
             tls=TLS(args.tls_ca) if args.tls or args.tls_ca else None,
-            token=os.environ.get("ENVBRIDGE_TOKEN") or None,
+            token=token,
             wait=args.wait,
         )
         play(args.id, game, envs=args.envs)
@@ -47,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m envbridge_client.gym",
         description=__doc__,
-        epilog="A token is read from ENVBRIDGE_TOKEN. A Unity player's arguments are ignored.",
+        epilog="A token is read from ENVBRIDGE_GAME_TOKEN, or else ENVBRIDGE_TOKEN.",
         allow_abbrev=False,
     )
     add = parser.add_argument

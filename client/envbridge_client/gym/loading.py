@@ -25,8 +25,11 @@ def make_world(env_id: str) -> World:
             env = _make(env_id)
     except (gymnasium.error.DependencyNotInstalled, UsageError) as error:
         raise UsageError(f"Cannot make {env_id!r}: {error}") from None
-    except (gymnasium.error.Error, ModuleNotFoundError) as error:
-        raise UsageError(f"Cannot make {env_id!r}: {str(error).rstrip('.')}. {_FORMS}") from None
+    except gymnasium.error.Error as error:
+        raise UsageError(f"Cannot make {env_id!r}: {error} {_FORMS}") from None
+    except ModuleNotFoundError as error:
+        fix = _FORMS if env_id.startswith(error.name or "") else "Install what it depends on."
+        raise UsageError(f"Cannot make {env_id!r}: {error}. {fix}") from None
     except Exception as error:
         raise UsageError(f"Making {env_id!r} raised {type(error).__name__}: {error}") from error
     return _world(env, env_id)

@@ -36,7 +36,7 @@ def behavior_names(env_id: str) -> list[str]:
                 "reset(seed=...) must return the observation and an info dict."
             ) from error
         first = {report.agent: report for report in reports}
-        names = {}
+        names = []
         for agent in dict.fromkeys([*world.possible_agents, *first]):
             observation_space, action_space = world.spaces(agent)
             observations, actions = ObservationLayout(observation_space), ActionLayout(action_space)
@@ -44,8 +44,8 @@ def behavior_names(env_id: str) -> list[str]:
                 observations.batch([first[agent].observation])
                 if actions.branches:
                     actions.forbidden(first[agent].mask)
-            names[world.behavior(agent)] = None
-        return list(names)
+            names.append(world.behavior(agent))
+        return list(dict.fromkeys(names))
 
 
 @dataclass

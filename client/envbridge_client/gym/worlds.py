@@ -106,7 +106,7 @@ class ParallelWorld(World):
 
 
 class TurnWorld(World):
-    """An AEC environment. Each seat is a team, so that self-play can set them against each other."""
+    """An AEC environment. Each seat is a team, for self-play to set against the others."""
 
     def reset(self, seed: int | None) -> list[Report]:
         self.env.reset(seed=seed)

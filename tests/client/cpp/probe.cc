@@ -11,13 +11,13 @@ using namespace envbridge;
 namespace {
 
 const Behavior kShip{"Ship", {Sensor::Vector("place", 2)}, 1, {3, 2}};
-const Behavior kScout{"Scout",
-                      {Sensor::Goal("task", 1), Sensor::Entities("near", 2, 2),
-                       Sensor::Image("camera", 3, 2, 3), Sensor::Image("layers", 4, 2, 3),
-                       Sensor::Image("depth", 1, 2, 3)},
-                      0,
-                      {2},
-                      1};
+const Behavior kScout{
+    "Scout",
+    {Sensor::Goal("task", 1), Sensor::Entities("near", 2, 2), Sensor::Image("camera", 3, 2, 3),
+     Sensor::Image("layers", 4, 2, 3), Sensor::Image("depth", 1, 2, 3)},
+    0,
+    {2},
+    1};
 const std::vector<float> kPlace = {0.5f, -1};
 
 bool Say(const Status& status) {
