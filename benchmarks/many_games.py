@@ -42,7 +42,7 @@ def play(load: Load) -> list[float]:
         while time.time() < load.ends:
             time.sleep(load.sleep)
             if (steps := steps + 1) % _EPISODE_STEPS == 0:
-                agents.end(obs, reward=1.0)
+                agents.end(obs, ids=np.arange(load.agents), reward=1.0)
             agents.request(obs)
             counts, asked = time.time() >= load.begins, time.perf_counter()
             game.step()

@@ -217,7 +217,9 @@ class ManagedRun:
             with_service = self._leaving.is_set() and self.record.ending is None
             ending = None if with_service and ended.ending != "finished" else ended.ending
             level = logging.ERROR if ended.error else logging.INFO
-            log.log(level, "%s has %s. %s", self.record.run_id, ended.ending, ended.error)
+            log.log(
+                level, "%s has %s", self.record.run_id, f"{ended.ending}. {ended.error}".strip()
+            )
             try:
                 status = json_format.MessageToDict(self._status)
                 self._remember(ending=ending, error=ended.error, last_status=status)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
+from urllib.parse import unquote
 
 from google.protobuf.message import Message
 
@@ -19,7 +20,9 @@ def report(status: RunStatus) -> api.Run:
         state=status.state.name,
         behaviors=[_shared_fields(api.Behavior, asdict(each)) for each in status.behaviors],
         games=[
-            _shared_fields(api.Game, asdict(game) | {"state": game.state.name})
+            _shared_fields(
+                api.Game, asdict(game) | {"state": game.state.name, "peer": _address(game.peer)}
+            )
             for game in status.games
         ],
         time=_shared_fields(api.TimeShares, asdict(status.time)),
@@ -43,6 +46,11 @@ def plain(value: Any) -> Any:
     if isinstance(value, Sequence) and not isinstance(value, str):
         return [plain(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _address(peer: str) -> str:
+    """From gRPC's `ipv6:%5B::1%5D:80` to `[::1]:80`."""
+    return unquote(peer.partition(":")[2])
 
 
 def _shared_fields(kind: Any, values: Mapping[str, Any]) -> Any:

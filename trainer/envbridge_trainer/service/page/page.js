@@ -3,12 +3,13 @@
 const REFRESH_MS = 2000;
 const RUN_STATES = { waiting: "waiting for a game" };
 const GAME_STATES = { connected: "no decisions yet", held: "waiting for the trainer" };
-const TIME_PARTS = { games: "games and network", decoding: "decoding", acting: "acting", held: "held" };
+const TIME_PARTS = { games: "games", decoding: "decoding", acting: "acting", held: "held" };
 const ENDED = ["finished", "stopped", "failed"];
 
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
-const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
+const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 5 }).format;
 const exact = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 }).format;
+const precise = new Intl.NumberFormat("en", { minimumSignificantDigits: 4, maximumSignificantDigits: 4 }).format;
 const percent = new Intl.NumberFormat("en", { style: "percent" }).format;
 const count = (n, noun) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
 const isConnected = (game) => game.state !== "left" && game.state !== "refused";
@@ -37,13 +38,13 @@ function bar(shares) {
   }));
 }
 
-/** Round numbers from at most `low` to at least `high`. */
+/** Round numbers that span `low` to `high`. Rounding noise adds none. */
 function ticks(low, high, about) {
   const rough = (high - low || Math.abs(high) || 1) / about;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
-  const first = Math.floor(low / step);
-  const length = Math.max(2, Math.ceil(high / step) - first + 1);
+  const first = Math.floor(low / step + 0.01);
+  const length = Math.max(2, Math.ceil(high / step - 0.01) - first + 1);
   return Array.from({ length }, (_, index) => (first + index) * step);
 }
 
@@ -51,9 +52,14 @@ function curve(points) {
   const [width, height, left, right, top, bottom] = [640, 160, 44, 620, 10, 138];
   const rewards = points.map(([, reward]) => reward);
   const [lastStep, lastReward] = points.at(-1);
-  const ys = ticks(Math.min(...rewards), Math.max(...rewards), 4);
-  const xs = ticks(0, lastStep, 6).filter((step) => step <= lastStep);
-  const x = (step) => left + ((right - left) * step) / (lastStep || 1);
+  const [low, high] = [Math.min(...rewards), Math.max(...rewards)];
+  // A flat curve must look flat, not like its noise magnified.
+  const margin = Math.max(0, 0.1 * Math.abs(high) - (high - low)) / 2;
+  const ys = ticks(low - margin, high + margin, 5);
+  // One that began from a checkpoint starts there.
+  const firstStep = points.length > 1 && points[0][0] > lastStep / 4 ? points[0][0] : 0;
+  const xs = ticks(firstStep, lastStep, 6).filter((step) => firstStep <= step && step <= lastStep);
+  const x = (step) => left + ((right - left) * (step - firstStep)) / (lastStep - firstStep || 1);
   const y = (reward) => bottom - ((bottom - top) * (reward - ys[0])) / (ys.at(-1) - ys[0]);
   const line = points.map(([step, reward]) => `${x(step)},${y(reward)}`).join(" ");
   return svg(
@@ -88,7 +94,7 @@ function behaviorView(run, behavior) {
       learns && bar({ done: behavior.step / (behavior.max_steps || 1) }),
       learns && html("p.legend", `${whole(behavior.step)} of ${whole(behavior.max_steps)} steps`),
       figures({
-        "Mean reward": behavior.mean_reward === null ? "–" : exact(behavior.mean_reward),
+        "Mean reward": behavior.mean_reward === null ? "–" : precise(behavior.mean_reward),
         "Steps a second": whole(behavior.steps_per_second),
         Episodes: whole(behavior.episodes),
         Updates: learns && whole(behavior.updates),
@@ -108,7 +114,7 @@ function timeView(run) {
     html("h4", "Where the time goes"),
     bar(Object.fromEntries(parts.map(([part]) => [part, run.time[part]]))),
     html("p.legend", parts.map(([part, label]) => entry(part, label))),
-    !run.inference && [bar({ learning: run.time.learning }), html("p.legend", entry("learning", "learning, meanwhile"))],
+    !run.inference && [bar({ learning: run.time.learning }), html("p.legend", entry("learning", "learning, in parallel"))],
   );
 }
 
@@ -118,7 +124,7 @@ function gamesView(games) {
     html("tr", [
       String(game.id),
       html(`span.state.${game.state}`, GAME_STATES[game.state] ?? game.state),
-      game.peer.replace(/^ipv[46]:/, "").replace("%5B", "[").replace("%5D", "]"),
+      game.peer,
       game.behaviors.map((name) => name.replace(/\?team=0$/, "")).join(", "),
       game.package_version,
       whole(game.exchanges),

@@ -1,0 +1,78 @@
+"""What a service does with the records that it finds. No run here gets as far as a game."""
+
+import shutil
+import socket
+
+import pytest
+
+from envbridge_server import PortInUseError
+from envbridge_trainer.run.options import RunOptions
+from envbridge_trainer.service.confinement import Allowances
+from envbridge_trainer.service.records import Record, Records
+from envbridge_trainer.service.resuming import checkpoint_times, starting_point, with_checkpoints
+from envbridge_trainer.service.service import Service, ServiceOptions
+from envbridge_trainer.settings import RunSettings, dump_config
+from envbridge_trainer.storage.folder import RunFolder
+from tests.trainer.service.support import BEHAVIOR
+
+
+def settings_of(run_id, results, **changes):
+    return with_checkpoints(RunSettings(), run_id=run_id, results_dir=str(results), **changes)
+
+
+def record_of(settings, **changes):
+    run_id, config = settings.checkpoint_settings.run_id, dump_config(settings)
+    return Record(run_id=run_id, config=config, trusted=True, port=1, realtime=False, **changes)
+
+
+def service_in(results):
+    return Service(ServiceOptions(Allowances(results), RunOptions(), first_port=0))
+
+
+@pytest.fixture
+def trained(served, tmp_path):
+    return RunFolder(shutil.copytree(served.results / "main", tmp_path / "main"))
+
+
+def test_a_run_starts_as_submitted_only_until_it_has_saved(trained, tmp_path):
+    forced, times = settings_of("main", tmp_path, force=True), checkpoint_times(trained)
+    assert starting_point(forced, record_of(forced, inherited=times)) == forced
+    later = starting_point(forced, record_of(forced, inherited=times[1:])).checkpoint_settings
+    assert later.resume and not later.force
+
+
+def test_inference_comes_back_with_the_checkpoint_that_it_served(trained, tmp_path):
+    serving = settings_of("live", tmp_path, inference=True, initialize_from="main")
+    step = trained.shelf(BEHAVIOR).kept()[0].info.step
+    for served, expected in [(step, step), ("best", "best"), (None, None), (1, None)]:
+        wanted = starting_point(serving, record_of(serving, served=served)).checkpoint_settings
+        assert (wanted.run_id, wanted.resume_from) == ("main", expected)
+
+
+def test_a_damaged_record_and_a_deleted_run_leave_the_others_alone(tmp_path, caplog):
+    for name in ("kept", "deleted", "damaged"):
+        Records(tmp_path).write(record_of(settings_of(name, tmp_path), ending="finished"))
+    (tmp_path / "kept").mkdir()
+    (tmp_path / ".service" / "damaged.json").write_text('{"run_', encoding="utf-8")
+    service = service_in(tmp_path)
+    with service.running(settings_of("kept", tmp_path)):
+        assert [(run.record.run_id, run.live) for run in service.runs()] == [("kept", False)]
+    assert "damaged.json" in caplog.text
+    assert not (tmp_path / ".service" / "deleted.json").exists()
+
+
+def test_a_changed_config_resumes_its_run(trained, tmp_path):
+    before = settings_of("main", tmp_path)
+    Records(tmp_path).write(record_of(before, ending="finished"))
+    service, times = service_in(tmp_path), checkpoint_times(trained)
+    with service.running(before.model_copy(update={"debug": True})):
+        assert service.run("main").live and service.run("main").history.curves()[BEHAVIOR]
+    assert checkpoint_times(trained) == times
+
+
+def test_a_taken_port_is_refused_and_leaves_nothing_behind(tmp_path):
+    service = service_in(tmp_path)
+    with socket.create_server(("127.0.0.1", 0)) as holder, service.running():
+        with pytest.raises(PortInUseError):
+            service.submit(settings_of("run", tmp_path), port=holder.getsockname()[1])
+        assert not service.runs() and not (tmp_path / "run").exists()
