@@ -21,6 +21,7 @@ class BuildOptions:
     restarts_rate_limit_period_s: float = 60
     seed: int = 0  # for engines that take it on the command line
     output_is_log: bool = False  # for programs that print what a Unity player writes to -logFile
+    connection_advice: str | None = None  # for a build that never connects, in place of Unity's
 
     def log_file(self, worker: int) -> Path | None:
         """Where we have the player write its log, unless the user's arguments choose a place."""

@@ -92,8 +92,8 @@ class Builds:
             return None
         if worker.has_connected:
             return f"has been disconnected for {limit}"
-        if self._options.output_is_log:  # not Unity, so the advice below would mislead
-            return f"did not connect within {limit}"
+        if advice := self._options.connection_advice:
+            return f"did not connect within {limit}; {advice}"
         return (
             f"did not connect to port {worker.port} within {limit}; its first scene needs an "
             "agent whose Behavior Type is Default, and a machine without a screen --no-graphics"
@@ -153,4 +153,5 @@ def _last_line(path: Path) -> str:
             text = file.read(_QUOTED_BYTES).decode("utf-8", errors="replace")
     except OSError:
         return ""
-    return text.strip().rpartition("\n")[2].strip()
+    # Indented lines only say where an error happened.
+    return next((line for line in reversed(text.splitlines()) if line[:1].strip()), "")

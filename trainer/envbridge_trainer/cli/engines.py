@@ -51,6 +51,7 @@ def settings_and_engine(args: argparse.Namespace) -> tuple[RunSettings, Engine]:
 
 class GymEngine(Engine):
     output_is_log = True
+    connection_advice = "allow more if the environment is slow to make"
 
     def __init__(self, env_id: str, copies: int) -> None:
         self._id, self._copies = env_id, copies
@@ -72,6 +73,10 @@ class GodotEngine(Engine):
     editor_port = EDITOR_PORT
     invitation = "Start training by running a scene with a Sync node in Godot."
     output_is_log = True
+    connection_advice = (
+        "its main scene needs a Sync node in Training mode, and Godot itself a project's folder "
+        "in --env-args --path"
+    )
 
     def __init__(self, settings: RunSettings, realtime: bool = False) -> None:
         self._settings, self._realtime = settings, realtime

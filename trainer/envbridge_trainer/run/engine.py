@@ -16,6 +16,7 @@ class Engine:
         "or by starting any other game."
     )
     output_is_log = False
+    connection_advice: str | None = None
 
     def program(self, env: EnvSettings) -> str | None:
         """The executable to launch for each worker, if any."""

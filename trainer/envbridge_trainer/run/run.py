@@ -189,6 +189,7 @@ class Run:
             env.restarts_rate_limit_period_s,
             self.seed,
             engine.output_is_log,
+            engine.connection_advice,
         )
         self._builds = Builds(self._bridge, build, ports, arguments=engine.arguments)
         log.info("Launching %s, %d in all, from port %d.", engine.title(env), len(ports), ports[0])
