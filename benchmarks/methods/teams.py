@@ -37,7 +37,7 @@ _AGAINST_RANDOM = {
 CASES = [
     Case(
         "poca",
-        partial(_play, Sacrifice, 30_000),
+        partial(_play, Sacrifice, 15_000),
         partial(_config, Sacrifice, {}),
         partial(_config, Sacrifice, {"trainer_type": "ppo"}),
         "PPO",

@@ -80,7 +80,7 @@ class GroupCritic(nn.Module):
 
     def _embed(self, entries: Entries, groupmates: Tensor) -> Tensor:
         """[2N, G, width]: without their actions, then with. Each entry is encoded once."""
-        needed, places = groupmates.clamp(min=0).unique(return_inverse=True)
+        needed, places = torch.unique(groupmates.clamp(min=0), return_inverse=True)
         seen, _ = self.sensors.forward([column[needed] for column in entries.obs])
         continuous, discrete = (part[needed] for part in entries.actions)
         choices = [F.one_hot(discrete[:, i], size).float() for i, size in enumerate(self._branches)]

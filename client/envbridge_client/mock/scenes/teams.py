@@ -12,7 +12,8 @@ from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.specs import ActionSpec
 
 _GROUP_SIZE = 3
-_ROUND = 3  # decisions
+_ROUND = 3  # decisions: the charge, the burning fuse, and one without the bomber
+_COST, _PRIZE = 0.1, 1.55  # to the bomber, and to each survivor: 1 a head
 _ROUNDS_JUDGED = 100
 
 _LARGEST_PILE = 15
@@ -54,25 +55,26 @@ class Sacrifice(Scene):
         return [np.stack(columns, 1, dtype=np.float32)]
 
     def forbidden(self) -> Array:
-        """No charging in the last step, where the charger would be there to be paid."""
-        too_late = self.time[self.group] == _ROUND - 1
-        return np.stack([np.zeros_like(too_late), too_late], 1)
+        """Only the one with the bomb can charge, and only at the start."""
+        may_charge = self._has_bomb() & (self.time[self.group] == 0)
+        return np.stack([np.zeros_like(may_charge), ~may_charge], 1)
 
     def advance(self, continuous: Array, discrete: Array, decided: Array) -> Outcome:
         charges = decided & (discrete[:, 0] == 1)
-        self.open[self.group[charges & self._has_bomb()]] = True
-        self.alive = self.alive & ~charges
+        self.alive = self.alive & ~(self._has_bomb() & self.open[self.group])
+        self.open[self.group[charges]] = True
         self.time += 1
         over = self.time == _ROUND
         survivors = np.bincount(self.group, self.alive)
-        prize = 0.8 * survivors * (over & self.open)
+        prize = _PRIZE * (over & self.open)
         sizes = np.bincount(self.group)
-        self._results.extend(((prize * survivors - 0.2 * (sizes - survivors)) / sizes)[over])
+        self._results.extend(((prize * survivors - _COST * self.open) / sizes)[over])
         self._begin_round(np.flatnonzero(over & (survivors == 0)))  # no one is left to end it
-        return Outcome(-0.2 * charges, over[self.group], prize[self.group])
+        return Outcome(-_COST * charges, over[self.group], prize[self.group])
 
     def expert(self, obs: Sequence[Array], ids: Array) -> ActionBuffers:
-        return ActionBuffers(np.zeros((len(ids), 0)), obs[0][:, :1].astype(np.int32))
+        charges = (obs[0][:, 0] == 1) & (obs[0][:, 2] == 0)
+        return ActionBuffers(np.zeros((len(ids), 0)), charges[:, None].astype(np.int32))
 
     def own_score(self) -> float:
         """The mean reward over whole rounds, since a charger's episode ends before the others'."""
@@ -174,7 +176,7 @@ class Nim(_NimPlayer):
     def present(self, tick: int) -> None:
         """Deals anew where both sides have had their result."""
         rows = np.flatnonzero((self.piles == 0) & (self.owed == 0) & (self._sides[1].owed == 0))
-        self.piles[rows] = self.rng.integers(_MOST_TAKEN + 1, _LARGEST_PILE + 1, len(rows))
+        self.piles[rows] = self.rng.integers(1, _LARGEST_PILE + 1, len(rows))
         self.turn[rows] = self.rng.integers(2, size=len(rows))
 
     def move(self, team: int, rows: Array, taken: Array) -> None:
