@@ -128,7 +128,8 @@ def _from_bare(record: bytes) -> _Pair:
             "Record it again."
         )
     pair = _Pair(agent_info=info)
-    for field in UnknownFieldSet(info):
+    fields = UnknownFieldSet(info)
+    for field in (fields[index] for index in range(len(fields))):
         if (field.field_number, field.wire_type) == (_STORED_ACTIONS, DELIMITED):
             values = np.frombuffer(field.data, "<f4", len(field.data) // 4)
             pair.action_info.vector_actions_deprecated.extend(values.tolist())

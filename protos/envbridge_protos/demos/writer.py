@@ -73,6 +73,8 @@ class DemoWriter:
 
     def add_entries(self, entries: Entries, actions: ActionBuffers | None = None) -> None:
         """Decisions with their `actions`, or endings. Images of 8 bits are stored as PNG."""
+        if self._file.closed:
+            raise DemoError(f"{self.path} is closed. Start a new recording.")
         if not len(entries.ids):
             return
         ids, infos = entries.ids.tolist(), self._encode(entries)

@@ -8,7 +8,7 @@ import torch
 from envbridge_client import Recorder, RefusedError, Sensor
 from envbridge_client.mock import make_scene, play
 from envbridge_client.mock.demonstration import record_expert
-from envbridge_client.mock.scenes.imitating import Sentry
+from envbridge_client.mock.scenes.imitating import Sentry, cloning_config, gail_config
 from envbridge_protos.demos import DemoError, read_demo
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.specs import ActionSpec
@@ -198,6 +198,19 @@ def test_everything_works_together_on_every_sensor(live_trainer, tmp_path, train
         assert tag in summaries
     assert "NaN" not in summaries
     assert trainer.model(scene.behavior).exists()
+
+
+def test_a_resume_keeps_the_signals_and_the_cloning_optimizer(live_trainer, demo):
+    config = {"behaviors": {Sentry.behavior: cloning_config(demo) | gail_config(demo)}}
+    saved = []
+    for resume in (False, True):
+        trainer = live_trainer(config | {"checkpoint_settings": {"resume": resume}})
+        play(Sentry(), trainer.port, steps=64 if resume else 700)
+        trainer.stop()
+        saved.append(trainer.run.folder.shelf(Sentry.behavior).load())
+    for part, steps in (("gail", "optimizer.steps"), ("cloning_optimizer", "steps")):
+        assert saved[0].part(part)[steps] > 0
+        np.testing.assert_equal(saved[1].part(part), saved[0].part(part))
 
 
 def test_a_missing_recording_stops_the_run_with_its_name(live_trainer):

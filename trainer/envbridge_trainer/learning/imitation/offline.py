@@ -64,7 +64,8 @@ def clone(
     squash = settings.trainer_type == "sac"
     policy = Policy(spec, settings.network_settings, conditional_sigma=squash, squash=squash)
     policy.to(device).normalizer.update([torch.from_numpy(column) for column in taught.obs])
-    epochs = _fit(policy, *(Examples(s, policy, device) for s in (taught, watched)), most_epochs)
+    lessons, checks = (Examples(part, policy, device) for part in (taught, watched))
+    epochs = _fit(policy, lessons, checks, most_epochs)
     _set_noise(policy, _choices(policy, watched, device).continuous.numpy() - watched.continuous)
     errors = _errors(_choices(policy, held_out, device), held_out, taught, spec)
     return Clone(policy.cpu(), epochs, total, len(held_out), *errors)
