@@ -2,6 +2,8 @@
 
 import shutil
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -31,7 +33,9 @@ def service_in(results):
 
 @pytest.fixture
 def trained(served, tmp_path):
-    return RunFolder(shutil.copytree(served.results / "main", tmp_path / "main"))
+    for name in (BEHAVIOR, "run_logs"):
+        shutil.copytree(served.results / "main" / name, tmp_path / "main" / name)
+    return RunFolder(tmp_path / "main")
 
 
 def test_a_run_starts_as_submitted_only_until_it_has_saved(trained, tmp_path):
@@ -76,3 +80,8 @@ def test_a_taken_port_is_refused_and_leaves_nothing_behind(tmp_path):
         with pytest.raises(PortInUseError):
             service.submit(settings_of("run", tmp_path), port=holder.getsockname()[1])
         assert not service.runs() and not (tmp_path / "run").exists()
+
+
+def test_the_service_imports_no_torch():
+    program = "import sys, envbridge_trainer.cli.serve; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

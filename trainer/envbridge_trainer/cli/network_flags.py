@@ -100,7 +100,7 @@ def _tokens(args: argparse.Namespace) -> tuple[str | None, str | None]:
     return read_token(args.token_file), read_token(args.game_token_file, GAME_TOKEN_VARIABLE)
 
 
-def _certificate(args: argparse.Namespace) -> tuple[bytes, bytes] | tuple[None, None]:
+def _certificate(args: argparse.Namespace) -> tuple[bytes | None, bytes | None]:
     # Loaded here first, since gRPC would report a bad pair only as a port that it cannot bind.
     if tls_context(args) is None:
         return None, None
