@@ -58,6 +58,13 @@ def test_a_choice_that_was_made_is_never_masked(tmp_path):
     assert segments.forbidden.tolist() == [[True, False, False]]
 
 
+def test_a_real_players_choices_outside_the_branches_are_left_out(shared, caplog):
+    path = shared / "real/demos/user_colony_chw_raw_group_masks.demo"
+    segments = load_demonstrations(path, read_demo(path).spec)
+    assert (len(segments), segments.discrete.max()) == (81 - 3, 2)
+    assert "3 choices outside its branches (7, 4)" in caplog.text
+
+
 def test_a_folder_is_joined(tmp_path):
     spec = read_demo(record(tmp_path / "a.demo", [[1, 2, 3]])).spec
     record(tmp_path / "b.demo", [[4, 5]])

@@ -25,8 +25,6 @@ def load_demonstrations(path: Path | str, spec: BehaviorSpec) -> Segments:
     recordings = read_recordings(path)
     for recording in recordings:
         check_recording(recording, spec, "the game")
-    if not any(len(recording.decisions) for recording in recordings):
-        raise DemoError(f"{path} holds no decision with its outcome. Record for longer.")
     return as_segments(recordings, spec)
 
 
@@ -36,8 +34,13 @@ def as_segments(
     """A segment per episode, with actions in the game's units. `keep` masks the decisions."""
     counts = [len(recording.decisions) for recording in recordings]
     masks = np.split(np.ones(sum(counts), bool) if keep is None else keep, np.cumsum(counts)[:-1])
-    pairs = zip(recordings, masks, strict=True)
-    return Segments.join([_segments(each, spec, mask) for each, mask in pairs if mask.any()])
+    parts = []
+    for recording, mask in zip(recordings, masks, strict=True):
+        if (usable := mask & _within_branches(recording, spec)).any():
+            parts.append(_segments(recording, spec, usable))
+    if not parts:
+        raise DemoError(f"{recordings[0].path} holds too few usable decisions. Record for longer.")
+    return Segments.join(parts)
 
 
 def check_recording(recording: Recording, spec: BehaviorSpec, owner: str) -> None:
@@ -52,10 +55,10 @@ def check_recording(recording: Recording, spec: BehaviorSpec, owner: str) -> Non
             "Record it again with the agent as it is now, or name another recording."
         )
     actions = recording.actions
-    if (actions.discrete >= wanted.discrete_branches).any():
-        raise DemoError(
-            f"{recording.path} holds a choice outside its branches {wanted.discrete_branches}. "
-            "Choices count from 0: fix the code that played, and record it again."
+    if strays := int((~_within_branches(recording, spec)).sum()):
+        log.warning(
+            "%s holds %d choices outside its branches %s, which are left out. Choices count from 0.",
+            *(recording.path, strays, wanted.discrete_branches),
         )
     if not all(np.isfinite(column).all() for column in (actions.continuous, *recording.obs)):
         raise DemoError(
@@ -70,6 +73,10 @@ def check_recording(recording: Recording, spec: BehaviorSpec, owner: str) -> Non
         )
 
 
+def _within_branches(recording: Recording, spec: BehaviorSpec) -> Array:
+    return np.asarray((recording.actions.discrete < spec.action_spec.discrete_branches).all(1))
+
+
 def _shapes(spec: BehaviorSpec) -> list[tuple[int, ...]]:
     return [tuple(sensor.shape) for sensor in spec.observation_specs]
 
@@ -81,7 +88,7 @@ def _segments(recording: Recording, spec: BehaviorSpec, keep: Array) -> Segments
     each_row, each_episode = np.zeros(len(rows), np.int64), np.zeros(len(last), np.int64)
     return Segments(
         obs=tuple(column[rows] for column in recording.obs),
-        forbidden=_masks(recording, spec.action_spec.discrete_branches)[keep],
+        forbidden=_masks(recording, spec.action_spec.discrete_branches, keep),
         memory=np.zeros((len(rows), 0), np.float32),
         continuous=actions.continuous[keep].clip(-1, 1),
         discrete=actions.discrete[keep],
@@ -100,12 +107,12 @@ def _segments(recording: Recording, spec: BehaviorSpec, keep: Array) -> Segments
     )
 
 
-def _masks(recording: Recording, branches: Sequence[int]) -> Array:
+def _masks(recording: Recording, branches: Sequence[int], keep: Array) -> Array:
     """Nothing holds a player to the masks, so whatever was chosen counts as allowed."""
-    rows = recording.decisions
+    rows = recording.decisions[keep]
     if recording.forbidden.shape[1] != sum(branches):
         return np.zeros((len(rows), sum(branches)), bool)
     forbidden = recording.forbidden[rows]
-    chosen = recording.actions.discrete + np.cumsum((0, *branches))[:-1]
+    chosen = recording.actions.discrete[keep] + np.cumsum((0, *branches))[:-1]
     np.put_along_axis(forbidden, chosen, False, axis=1)
     return forbidden
