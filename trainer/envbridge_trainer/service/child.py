@@ -18,6 +18,7 @@ from envbridge_trainer.run.statistics import Summary
 from envbridge_trainer.run.status import RunState
 from envbridge_trainer.service.errors import status_code
 from envbridge_trainer.service.messages import (
+    SAVING_SECONDS,
     Command,
     Ended,
     Launch,
@@ -32,7 +33,6 @@ from envbridge_trainer.storage.folder import RunInUseError
 
 log = logging.getLogger(__name__)
 
-SAVING_SECONDS = 120.0  # after which a run that was told to stop is taken to hang
 _REPORT_SECONDS = 0.5
 
 

@@ -11,10 +11,9 @@ from grpc import StatusCode
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.generated import envbridge_control_pb2 as api
-from envbridge_trainer.service.child import SAVING_SECONDS
 from envbridge_trainer.service.errors import ServiceError
 from envbridge_trainer.service.history import History
-from envbridge_trainer.service.messages import Control, Ended, Launch, Logged
+from envbridge_trainer.service.messages import SAVING_SECONDS, Control, Ended, Launch, Logged
 from envbridge_trainer.service.process import RunProcess
 from envbridge_trainer.service.records import Record, Records
 from envbridge_trainer.service.resuming import folder_of

@@ -13,6 +13,8 @@ from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.service.records import Ending
 from envbridge_trainer.settings import RunSettings
 
+SAVING_SECONDS = 120.0  # after which a run that was told to stop is taken to hang
+
 Control = Literal["pause", "resume", "checkpoint", "switch_checkpoint", "set_parameter"]
 
 
