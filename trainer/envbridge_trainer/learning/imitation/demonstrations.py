@@ -57,7 +57,7 @@ def check_recording(recording: Recording, spec: BehaviorSpec, owner: str) -> Non
     actions = recording.actions
     if strays := int((~_within_branches(recording, spec)).sum()):
         log.warning(
-            "%s holds %d choices outside its branches %s, which are left out. Choices count from 0.",
+            "%s holds %d choices outside its branches %s, which count from 0. They are left out.",
             *(recording.path, strays, wanted.discrete_branches),
         )
     if not all(np.isfinite(column).all() for column in (actions.continuous, *recording.obs)):
