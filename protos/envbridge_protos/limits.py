@@ -19,6 +19,8 @@ class Limits:
     """In one game. Each team counts."""
     agents_per_message: int = 2**16
     """Entries in one request, over all behaviors."""
+    agents: int = 2**17
+    """Of one behavior in one game, not ended yet. Past it, the longest absent are forgotten."""
     sensors: int = 256
     """Of one agent."""
     observation_size: int = 2**24

@@ -27,10 +27,10 @@ class Echo:
 
 
 class Stage:
-    def __init__(self, horizon=100, pace=NEVER_BEHIND, realtime=False):
+    def __init__(self, horizon=100, pace=NEVER_BEHIND, realtime=False, **limits):
         self.parts, self.outcomes, self.steps = [], [], 0
         self._recording = Recording(horizon, pace, realtime)
-        self.actor = Actor(self, Limits(), realtime)
+        self.actor = Actor(self, Limits(**limits), realtime)
         self.bridge = Bridge(self.actor)
         self.port = self.bridge.listen(0)
         self._games = []

@@ -203,3 +203,15 @@ def test_in_real_time_no_game_is_held_and_what_is_dropped_is_counted(stage):
     for _ in range(21):
         agents.decide(np.array([[0]]))
     assert (len(stage.segments()), stage.steps, stage.role.dropped_steps) == (4, 4, 16)
+
+
+def test_agents_that_never_end_are_forgotten_past_the_limit_and_still_learned_from(stage, caplog):
+    stage = stage(agents=4)
+    _, agents = stage.join()
+    for newcomer in range(1, 21):
+        for _ in range(2):
+            agents.decide(np.array([[0], [newcomer]]), ids=[0, newcomer])
+    assert "`agents` under `limits`" in caplog.text
+    forgotten = [seen for seen, *_ in stage.transitions()]
+    assert forgotten == list(range(1, len(forgotten) + 1))
+    assert len(forgotten) >= 17

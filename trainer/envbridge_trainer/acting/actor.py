@@ -67,6 +67,7 @@ class Actor:
         self._held: list[Turn] = []
         self._held_since = self._held_seconds = 0.0
         self._serving = False
+        self._last_rejection = ""
 
     @property
     def held_seconds(self) -> float:
@@ -111,6 +112,7 @@ class Actor:
     def reject(self, name: str, message: str) -> None:
         """Refuses the games that brought a behavior. The next to bring it is a new attempt."""
         self._specs.pop(name, None)
+        self._last_rejection = message
         for turn in self._held:
             if name in self._behaviors(turn):
                 turn.refuse(message)
@@ -178,6 +180,8 @@ class Actor:
         except EnvbridgeError:
             self._specs.pop(name, None)
             raise
+        if name not in self._specs:  # rejected already, by a learner in this process
+            raise ProtocolError(self._last_rejection)
 
     def _behaviors(self, turn: Turn) -> list[str]:
         if turn.answered or (seat := self._seats.get(turn.game)) is None:
@@ -237,6 +241,9 @@ class Actor:
         if game.exchanges % CUT_AFTER_EXCHANGES == 0:
             for cast in self._casts():
                 cast.sweep(game.id, game.exchanges)
+        for name, team in seat.behaviors.values():
+            for cast in self.roles[name].casts if name in self.roles else ():
+                cast.trim(game.id, team, self._limits.agents)
         turn.answer(actions, side_channel)
 
     def _report(self) -> None:

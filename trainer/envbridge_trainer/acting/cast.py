@@ -14,7 +14,7 @@ from envbridge_trainer.acting.decisions import ActingPolicy, Choice, Requests
 from envbridge_trainer.acting.episodes import Episode, Outcome
 from envbridge_trainer.acting.groups import Groups
 from envbridge_trainer.acting.recorder import Recorder
-from envbridge_trainer.acting.screening import Steps, find_faults, zero_faults
+from envbridge_trainer.acting.screening import Steps, find_blocked_branch, find_faults, zero_faults
 from envbridge_trainer.interface.segments import Array
 from envbridge_trainer.throttle import Throttle
 
@@ -64,7 +64,7 @@ class Cast:
         self._behavior = behavior
         self._spec = spec
         self._episodes: dict[tuple[int, int], dict[int, Episode]] = {}
-        self._warnings = Throttle()
+        self._warnings, self._mask_warnings, self._crowd_warnings = (Throttle() for _ in range(3))
         with_groupmates = bool(recorder and recorder.with_groupmates)
         self._groups = Groups(with_groupmates) if follows_groups or with_groupmates else None
 
@@ -136,6 +136,22 @@ class Cast:
                 if absence >= FORGET_AFTER_EXCHANGES:
                     self._abandon(agents.pop(agent))
 
+    def trim(self, game: int, team: int, most: int) -> None:
+        """Bounds the table of a game whose agents come under new ids and never end."""
+        agents = self._episodes.get((game, team), {})
+        if len(agents) <= most:
+            return
+        if self._crowd_warnings.due():
+            log.warning(
+                "Game %d has over %d agents of %s with no ending, so those absent longest are "
+                "forgotten. End their episodes, or raise `agents` under `limits` in the config.",
+                *(game, most, self._behavior),
+            )
+        # A quarter more than needed, so that this sort is rare.
+        by_absence = sorted(agents, key=lambda agent: agents[agent].last_exchange)
+        for agent in by_absence[: len(agents) - most + most // 4]:
+            self._abandon(agents.pop(agent))
+
     def _abandon(self, episode: Episode) -> None:
         if self.recorder:
             self.recorder.close(episode)
@@ -147,6 +163,12 @@ class Cast:
 
     def _continue(self, part: Part) -> _Asking:
         steps, faulty = self._screen(part, part.steps.decisions)
+        if (blocked := find_blocked_branch(steps, self._spec)) and self._mask_warnings.due():
+            log.warning(
+                "Game %d, %s: agent %d forbids every choice of branch %d, so it gets any of them. "
+                "Always leave one choice allowed.",
+                *(part.game, self._behavior, *blocked),
+            )
         agents = self._episodes.setdefault((part.game, part.team), {})
         episodes, exchange, begun = [], part.exchange, 0
         for agent, reward, group_reward in zip(

@@ -1,6 +1,7 @@
 """Keeps values that would poison the weights away from the policy and the learner."""
 
 import copy
+from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -37,6 +38,23 @@ def find_faults(steps: DecisionSteps | TerminalSteps, spec: BehaviorSpec) -> Fau
             first = f"agent {steps.agent_id[row]} sent {values[row, index]:g} as {place}"
         faulty |= unsound.any(axis=1)
     return Faults(np.flatnonzero(faulty).tolist(), first) if first else None
+
+
+def find_blocked_branch(steps: DecisionSteps, spec: BehaviorSpec) -> tuple[int, int] | None:
+    """The first agent whose mask leaves a branch no choice, and that branch."""
+    if steps.forbidden is None:
+        return None
+    starts = [0, *accumulate(spec.action_spec.discrete_branches[:-1])]
+    blocked = np.logical_and.reduceat(steps.forbidden, starts, axis=1)
+    if not blocked.any():
+        return None
+    row, branch = np.argwhere(blocked)[0]
+    return int(steps.agent_id[row]), int(branch)
+
+
+def finite(values: Array) -> Array:
+    """The values, with zeros where a network has overflowed."""
+    return values if _surely_sound(values) else _zeroed(values)
 
 
 def zero_faults(steps: Steps) -> Steps:

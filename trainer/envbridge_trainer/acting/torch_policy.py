@@ -7,6 +7,7 @@ import torch
 
 from envbridge_protos.actions import ActionBuffers
 from envbridge_trainer.acting.decisions import Choice
+from envbridge_trainer.acting.screening import finite
 from envbridge_trainer.devices import learner_threads, resolve_device
 from envbridge_trainer.interface.messages import Weights
 from envbridge_trainer.interface.segments import Array
@@ -50,9 +51,9 @@ class TorchPolicy:
             )
             for_game = self._policy.action_model.to_game(actions.continuous)
         return Choice(
-            ActionBuffers(_array(for_game), _array(actions.discrete)),
-            _array(actions.continuous),
-            None if next_memory is None else _array(next_memory),
+            ActionBuffers(finite(_array(for_game)), _array(actions.discrete)),
+            finite(_array(actions.continuous)),
+            None if next_memory is None else finite(_array(next_memory)),
         )
 
     def _tensor(self, array: Array) -> torch.Tensor:
