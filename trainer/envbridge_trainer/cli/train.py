@@ -9,7 +9,6 @@ import logging
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.side_channels import SideChannel
@@ -20,11 +19,9 @@ from envbridge_trainer.cli.signals import stopping_on_signals
 from envbridge_trainer.display.live import live_view
 from envbridge_trainer.display.logs import show_logs
 from envbridge_trainer.run.options import EDITOR_PORT, RunOptions
+from envbridge_trainer.run.run import Run
 from envbridge_trainer.run.status import RunState
 from envbridge_trainer.settings import add_flags
-
-if TYPE_CHECKING:
-    from envbridge_trainer.run.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -78,8 +75,6 @@ def run(args: argparse.Namespace) -> int:
         side_channels=[_side_channel(name) for name in args.side_channel],
         engine=engine,
     )
-    from envbridge_trainer.run.run import Run  # loads torch, which --help and a typo can do without
-
     training = Run(settings, options)
     log.info("envbridge %s. Run %s, seed %d.", VERSION, training.folder.path, training.seed)
     with training:
@@ -87,7 +82,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def play(training: "Run", picture: Callable[[], str] | None = None) -> RunState:
+def play(training: Run, picture: Callable[[], str] | None = None) -> RunState:
     """Plays an entered run to its end, on view, and says what it left."""
     with stopping_on_signals(training.stop), live_view(training.status, picture):
         state = training.play()

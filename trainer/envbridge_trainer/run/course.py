@@ -53,8 +53,12 @@ class Course:
             strength = extrinsic.strength if extrinsic else None
             self.statistics.add_outcomes(outcomes, strength, self.learns_in_groups)
             self.episodes += len(outcomes)
-            self._returns.extend(outcome.reward for outcome in outcomes)
-            self.recent_reward = sum(self._returns) / len(self._returns)
+            if self.learns_in_groups:  # one who left early has not seen what its group earned
+                self._returns.extend(o.reward + o.group_reward for o in outcomes if not o.outlived)
+            else:
+                self._returns.extend(outcome.reward for outcome in outcomes)
+            if self._returns:
+                self.recent_reward = sum(self._returns) / len(self._returns)
 
     def add_update(self, update: Updated) -> None:
         self.updates += 1
@@ -81,8 +85,8 @@ class Course:
         """Labelled with an exact multiple of summary_freq, as in ML-Agents."""
         self._summarized = self.step - self.step % self.settings.summary_freq
         summary = self.statistics.summarize(self.name, self._summarized, elapsed, self.training)
-        if summary.mean_reward is not None:
-            self._curve = (*self._curve, summary.mean_reward)[-_SUMMARIES_SHOWN:]
+        if summary.score is not None:
+            self._curve = (*self._curve, summary.score)[-_SUMMARIES_SHOWN:]
         self.last_summary = summary
         return summary
 

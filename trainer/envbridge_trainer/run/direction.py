@@ -47,7 +47,8 @@ class Direction(ABC):
         self.started = time.monotonic()
         self._settings, self._options, self._folder, self._seed = settings, options, folder, seed
         self._policies: dict[str, TorchPolicy] = {}
-        self._guests = itertools.count(settings.env_settings.num_envs * self._launches_builds)
+        launches_builds = options.engine.program(settings.env_settings) is not None
+        self._guests = itertools.count(settings.env_settings.num_envs * launches_builds)
         # People are playing a real-time game, so its speed and its window are left alone.
         engine = None if options.realtime else settings.engine_settings
         self._channels = Channels(engine, options.side_channels)
@@ -55,10 +56,6 @@ class Direction(ABC):
         self.curriculum = Curriculum(settings.environment_parameters, seed, state.get("lessons"))
         for name, value in state.get("overrides", {}).items():
             self.curriculum.override(name, value)
-
-    @property
-    def _launches_builds(self) -> bool:
-        return self._settings.env_settings.env_path is not None
 
     @abstractmethod
     def start(self) -> None:

@@ -7,7 +7,7 @@ import textwrap
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
@@ -16,10 +16,12 @@ from envbridge_trainer.run.league import League
 from envbridge_trainer.run.statistics import Summary
 from envbridge_trainer.settings import BehaviorSettings, RunSettings, dump_config
 from envbridge_trainer.storage.atomic import write_atomically
-from envbridge_trainer.storage.events import EventFile
 from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.training_status import write_training_status
 from envbridge_trainer.throttle import Throttle
+
+if TYPE_CHECKING:
+    from envbridge_trainer.storage.events import EventFile
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +40,9 @@ class Journal:
             write_atomically(self._folder.configuration, dump_config(settings))
 
     def begin(self, behavior: str, settings: BehaviorSettings, step: int) -> None:
+        # Not at the top: tensorboardX imports torch, which must wait until the learner is launched.
+        from envbridge_trainer.storage.events import EventFile
+
         text = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
         with self._writing():
             self._events[behavior] = EventFile(self._folder.shelf(behavior).folder, step)

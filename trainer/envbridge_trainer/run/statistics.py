@@ -36,6 +36,12 @@ class Summary:
     def mean_reward(self) -> float | None:
         return self.scalars.get(REWARD_TAG)
 
+    @property
+    def score(self) -> float | None:
+        """The agents' own reward, and their group's where the algorithm shares that."""
+        own = self.mean_reward
+        return None if own is None else own + self.scalars.get(GROUP_REWARD_TAG, 0.0)
+
     def line(self) -> str:
         """ML-Agents' console line, which users' scripts parse."""
         parts = [self.behavior, f"Step: {self.step}", f"Time Elapsed: {self.elapsed:0.3f} s"]

@@ -170,7 +170,7 @@ class Training(Direction):
     def _summarized(self, course: Course, summary: Summary) -> None:
         self._journal.write_summary(summary)
         super()._summarized(course, summary)
-        reward = summary.mean_reward
+        reward = summary.score
         if course.training and reward is not None and reward > course.best_reward:
             course.best_reward = reward
             self._unsaved += 1
