@@ -122,5 +122,5 @@ def test_the_landers_picture_keeps_its_size_wherever_it_flies():
 def test_the_trainer_takes_a_scenes_config_without_a_warning(name, caplog):
     scene = make_scene(name)
     settings = parse_config(yaml.safe_dump(scene.run_config()))
-    assert list(settings.behaviors) == sorted(part.behavior for part in scene.parts())
+    assert list(settings.behaviors) == sorted({part.behavior for part in scene.parts()})
     assert not caplog.records

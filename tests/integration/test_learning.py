@@ -36,7 +36,7 @@ class ExportedPlayer:
 
 def solve(live_trainer, scene, **settings):
     trainer = live_trainer(config_for(scene, **settings))
-    report = play(scene, trainer.port, target=scene.target)
+    report = play(scene, trainer.port, target=scene.target, steps=20_000)
     trainer.stop()
     assert report.reached, report
     # A score is the mean of 200 episodes, so two of them differ by a few hundredths.

@@ -2,7 +2,16 @@
 
 from envbridge_client.errors import UsageError
 from envbridge_client.mock.scene import Scene
-from envbridge_client.mock.scenes import aiming, lander, sensing, timing, walking
+from envbridge_client.mock.scenes import (
+    aiming,
+    exploring,
+    imitating,
+    lander,
+    sensing,
+    teams,
+    timing,
+    walking,
+)
 
 _ALL: tuple[type[Scene], ...] = (
     lander.Lander,
@@ -20,6 +29,10 @@ _ALL: tuple[type[Scene], ...] = (
     sensing.Memory,
     sensing.Everything,
     aiming.Curriculum,
+    teams.Sacrifice,
+    teams.Nim,
+    exploring.Maze,
+    imitating.Sentry,
 )
 SCENES = {scene.name: scene for scene in _ALL}
 

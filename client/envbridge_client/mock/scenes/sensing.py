@@ -28,6 +28,9 @@ class Pictured(Aiming):
         self.size = _SIDES[encoder]
         network = {**self.config["network_settings"], "vis_encode_type": encoder}
         self.config = {**self.config, "network_settings": network}
+        if encoder == "resnet":  # so deep a network loses all its units at the others' rate
+            slower = {**self.config["hyperparameters"], "learning_rate": 0.0005}
+            self.config = {**self.config, "hyperparameters": slower}
         super().__init__(agents)
 
     def paint(self, side: Array, color: Array) -> Array:
