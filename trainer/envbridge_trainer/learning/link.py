@@ -24,6 +24,11 @@ _PROGRAM = (
     "from envbridge_trainer.learning.process import main; main()"
 )
 _EXIT_SECONDS = 5
+# A learner speaks between any two minibatches, and once in this time when it is idle.
+HEARTBEAT_SECONDS = 1.0
+_BEATS_TO_WARN = 120
+_BEATS_TO_GIVE_UP = 900
+_RESUME = "--resume continues from the last checkpoint."
 
 
 class Link(Protocol):
@@ -68,12 +73,14 @@ class InlineLink:
 class ProcessLink:
     """Learns in a child process, which ends when its standard input does: with us, however we end.
 
-    Sending never blocks. The outbox is bounded by the pace, which holds the games.
+    Sending never blocks. The outbox is bounded by the pace, which holds the games. A learner
+    that dies or hangs is reported as `Failed`.
     """
 
     def __init__(self, setup: LearnerSetup, receiver: Receiver) -> None:
         self._receiver = receiver
-        self._closing = False
+        self._over = threading.Event()  # closed by us, or given up
+        self._missed_beats = 0
         self._outbox: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._outbox.put((setup, logging.getLogger("envbridge_trainer").getEffectiveLevel()))
         self._process = subprocess.Popen(
@@ -85,6 +92,7 @@ class ProcessLink:
         self._threads = [
             threading.Thread(target=self._write, name="to learner", daemon=True),
             threading.Thread(target=self._read, name="from learner", daemon=True),
+            threading.Thread(target=self._watch, name="learner watch", daemon=True),
         ]
         for thread in self._threads:
             thread.start()
@@ -94,13 +102,14 @@ class ProcessLink:
 
     def close(self) -> None:
         """Does not wait for work: wait for `Saved` first."""
-        self._closing = True
+        self._over.set()
         self._outbox.put(None)
         try:
             self._process.wait(_EXIT_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
-            self._process.wait()
+            with suppress(subprocess.TimeoutExpired):  # stuck in a driver, it cannot even be killed
+                self._process.wait(_EXIT_SECONDS)
         for thread in self._threads:
             thread.join(_EXIT_SECONDS)
 
@@ -117,9 +126,10 @@ class ProcessLink:
             with suppress(EOFError, pickle.UnpicklingError), self._process.stdout as pipe:
                 while True:
                     message = pickle.load(pipe)
+                    self._missed_beats = 0
                     if isinstance(message, logging.LogRecord):
                         logging.getLogger(message.name).handle(message)
-                    else:
+                    elif message is not None:
                         self._receiver(message)
             cause = (
                 f"The learner's process ended with status {self._process.wait()}. If nothing "
@@ -128,8 +138,28 @@ class ProcessLink:
         except Exception as error:
             log.exception("The run failed on a message from its learner.")
             cause = f"The run failed: {error}."
-        if not self._closing:
-            self._receiver(Failed(None, f"{cause} --resume continues from the last checkpoint."))
+        if not self._over.is_set():
+            self._over.set()
+            self._receiver(Failed(None, f"{cause} {_RESUME}"))
+
+    def _watch(self) -> None:
+        """Counts beats and not the clock, which also runs while the machine sleeps."""
+        patience = _BEATS_TO_GIVE_UP * HEARTBEAT_SECONDS
+        while not self._over.wait(HEARTBEAT_SECONDS):
+            self._missed_beats += 1
+            if self._missed_beats == _BEATS_TO_WARN:
+                log.warning(
+                    "The learner has been silent for %.0f s. At %.0f s the run will end.",
+                    *(_BEATS_TO_WARN * HEARTBEAT_SECONDS, patience),
+                )
+            elif self._missed_beats >= _BEATS_TO_GIVE_UP:
+                self._over.set()
+                self._process.kill()
+                cause = (
+                    f"The learner hung: it was silent for {patience:.0f} s. Check the GPU's "
+                    "driver, the disk and free memory."
+                )
+                self._receiver(Failed(None, f"{cause} {_RESUME}"))
 
 
 def _out_of_reach_of_ctrl_c() -> dict[str, Any]:

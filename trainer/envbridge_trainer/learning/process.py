@@ -59,6 +59,7 @@ def main() -> None:
     from envbridge_trainer.devices import learner_threads
     from envbridge_trainer.interface.messages import Failed
     from envbridge_trainer.learning.learner import Learner
+    from envbridge_trainer.learning.link import HEARTBEAT_SECONDS
 
     torch.set_num_threads(learner_threads())
     torch.set_flush_denormal(True)  # Adam's moments decay into them, and they are slow
@@ -68,13 +69,19 @@ def main() -> None:
         while True:
             if learner.busy and inbox.empty():
                 learner.work()
+                continue
+            try:
+                message = inbox.get(timeout=HEARTBEAT_SECONDS)
+            except queue.Empty:
+                outbox.send(None)  # from this thread, since it is the one that could hang
             else:
-                learner.receive(inbox.get())
+                learner.receive(message)
     except EnvbridgeError as error:
         outbox.send(Failed(None, str(error)))
     except Exception:
         traceback.print_exc()
-    os._exit(1)  # the reading thread would hold up a normal exit
+    finally:
+        os._exit(1)  # the reading thread would hold up a normal exit
 
 
 def _take_stdin() -> BinaryIO:
