@@ -31,8 +31,9 @@ class Archive:
         try:
             if request.occasion is not Occasion.BEST:
                 keep = self._begin.settings.keep_checkpoints
-                self._shelf.save(self._checkpoint(request), self._current_model(), keep)
-                self._serial += 1
+                checkpoint = self._checkpoint(request)
+                self._serial += 1  # first, since a save that fails may yet leave its checkpoint
+                self._shelf.save(checkpoint, self._current_model(), keep)
                 if isinstance(student.algorithm, KeepsExperience):
                     student.algorithm.save_experience(self._shelf.replay_buffer)
             elif self._best_version != student.version:

@@ -1,6 +1,7 @@
 """Teaches all of a run's behaviors, and answers the run's messages between slices of work."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.devices import resolve_device
@@ -73,13 +74,27 @@ class Learner:
 
     def _begin(self, begin: Begin) -> None:
         name, settings = begin.behavior, begin.settings
+        self._check_folder(name)
         algorithm = make_algorithm(begin.spec, settings, self._device)
         student = Student(name, algorithm, restore(algorithm, begin, self._setup))
         shelf = self._folder.shelf(name)
         self._archives[name] = Archive(shelf, begin, student)
         self._students[name] = student
+        with suppress(OSError):  # the first save will say so
+            shelf.folder.mkdir(parents=True, exist_ok=True)
         best = shelf.best()
         self._send(Began(name, student.step, student.weights(), student.pace(), best and best.info))
+
+    def _check_folder(self, name: str) -> None:
+        """Windows and macOS take `Walker` and `walker` for one folder."""
+        folder = self._folder.shelf(name).folder
+        for other in self._students if folder.exists() else ():
+            with suppress(OSError):
+                if folder.samefile(self._folder.shelf(other).folder):
+                    raise EnvbridgeError(
+                        f"The behaviors {other!r} and {name!r} would share one folder on this "
+                        "disk, and overwrite each other's checkpoints. Rename one of them."
+                    )
 
     def _finish_if_done(self, student: Student) -> None:
         if not student.busy and student.behavior in self._last_saves:

@@ -1,6 +1,7 @@
 """TensorBoard's event files."""
 
 import os
+import struct
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,21 +10,25 @@ import numpy as np
 from tensorboardX import summary as summaries
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import RecordWriter
+from tensorboardX.record_writer import masked_crc32c
+
+from envbridge_trainer.storage.atomic import append_whole
 
 _HISTOGRAM_BINS = 30
 
 
 class EventFile:
-    """Writes in the caller's thread, where `SummaryWriter` would start a thread and a process."""
+    """Writes in the caller's thread, where `SummaryWriter` would start a thread and a process.
+
+    A write that fails leaves no part of a record, since TensorBoard reads nothing after one.
+    """
 
     def __init__(self, folder: Path, first_step: int) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        path = folder.absolute() / f"events.out.tfevents.{time.time():.0f}.envbridge.{os.getpid()}"
-        self._records = RecordWriter(str(path))
-        self._write(Event(file_version="brain.Event:2"))
+        self._path = folder / f"events.out.tfevents.{time.time():.0f}.envbridge.{os.getpid()}"
+        self._opening = _record(Event(file_version="brain.Event:2"))
         # Hides what an earlier run wrote after the checkpoint that this one resumes from.
-        self._write(Event(step=first_step + 1, session_log=SessionLog(status=SessionLog.START)))
+        start = Event(step=first_step + 1, session_log=SessionLog(status=SessionLog.START))
+        self._opening += _record(start)
 
     def add_text(self, step: int, tag: str, text: str) -> None:
         summary = summaries.text(tag, text)
@@ -42,9 +47,16 @@ class EventFile:
         self._write(Event(step=step, summary=Summary(value=values)))
 
     def close(self) -> None:
-        self._records.close()
+        """Nothing is held open between writes."""
 
     def _write(self, event: Event) -> None:
-        event.wall_time = time.time()
-        self._records.write(event.SerializeToString())
-        self._records.flush()
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        append_whole(self._path, self._opening + _record(event))
+        self._opening = b""
+
+
+def _record(event: Event) -> bytes:
+    event.wall_time = time.time()
+    data = event.SerializeToString()
+    parts = struct.pack("<Q", len(data)), data
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)

@@ -99,6 +99,7 @@ class Shelf:
 
     def clear(self) -> None:
         """Removes what envbridge wrote here, and nothing else."""
+        trained_here = self.has_checkpoints() or self.mlagents_checkpoint.exists()
         if self.has_checkpoints():
             self.model.unlink(missing_ok=True)
         for path in [*self._numbered(), self._best]:
@@ -106,7 +107,8 @@ class Shelf:
             path.unlink(missing_ok=True)
         self.replay_buffer.unlink(missing_ok=True)
         for path in self.event_files():
-            path.unlink()
+            if trained_here or ".envbridge." in path.name:  # else the folder is a user's own
+                path.unlink()
 
     def remove_partial_files(self) -> None:
         for suffix in (_SUFFIX, ".onnx"):
