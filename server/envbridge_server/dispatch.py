@@ -30,8 +30,11 @@ class Dispatcher:
             return self._handler.joined(game)
 
     def left(self, game: Game) -> None:
-        with self._handler_lock:
-            self._handler.left(game)
+        try:
+            with self._handler_lock:
+                self._handler.left(game)
+        except Exception:  # it would end the thread that notices the next game leave
+            log.exception("The trainer failed as %s left.", game)
 
     def submit(self, turn: Turn) -> None:
         """Returns once the handler has been given the turn, or is about to be."""
