@@ -1,6 +1,6 @@
 """A buffer of segments as tensors, and the ways to walk through it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from envbridge_trainer.interface.segments import Array, Segments
 from envbridge_trainer.networks import Actions, Policy
+from envbridge_trainer.networks.vision import widened
 
 # For passes without gradients: large enough to be efficient, small enough to stay in the cache.
 _VALUES_PER_PASS = 2**22
@@ -17,6 +18,11 @@ _ROWS_PER_PASS = 2048
 
 def sequence_length(policy: Policy) -> int:
     return policy.settings.memory.sequence_length if policy.settings.memory else 1
+
+
+def rows_per_pass(obs: Sequence[Tensor]) -> int:
+    values_per_row = sum(column.shape[1:].numel() for column in obs)
+    return max(1, min(_ROWS_PER_PASS, _VALUES_PER_PASS // max(1, values_per_row)))
 
 
 def padded_size(lengths: Array, length: int) -> int:
@@ -59,8 +65,7 @@ class Rollout:
         self._memory = self.tensor(segments.memory[self.starts]) if policy.memory_size else None
         self._starts, self._sizes = self.tensor(self.starts), self.tensor(self.sizes)
 
-        values_per_row = sum(column[0].numel() for column in self.obs)
-        self.rows_per_pass = max(1, min(_ROWS_PER_PASS, _VALUES_PER_PASS // max(1, values_per_row)))
+        self.rows_per_pass = rows_per_pass(self.obs)
 
     def __len__(self) -> int:
         return len(self.segments)
@@ -93,7 +98,7 @@ class Rollout:
             sequences,
             rows,
             valid,
-            [column.index_select(0, rows) for column in self.obs],
+            [widened(column.index_select(0, rows)) for column in self.obs],  # once for all networks
             None if self._forbidden is None else self._forbidden.index_select(0, rows),
             None if self._memory is None else self._memory.index_select(0, sequences),
             Actions(*(part.index_select(0, rows) for part in self.actions)),

@@ -14,6 +14,7 @@ from envbridge_trainer.learning.algorithm import Stateful
 from envbridge_trainer.learning.carry import Carry
 from envbridge_trainer.learning.imitation.cloning import Cloning
 from envbridge_trainer.learning.imitation.demonstrations import load_demonstrations
+from envbridge_trainer.learning.rollout import rows_per_pass
 from envbridge_trainer.learning.signals.curiosity import Curiosity
 from envbridge_trainer.learning.signals.gail import GAIL
 from envbridge_trainer.learning.signals.rnd import RND
@@ -28,9 +29,9 @@ from envbridge_trainer.settings import (
     RNDSettings,
 )
 
-# For passes without gradients: large enough to be efficient, small enough to stay in the cache.
-_VALUES_PER_PASS = 2**22
-_ROWS_PER_PASS = 2048
+# An explorer gets further only once its policy has learned of the last discovery, so it loses more
+# to lag than others do: with a whole buffer of it, RND took up to twice the steps.
+_EXPLORERS_LAG = 0.25
 
 
 class Supplements:
@@ -71,12 +72,17 @@ class Supplements:
         """Whether `train_signals` has anything to do."""
         return bool(self._learned)
 
+    @property
+    def lag(self) -> float:
+        """How many buffers the games may fill during an on-policy update."""
+        explores = any(isinstance(signal, Curiosity | RND) for signal in self.signals.values())
+        return _EXPLORERS_LAG if explores else 1.0
+
     def rewards(self, transitions: Transitions) -> Tensor:
         """[N, signals], times each signal's strength."""
         if not self.learns:
             return self._rewards(transitions)
-        values_per_row = sum(column.shape[1:].numel() for column in transitions.obs)
-        size = max(1, min(_ROWS_PER_PASS, _VALUES_PER_PASS // max(1, values_per_row)))
+        size = rows_per_pass(transitions.obs)
         parts = (slice(start, start + size) for start in range(0, max(1, len(transitions)), size))
         with torch.no_grad():
             return torch.cat([self._rewards(transitions.select(rows)) for rows in parts])

@@ -19,6 +19,13 @@ _CONVOLUTIONS: dict[str, list[tuple[int, int, int]]] = {
 }
 
 
+def widened(observations: Tensor) -> Tensor:
+    """8-bit pixels as float32 in 0..1. Anything else is left as it is."""
+    if observations.dtype == torch.uint8:
+        return observations.float().div_(255)
+    return observations
+
+
 class ResidualBlock(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -48,9 +55,7 @@ class ImageEncoder(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         if self.channels_last and image.is_cpu:
             image = image.contiguous(memory_format=torch.channels_last)
-        if image.dtype == torch.uint8:
-            image = image.float().div_(255)
-        encoding: Tensor = self.activation(self.dense(self.stack(image).flatten(1)))
+        encoding: Tensor = self.activation(self.dense(self.stack(widened(image)).flatten(1)))
         return encoding
 
 
