@@ -55,7 +55,7 @@ class BranchesHead(nn.Module):
 
     def forward(self, encoding: Tensor, forbidden: Tensor | None) -> Branches:
         logits = self.logits(encoding, forbidden)
-        if not torch.is_grad_enabled():  # one NaN would undo the mask of its whole branch
+        if torch.is_inference_mode_enabled():  # acting, where a NaN must not undo a branch's mask
             logits = logits.nan_to_num_()
         if self.ragged:
             logits = logits.index_select(1, self.source) + self.padding
