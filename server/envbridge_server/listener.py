@@ -17,6 +17,7 @@ from envbridge_server.standard_services import add_standard_services
 
 _NEVER = 2**31 - 1
 _SPARE_THREADS = 8
+_LEAST_MARGIN_BYTES = 16 * 2**20
 _SERVICES = (communicator_objects_pb2.DESCRIPTOR, envbridge_bridge_pb2.DESCRIPTOR)
 
 
@@ -107,9 +108,11 @@ def _route(method: str, handler: "grpc.RpcMethodHandler[bytes, bytes]") -> grpc.
 def _options(limits: Limits, loopback: bool) -> list[tuple[str, int]]:
     # A game at a breakpoint answers no pings. Only across a network can silence mean a lost link.
     patience = _NEVER if loopback else 15 * 60_000
+    # gRPC's refusal names no setting, so it takes somewhat more and lets the decoder refuse.
+    largest = limits.message_bytes + max(limits.message_bytes // 2, _LEAST_MARGIN_BYTES)
     return [
         EXCLUSIVE_PORT,
-        ("grpc.max_receive_message_length", min(limits.message_bytes, _NEVER)),
+        ("grpc.max_receive_message_length", min(largest, _NEVER)),
         ("grpc.keepalive_time_ms", _NEVER if loopback else 60_000),
         ("grpc.keepalive_timeout_ms", patience),
         ("grpc.http2.ping_timeout_ms", patience),
