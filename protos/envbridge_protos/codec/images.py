@@ -16,6 +16,7 @@ from envbridge_protos.steps import widen
 # Nothing but the name tells Unity's grid sensor from a camera.
 _GRID_NAME = re.compile("GridSensor|-OneHot")
 _RGB = 3
+_MOST_PLANES_PER_CHANNEL = 4  # a gray frame in an RGBA file
 
 
 def narrow(images: NDArray[np.float32]) -> NDArray[Any]:
@@ -33,6 +34,11 @@ def narrow(images: NDArray[np.float32]) -> NDArray[Any]:
 def read_png_image(data: bytes, mapping: Sequence[int], spec: ObservationSpec) -> NDArray[Any]:
     """One compressed observation as [C, H, W]: uint8, or float32 if planes were averaged."""
     channels, height, width = spec.shape
+    if len(mapping) > _MOST_PLANES_PER_CHANNEL * channels:  # each entry would admit another file
+        raise ProtocolError(
+            f"its channel mapping has {len(mapping)} entries for {channels} channel(s); "
+            f"send at most {_MOST_PLANES_PER_CHANNEL} planes for each channel"
+        )
     is_grid = _GRID_NAME.search(spec.name) is not None
     files = split_pngs(data, most=len(mapping) or channels)
     parts = [_decode_upright(file, height, width, is_grid) for file in files]
