@@ -25,13 +25,18 @@ class Trainer:
     process: psutil.Process
 
     def megabytes(self) -> float:
-        """Over all its processes, with shared pages counted once where the system can tell."""
-        total = 0
-        for process in [self.process, *self.process.children(recursive=True)]:
+        return megabytes(self.process)
+
+
+def megabytes(root: psutil.Process) -> float:
+    """Over it and its descendants, with shared pages counted once where the system can tell."""
+    total = 0
+    with suppress(psutil.NoSuchProcess):
+        for process in [root, *root.children(recursive=True)]:
             with suppress(psutil.Error):
                 memory = process.memory_full_info()
                 total += getattr(memory, "pss", memory.uss)
-        return total / 2**20
+    return total / 2**20
 
 
 def command(text: str) -> Sequence[str]:
