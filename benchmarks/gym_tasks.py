@@ -70,7 +70,7 @@ def table(results: Results) -> str:
         cells = [
             name,
             f"{runs[0]['steps']:,}",
-            f"{np.mean(returns):,.0f} ± {np.std(returns):,.0f}",
+            f"{np.mean(returns):,.0f}" + (f" ± {np.std(returns):,.0f}" if len(runs) > 1 else ""),
             " / ".join(f"{value:,.0f}" for value in returns),
             f"{task.target:,} ({task.source})",
             " / ".join("never" if steps is None else f"{steps / 1000:.0f}k" for steps in reached),
