@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -34,8 +34,26 @@ class Director(Protocol):
     def side_channel(self, game: Game, data: bytes) -> None:
         """A game sent side-channel data. Raising `ProtocolError` refuses that game."""
 
-    def progressed(self, name: str, progress: Progress) -> None:
-        """A behavior has made steps, ended episodes or closed segments."""
+    @property
+    def progressed(self) -> Callable[[str, Progress], None]:
+        """Told when a behavior has made steps, ended episodes or closed segments."""
+
+
+def objection_to(
+    name: str, spec: BehaviorSpec, known: Mapping[str, BehaviorSpec], limits: Limits
+) -> ProtocolError | None:
+    """Why a game may not bring this behavior to a run that has the `known` ones."""
+    if name in known and not same_shapes(known[name], spec):
+        return ProtocolError(
+            f"The behavior {name!r} is known with {describe(known[name])}, but this game has "
+            f"{describe(spec)}. Make them agree, or give this one another name."
+        )
+    if name not in known and len(known) >= limits.behaviors:
+        return LimitError(
+            f"The run has {len(known)} behaviors already. "
+            "Raise `behaviors` under `limits` in the config."
+        )
+    return None
 
 
 @dataclass
@@ -162,18 +180,10 @@ class Actor:
             self._director.side_channel(game, step.side_channel)
 
     def _meet(self, name: str, team: int, spec: BehaviorSpec, game: Game) -> None:
-        if known := self._specs.get(name):
-            if not same_shapes(known, spec):
-                raise ProtocolError(
-                    f"The behavior {name!r} is known with {describe(known)}, but this game has "
-                    f"{describe(spec)}. Make them agree, or give this one another name."
-                )
+        if objection := objection_to(name, spec, self._specs, self._limits):
+            raise objection
+        if name in self._specs:
             return
-        if len(self._specs) >= self._limits.behaviors:
-            raise LimitError(
-                f"The run has {len(self._specs)} behaviors already. "
-                "Raise `behaviors` under `limits` in the config."
-            )
         self._specs[name], self.first_teams[name] = spec, team
         try:
             self._director.behavior_found(name, spec, game)

@@ -45,6 +45,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for games that people play: drop experience rather than hold them for the learner",
     )
     own.add_argument(
+        "--actors",
+        type=int,
+        metavar="N",
+        help="act in N processes, which share the --num-envs builds or listen from --port upwards",
+    )
+    own.add_argument(
+        "--ray",
+        metavar="ADDRESS",
+        help="place the actors and their builds on this Ray cluster (default: one on each node)",
+    )
+    own.add_argument(
         "--image-order",
         choices=("chw", "hwc"),
         help="how the game orders uncompressed images, if its package version misleads",
@@ -74,6 +85,8 @@ def run(args: argparse.Namespace) -> int:
         image_order=args.image_order,
         side_channels=[_side_channel(name) for name in args.side_channel],
         engine=engine,
+        actors=args.actors,
+        ray=args.ray,
     )
     training = Run(settings, options)
     log.info("envbridge %s. Run %s, seed %d.", VERSION, training.folder.path, training.seed)

@@ -69,7 +69,7 @@ class Segments:
     last_obs: tuple[Array, ...]  # per sensor, [S, ...]; never the next episode's
     terminated: Array  # [S], nothing follows; any other segment bootstraps from last_obs
     episode_over: Array  # [S], no later segment will continue it
-    episode: Array  # [S], unique in one actor
+    episode: Array  # [S], unique in the run
     game: Array  # [S]
     team: Array  # [S]
 

@@ -1,21 +1,18 @@
 """What training and inference share: welcoming games, statistics and the curriculum."""
 
-import itertools
 import logging
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.side_channels import StatsAggregationMethod
-from envbridge_protos.specs import BehaviorSpec
-from envbridge_server import Game, Welcome
-from envbridge_trainer.acting.actor import Actor
-from envbridge_trainer.acting.role import Progress, Recording, Role
-from envbridge_trainer.acting.teams import Teams
+from envbridge_trainer.acting.role import Progress, Recording
+from envbridge_trainer.fleet.actors import make_actors
+from envbridge_trainer.fleet.posting import Posting
+from envbridge_trainer.interface.actors import Assign, Broadcast, Found, Greeting, Pause, Reject
 from envbridge_trainer.interface.messages import Lineup, Weights
 from envbridge_trainer.run.channels import Channels
 from envbridge_trainer.run.course import Course
@@ -27,28 +24,24 @@ from envbridge_trainer.settings import RunSettings
 from envbridge_trainer.shapes import describe
 from envbridge_trainer.storage.folder import RunFolder
 
-if TYPE_CHECKING:
-    from envbridge_trainer.acting.torch_policy import TorchPolicy
-
 log = logging.getLogger(__name__)
 
 
 class Direction(ABC):
-    """The actor's `Director`. Other threads hold `actor.lock` to call it."""
+    """The actors' `Listener`. Other threads hold `actors.lock` to call it."""
 
     def __init__(
         self, settings: RunSettings, options: RunOptions, folder: RunFolder, seed: int
     ) -> None:
-        self.actor = Actor(self, settings.limits, options.realtime)
+        logs = None if settings.checkpoint_settings.inference else folder.logs
+        self.actors = make_actors(Posting(settings, options, seed, logs), self)
+        self.paused = False
         self.courses: dict[str, Course] = {}
         self.ended = threading.Event()
         self.failure: str | None = None
         self.summary_listeners: list[Callable[[Summary], None]] = []
         self.started = time.monotonic()
         self._settings, self._options, self._folder, self._seed = settings, options, folder, seed
-        self._policies: dict[str, TorchPolicy] = {}
-        launches_builds = options.engine.program(settings.env_settings) is not None
-        self._guests = itertools.count(settings.env_settings.num_envs * launches_builds)
         # People are playing a real-time game, so its speed and its window are left alone.
         engine = None if options.realtime else settings.engine_settings
         self._channels = Channels(engine, options.side_channels)
@@ -56,6 +49,7 @@ class Direction(ABC):
         self.curriculum = Curriculum(settings.environment_parameters, seed, state.get("lessons"))
         for name, value in state.get("overrides", {}).items():
             self.curriculum.override(name, value)
+        self.actors.send(Greeting(self._channels.opening + self.curriculum.side_channel()))
 
     @abstractmethod
     def start(self) -> None:
@@ -70,27 +64,19 @@ class Direction(ABC):
         """Waits for the saves. Called without the lock."""
 
     @abstractmethod
-    def _begin(self, course: Course, game: Game) -> None:
+    def _begin(self, course: Course, found: Found) -> None:
         """Sees to it that `_cast` or `_refuse` is called for the behavior."""
 
-    def welcome(self, game: Game) -> Welcome:
-        offset = next(self._guests) if game.worker is None else game.worker
-        return Welcome(
-            (self._seed + offset) % 2**31,
-            self._settings.env_settings.num_areas,
-            self._channels.opening + self.curriculum.side_channel(),
-        )
-
-    def behavior_found(self, name: str, spec: BehaviorSpec, game: Game) -> None:
-        log.info("Connected new behavior %s, with %s.", name, describe(spec))
+    def found(self, found: Found) -> None:
+        name = found.behavior
+        log.info("Connected new behavior %s, with %s.", name, describe(found.spec))
         try:
-            self.courses[name] = Course(name, spec, self._settings.behavior(name))
-            self._begin(self.courses[name], game)
+            self.courses[name] = Course(name, found.spec, self._settings.behavior(name))
+            self._begin(self.courses[name], found)
         except EnvbridgeError as error:
             self._refuse(name, str(error))
-            raise
 
-    def side_channel(self, game: Game, data: bytes) -> None:
+    def side_channel(self, data: bytes) -> None:
         for tag, entries in self._channels.receive(data).items():
             for course in self.courses.values():
                 for value, method in entries:
@@ -99,7 +85,7 @@ class Direction(ABC):
 
     def send_custom_messages(self) -> None:
         if data := self._channels.outgoing():
-            self.actor.broadcast(data)
+            self.actors.send(Broadcast(data))
 
     def progressed(self, name: str, progress: Progress) -> None:
         course = self.courses[name]
@@ -116,23 +102,25 @@ class Direction(ABC):
                 log.info("Parameter '%s' is now in lesson '%s'.", parameter, lesson_name)
             for each in self.courses.values():
                 each.begin_lesson()
-            self.actor.broadcast(self.curriculum.side_channel(), advance.reset)
+            self._send_parameters(advance.reset)
 
     def set_parameter(self, name: str, value: float) -> None:
         self.curriculum.override(name, value)
-        self.actor.broadcast(self.curriculum.side_channel())
+        self._send_parameters()
         log.info("Parameter '%s' is now pinned to %g.", name, value)
 
     def set_paused(self, paused: bool) -> None:
-        """Games are held. In real time they play on, and nothing is learned from them."""
-        self.actor.paused = paused
-        for role in self.actor.roles.values():
-            role.discarding = paused
-        self.actor.serve()
+        self.paused = paused
+        self.actors.send(Pause(paused))
 
     def fail(self, message: str) -> None:
         self.failure = self.failure or message
         self.ended.set()
+
+    def _send_parameters(self, reset: bool = False) -> None:
+        parameters = self.curriculum.side_channel()
+        self.actors.send(Greeting(self._channels.opening + parameters))
+        self.actors.send(Broadcast(parameters, reset))
 
     def _run_state(self) -> dict[str, Any]:
         return {"lessons": self.curriculum.lessons, "overrides": self.curriculum.overrides}
@@ -149,22 +137,15 @@ class Direction(ABC):
         recording: Recording | None,
         lineup: Lineup | None = None,
     ) -> None:
-        from envbridge_trainer.acting.torch_policy import TorchPolicy
-
         deterministic = course.settings.network_settings.deterministic
-        device = self._settings.torch_settings.device
-        make_policy = partial(TorchPolicy, deterministic=deterministic, device=device)
-        policy = self._policies[course.name] = make_policy(weights)
         # A match is rated once it is over for the whole group.
-        follows_groups = course.learns_in_groups or lineup is not None
-        role = Role(course.name, course.spec, policy, recording, follows_groups)
-        if lineup:
-            role.teams = Teams(lineup, course.spec, role.cast, make_policy)
-        role.discarding = self.actor.paused
-        self.actor.cast(course.name, role)
+        groups = course.learns_in_groups or lineup is not None
+        self.actors.send(
+            Assign(course.name, course.spec, weights, deterministic, groups, recording, lineup)
+        )
 
     def _refuse(self, name: str, message: str) -> None:
         self.courses.pop(name, None)
-        self.actor.reject(name, message)
+        self.actors.send(Reject(name, message))
         if not (self.courses or self._options.outlasts_refusals):
             self.fail(message)

@@ -3,9 +3,13 @@
 import logging
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_server import Game
+from envbridge_trainer.interface.actors import Found
+from envbridge_trainer.interface.messages import Weights
 from envbridge_trainer.run.course import Course
 from envbridge_trainer.run.direction import Direction
+from envbridge_trainer.run.options import RunOptions
+from envbridge_trainer.settings import RunSettings
+from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.shelf import Which
 from envbridge_trainer.storage.sources import find_source
 
@@ -15,12 +19,17 @@ log = logging.getLogger(__name__)
 class Inference(Direction):
     """Since it takes no lock on the folder, it can serve a run that is still being trained."""
 
+    def __init__(
+        self, settings: RunSettings, options: RunOptions, folder: RunFolder, seed: int
+    ) -> None:
+        super().__init__(settings, options, folder, seed)
+        self._served_shapes: dict[str, dict[str, tuple[int, ...]]] = {}
+
     def start(self) -> None:
-        from envbridge_trainer.acting.torch_policy import set_up_torch
         from envbridge_trainer.devices import resolve_device
 
         resolve_device(self._settings.torch_settings.device)
-        set_up_torch(self._seed, learns_too=False)
+        self.actors.load_torch(self._seed)
 
     def stop(self) -> None:
         pass
@@ -37,20 +46,20 @@ class Inference(Direction):
         for name, course in list(self.courses.items()):
             source = find_source(name, course.settings.init_path, self._folder, wanted)
             weights = serving_weights(name, course.spec, course.settings, source)
-            if source is None or not self._policies[name].fits(weights):
+            if source is None or _shapes(weights) != self._served_shapes.get(name):
                 raise EnvbridgeError(
                     f"{name} has no such checkpoint with the network that is being served. "
                     "Start a new run to serve another network."
                 )
             changes.append((course, weights))
-        with self.actor.lock:
+        with self.actors.lock:
             self._settings = self._settings.model_copy(update={"checkpoint_settings": wanted})
             for course, weights in changes:
-                self._policies[course.name].load(weights)
+                self.actors.send(weights)
                 course.checkpoint_step = weights.version
                 log.info("%s is now served from step %d.", course.name, weights.version)
 
-    def _begin(self, course: Course, game: Game) -> None:
+    def _begin(self, course: Course, found: Found) -> None:
         from envbridge_trainer.restoring import serving_weights
 
         wanted = self._settings.checkpoint_settings
@@ -60,4 +69,9 @@ class Inference(Direction):
         if source:
             course.checkpoint_step = weights.version
             log.info("%s is served from step %d of %s.", course.name, weights.version, source.where)
+        self._served_shapes[course.name] = _shapes(weights)
         self._cast(course, weights, None)
+
+
+def _shapes(weights: Weights) -> dict[str, tuple[int, ...]]:
+    return {name: tensor.shape for name, tensor in weights.tensors.items()}

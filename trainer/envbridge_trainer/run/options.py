@@ -25,3 +25,6 @@ class RunOptions:
     # Otherwise a first behavior that cannot start ends the run, since scripts wait for its exit.
     outlasts_refusals: bool = False
     engine: Engine = field(default_factory=Engine)
+    # Acting processes. None is one, in the run's own process, or on Ray one for each node.
+    actors: int | None = None
+    ray: str | None = None  # the address of the cluster to place them on

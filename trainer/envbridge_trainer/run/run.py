@@ -1,14 +1,13 @@
-"""A run from start to end: its folder, ports and builds, and the controls that others may use."""
+"""A run from start to end: its folder and its actors, and the controls that others may use."""
 
-import logging
 import random
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_server import Bridge, GameState, PortInUseError
-from envbridge_server.builds import BuildOptions, Builds, find_executable
+from envbridge_server import GameState
+from envbridge_trainer.interface.actors import Tally
 from envbridge_trainer.run.inference import Inference
 from envbridge_trainer.run.opening import check_run
 from envbridge_trainer.run.options import RunOptions
@@ -19,8 +18,6 @@ from envbridge_trainer.settings import RunSettings
 from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.names import run_path
 from envbridge_trainer.storage.shelf import Which
-
-log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.1
 
@@ -33,18 +30,15 @@ class Run:
         self.settings, self.options = settings, options or RunOptions()
         self.folder = RunFolder(run_path(wanted.results_dir, wanted.run_id))
         self.port: int | None = None
+        self.ports: list[int] = []  # one for each actor, if games may join by themselves
         if self.options.sync and self.options.realtime:
             raise EnvbridgeError("--sync holds games for the learner and --realtime never does.")
         check_run(settings, self.folder)
-        self._program = self.options.engine.program(settings.env_settings)
-        if self._program is not None:
-            find_executable(self._program)
         seed = settings.env_settings.seed
         self.seed = random.randrange(10_000) if seed == -1 else seed
         kind = Inference if wanted.inference else Training
         self._direction: Inference | Training = kind(settings, self.options, self.folder, self.seed)
-        self._actor = self._direction.actor
-        self._builds: Builds | None = None
+        self._actors = self._direction.actors
         self._state: RunState | None = RunState.STARTING  # None while it depends on the games
         self._stop_asked = False
         self._tell_games_to_quit = True
@@ -56,10 +50,9 @@ class Run:
             if isinstance(self._direction, Training):
                 cleanup.enter_context(self.folder.locked())
                 check_run(self.settings, self.folder)  # again, now that no one else can change it
-            cleanup.callback(self.options.engine.close)
-            self._bridge = Bridge(self._actor, self.settings.limits, self.options.image_order)
-            cleanup.callback(self._bridge.close, finished=False)
-            self._listen()
+            cleanup.callback(self._actors.close, finished=False)
+            self.ports = self._actors.open()
+            self.port = self.ports[0] if self.ports else None
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -70,8 +63,7 @@ class Run:
         """Blocks until the run has finished or was stopped. It saves however it ends."""
         direction = self._direction
         try:
-            if self._builds:
-                self._builds.start()
+            self._actors.launch_builds()
             direction.start()
             self._state = None
             while not (self._stop_asked or direction.ended.wait(_TICK_SECONDS)):
@@ -96,16 +88,16 @@ class Run:
         self._stop_asked = True
 
     def pause(self) -> None:
-        with self._actor.lock:
+        with self._actors.lock:
             self._direction.set_paused(True)
 
     def resume(self) -> None:
-        with self._actor.lock:
+        with self._actors.lock:
             self._direction.set_paused(False)
 
     def set_parameter(self, name: str, value: float) -> None:
         """Pins an environment parameter, for the games that are here and those to come."""
-        with self._actor.lock:
+        with self._actors.lock:
             self._direction.set_parameter(name, value)
 
     def checkpoint(self) -> None:
@@ -126,22 +118,21 @@ class Run:
 
     def status(self) -> RunStatus:
         """Takes no lock that an update could hold."""
-        rate, roles = self._rates.per_second, self._actor.roles
-        games = tuple(self._bridge.games())
+        rate, tally = self._rates.per_second, self._actors.tally()
         decoding, acting, learning = rate("decoding"), rate("acting"), min(1.0, rate("learning"))
         held = min(1.0, rate("held") + learning * self.options.sync)
         curriculum = self._direction.curriculum
         return RunStatus(
             run_id=self.settings.checkpoint_settings.run_id,
-            state=self._state or self._running_state([game.state for game in games]),
+            state=self._state or self._running_state([game.state for game in tally.games]),
             port=self.port,
             elapsed=time.monotonic() - self._direction.started,
             behaviors=tuple(
-                course.status(rate(f"steps of {name}"), roles[name].dropped_steps)
+                course.status(rate(f"steps of {name}"), tally.dropped_steps.get(name, 0))
                 for name, course in list(self._direction.courses.items())
-                if name in roles
+                if course.begun
             ),
-            games=games,
+            games=tally.games,
             time=TimeShares(
                 max(0.0, 1 - decoding - acting - held), decoding, acting, held, learning
             ),
@@ -153,64 +144,24 @@ class Run:
         )
 
     def _running_state(self, games: list[GameState]) -> RunState:
-        if self._actor.paused:
+        if self._direction.paused:
             return RunState.PAUSED
         if GameState.PLAYING not in games and GameState.HELD not in games:
             return RunState.WAITING
         return RunState.TRAINING if isinstance(self._direction, Training) else RunState.SERVING
 
-    def _listen(self) -> None:
-        options, env = self.options, self.settings.env_settings
-        engine = options.engine
-        if options.port is not None or options.host is not None or self._program is None:
-            port = engine.editor_port if options.port is None else options.port
-            self.port = engine.listen(self._bridge, port, options.host, options.security)
-            log.info("Listening on port %d. %s", self.port, engine.invitation)
-        if self._program is None:
-            return
-        try:
-            ports = [
-                self._bridge.listen(env.base_port and env.base_port + worker, worker=worker)
-                for worker in range(env.num_envs)
-            ]
-        except PortInUseError as error:
-            raise PortInUseError(error.port, "--base-port") from None
-        display = self.settings.engine_settings
-        build = BuildOptions(
-            self._program,
-            env.env_args or (),
-            display.no_graphics,
-            display.no_graphics_monitor,
-            self.folder.logs if isinstance(self._direction, Training) else None,
-            self.settings.debug,
-            env.timeout_wait,
-            env.max_lifetime_restarts,
-            env.restarts_rate_limit_n,
-            env.restarts_rate_limit_period_s,
-            self.seed,
-            engine.output_is_log,
-            engine.connection_advice,
-        )
-        self._builds = Builds(self._bridge, build, ports, arguments=engine.arguments)
-        log.info("Launching %s, %d in all, from port %d.", engine.title(env), len(ports), ports[0])
-
     def _tick(self) -> None:
-        if self._builds:
-            self._builds.poll()
-        with self._actor.lock:
-            self._actor.cut_paused_games()
+        self._actors.tick()
+        with self._actors.lock:
             self._direction.send_custom_messages()
-            steps = {f"steps of {n}": r.cast.transitions for n, r in self._actor.roles.items()}
+            tally = self._actors.tally()
+            steps = {f"steps of {name}": count for name, count in tally.transitions.items()}
             if steps:  # the wait for the first game and weights would only blur the rates
-                self._rates.sample(self._seconds() | steps)
+                self._rates.sample(self._seconds(tally) | steps)
 
-    def _seconds(self) -> dict[str, float]:
-        return {
-            "decoding": self._bridge.decoding_seconds,
-            "acting": self._actor.acting_seconds,
-            "held": self._actor.held_seconds,
-            "learning": sum(course.learning_seconds for course in self._direction.courses.values()),
-        }
+    def _seconds(self, tally: Tally) -> dict[str, float]:
+        learning = sum(course.learning_seconds for course in self._direction.courses.values())
+        return {**tally.seconds, "learning": learning}
 
     def _wind_down(self, finished: bool) -> None:
         """The learner saves while the games are sent away."""
@@ -218,11 +169,11 @@ class Run:
         direction = self._direction
         with ExitStack() as remaining:
             if isinstance(direction, Training):
-                remaining.callback(lambda: direction.write_timers(self._seconds()))
+                remaining.callback(
+                    lambda: direction.write_timers(self._seconds(self._actors.tally()))
+                )
             remaining.callback(direction.close)
-            if self._builds:
-                remaining.callback(self._builds.close)
             asked_to_quit = self._stop_asked and self._tell_games_to_quit
-            remaining.callback(self._bridge.close, finished or asked_to_quit)
-            with self._actor.lock:
+            remaining.callback(self._actors.close, finished or asked_to_quit)
+            with self._actors.lock:
                 direction.stop()

@@ -5,9 +5,8 @@ import threading
 from typing import Any
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_server import Game
 from envbridge_trainer.acting.role import Progress, Recording
-from envbridge_trainer.export.formats import model_format_for
+from envbridge_trainer.interface.actors import Broadcast, Found, StopRecording
 from envbridge_trainer.interface.messages import (
     Began,
     Begin,
@@ -46,12 +45,13 @@ class Training(Direction):
         self._journal = Journal(folder)
         self._league = League(SnapshotFiles(folder), self._earlier_state.get("self_play"), seed)
         self._warned_of_group_rewards: set[str] = set()
+        self._first_teams: dict[str, int] = {}
         self._link: Link | None = None
         self._early: list[ToLearner] = []  # from games that came while the learner was starting
         self._ready = self._stopping = self._learner_lost = False
         self._unsaved = 0
         self._save_error = ""
-        self._saved = threading.Condition(self.actor.lock)
+        self._saved = threading.Condition(self.actors.lock)
 
     def start(self) -> None:
         checkpoints = self._settings.checkpoint_settings
@@ -63,10 +63,8 @@ class Training(Direction):
         setup = LearnerSetup(self._folder.path, checkpoints, self._seed, device)
         if not self._options.sync:  # first, so that both processes import torch at the same time
             self._link = ProcessLink(setup, self._receive)
-        from envbridge_trainer.acting.torch_policy import set_up_torch
-
-        set_up_torch(self._seed + 1, learns_too=self._options.sync)
-        with self.actor.lock:
+        self.actors.load_torch(self._seed + 1)
+        with self.actors.lock:
             self._link = self._link or InlineLink(setup, self._receive)
             early, self._early = self._early, []
             self._ready = True
@@ -82,14 +80,14 @@ class Training(Direction):
         self._wait_for_saves()
         if self._link:
             self._link.close()
-        with self.actor.lock:
+        with self.actors.lock:
             if self._link:
                 self._write_status()
             self._journal.close()
 
     def checkpoint(self) -> None:
         """Saves every behavior that is training, and waits for that. Called without the lock."""
-        with self.actor.lock:
+        with self.actors.lock:
             self._save_error = ""
             for course in list(self.courses.values()):
                 if course.training:
@@ -117,6 +115,8 @@ class Training(Direction):
             self._journal.write_timers(seconds, gauges)
 
     def progressed(self, name: str, progress: Progress) -> None:
+        if progress.segments and not self.courses[name].training:
+            progress = progress._replace(steps=0, segments=None)  # on its way at the last save
         if progress.segments:
             self._warn_of_group_rewards(self.courses[name], progress.segments)
             self._send(Experience(name, progress.segments))
@@ -141,9 +141,9 @@ class Training(Direction):
         self._league.rate(name, progress.outcomes)
         orders = self._league.advance(name, progress.team_steps)
         for lineup in orders.lineups:
-            self.actor.line_up(lineup)
+            self.actors.send(lineup)
         if orders.team_changed and not self._options.realtime:  # people's matches are played out
-            self.actor.broadcast(b"", reset=True)
+            self.actors.send(Broadcast(b"", reset=True))
 
     def _warn_of_group_rewards(self, course: Course, segments: Segments) -> None:
         if course.learns_in_groups or course.name in self._warned_of_group_rewards:
@@ -163,9 +163,9 @@ class Training(Direction):
     def _write_status(self) -> None:
         self._journal.write_status(self._run_state(), self._league)
 
-    def _begin(self, course: Course, game: Game) -> None:
-        model_format = model_format_for(game, course.name, course.settings.network_settings)
-        self._send(Begin(course.name, course.settings, course.spec, model_format))
+    def _begin(self, course: Course, found: Found) -> None:
+        self._first_teams[course.name] = found.team
+        self._send(Begin(course.name, course.settings, course.spec, found.model_format))
 
     def _summarized(self, course: Course, summary: Summary) -> None:
         self._journal.write_summary(summary)
@@ -181,7 +181,7 @@ class Training(Direction):
         if course.training:
             course.training = False
             self._save(course, occasion)
-            self.actor.roles[course.name].stop_recording()
+            self.actors.send(StopRecording(course.name))
         self._end_if_all_retired()
 
     def _end_if_all_retired(self) -> None:
@@ -189,7 +189,7 @@ class Training(Direction):
             self.ended.set()
 
     def _save(self, course: Course, occasion: Occasion) -> None:
-        if progress := self.actor.roles[course.name].progress(flush=True):
+        if progress := self.actors.flush(course.name):
             course.add(progress.steps, progress.outcomes)
             if progress.segments:
                 self._send(Experience(course.name, progress.segments))
@@ -204,15 +204,15 @@ class Training(Direction):
             self._early.append(message)
 
     def _receive(self, message: FromLearner) -> None:
-        with self.actor.lock:
+        with self.actors.lock:
             match message:
                 case Began():
                     self._began(message)
                 case Weights():
-                    self._policies[message.behavior].load(message)
+                    self.actors.send(message)
                     self._league.note_weights(message)
-                case Pace() if pacer := self.actor.roles[message.behavior].pacer:
-                    pacer.follow(message)
+                case Pace():
+                    self.actors.send(message)
                 case Updated():
                     self.courses[message.behavior].add_update(message)
                 case Saved():
@@ -223,7 +223,6 @@ class Training(Direction):
                 case Failed():
                     self._learner_lost = True
                     self.fail(message.message)
-            self.actor.serve()
 
     def _began(self, began: Began) -> None:
         course = self.courses[began.behavior]
@@ -242,7 +241,7 @@ class Training(Direction):
         recording = Recording(horizon, began.pace, realtime, course.learns_in_groups)
         lineup = None
         if course.settings.self_play:
-            lineup = self._league.enter(course, began.weights, self.actor.first_teams[course.name])
+            lineup = self._league.enter(course, began.weights, self._first_teams[course.name])
         if training:
             self._journal.begin(course.name, course.settings, began.step)
         elif not self._stopping:

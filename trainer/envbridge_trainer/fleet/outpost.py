@@ -1,0 +1,182 @@
+"""An actor in a process of its own: the far end of a `Line`."""
+
+import logging
+import os
+import pickle
+import tempfile
+import time
+import traceback
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_protos.side_channels import split_records
+from envbridge_trainer.acting.episodes import Outcome
+from envbridge_trainer.acting.role import Progress
+from envbridge_trainer.fleet.local import LocalActor
+from envbridge_trainer.fleet.posting import Posting
+from envbridge_trainer.fleet.wire import (
+    Close,
+    Closed,
+    GaveUp,
+    Launch,
+    Mailbox,
+    Open,
+    Opened,
+    Order,
+    Progressed,
+    Report,
+    SideChannelData,
+)
+from envbridge_trainer.interface.actors import Found
+from envbridge_trainer.interface.segments import Segments
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.1
+_POLL_SECONDS = 1.0
+_EPISODES_PER_ACTOR = 2**40
+_LOGGERS = ("envbridge_trainer", "envbridge_server", "envbridge_protos", "envbridge_client")
+
+
+class Outpost:
+    """One thread calls `work`, while others bring its orders and fetch its reports."""
+
+    def __init__(self) -> None:
+        self._orders: Mailbox[Order] = Mailbox()
+        self._reports: Mailbox[Report] = Mailbox()
+
+    def deliver(self, orders: bytes) -> None:
+        for order in pickle.loads(orders):
+            self._orders.put(order)
+
+    def collect(self) -> bytes:
+        return pickle.dumps(self._reports.take(_POLL_SECONDS), pickle.HIGHEST_PROTOCOL)
+
+    def work(self) -> None:
+        """Until it is told to close, or cannot go on. The run then ends the process."""
+        try:
+            while not (orders := self._orders.take(_POLL_SECONDS)):
+                pass
+            opening = orders.pop(0)
+            assert isinstance(opening, Open)
+            self._act(self._settle_in(opening), orders)
+        except EnvbridgeError as error:
+            self._reports.put(GaveUp(str(error)))
+        except Exception:
+            log.exception("The actor failed.")
+        finally:
+            self._reports.put(Closed())
+
+    def _settle_in(self, opening: Open) -> Posting:
+        posting = opening.posting
+        for name in _LOGGERS:
+            logging.getLogger(name).setLevel(opening.log_level)
+            logging.getLogger(name).addHandler(_LogForwarder(self._reports, posting.index))
+        # Another machine may have neither of these folders.
+        if opening.directory.is_dir():
+            os.chdir(opening.directory)
+        if posting.logs and not posting.logs.parent.is_dir():
+            posting = replace(posting, logs=Path(tempfile.mkdtemp(prefix="envbridge-")))
+            log.info("Its builds' logs are in %s on its own node.", posting.logs)
+        return posting
+
+    def _act(self, posting: Posting, orders: list[Order]) -> None:
+        reporter = _Reporter(self._reports, posting.serial)
+        local, finished, due = LocalActor(posting, reporter), False, 0.0
+        try:
+            with local.lock:  # no game is welcomed before the greeting, which is among these
+                self._reports.put(Opened(local.open()))
+                ending = _obey(local, posting, [o for o in orders if not isinstance(o, Launch)])
+            orders = [order for order in orders if isinstance(order, Launch)]
+            while not (ending := ending or _obey(local, posting, orders)):
+                if time.monotonic() >= due:
+                    due = time.monotonic() + _TICK_SECONDS
+                    local.tick()
+                    reporter.flush(local)
+                orders = self._orders.take(max(0.0, due - time.monotonic()))
+            finished = ending.finished
+        finally:
+            local.close(finished)
+            self._reports.put(local.tally())
+
+
+def _obey(local: LocalActor, posting: Posting, orders: list[Order]) -> Close | None:
+    for order in orders:
+        if isinstance(order, Close):
+            return order
+        if isinstance(order, Launch):
+            local.launch_builds()
+            local.load_torch(posting.seed + 1 + posting.serial)
+        elif not isinstance(order, Open):
+            with local.lock:
+                local.send(order)
+                local.actor.serve()
+    return None
+
+
+@dataclass
+class _Unsent:
+    steps: int = 0
+    outcomes: list[Outcome] = field(default_factory=list)
+    team_steps: Counter[int] = field(default_factory=Counter)
+
+
+class _Reporter:
+    """A `Listener` that sends counts only with their segments, or once a tick when all are flushed.
+
+    The run thus counts no step that a lost actor takes with it, and has no need to ask for a flush.
+    """
+
+    def __init__(self, reports: Mailbox[Report], serial: int) -> None:
+        self._reports: Mailbox[Report] = reports
+        self._first_episode = serial * _EPISODES_PER_ACTOR
+        self._unsent: defaultdict[str, _Unsent] = defaultdict(_Unsent)
+
+    def found(self, found: Found) -> None:
+        self._reports.put(found)
+
+    def side_channel(self, data: bytes) -> None:
+        split_records(data)  # only here can the game that sent garbage be refused
+        self._reports.put(SideChannelData(bytes(data)))
+
+    def progressed(self, name: str, progress: Progress) -> None:
+        unsent = self._unsent[name]
+        unsent.steps += progress.steps
+        unsent.outcomes += progress.outcomes
+        unsent.team_steps.update(progress.team_steps)
+        if segments := progress.segments:
+            episode = segments.episode.astype(np.int64) + self._first_episode
+            self._send(name, replace(segments, episode=episode))
+
+    def flush(self, local: LocalActor) -> None:
+        with local.lock:
+            for name in local.actor.roles:
+                if progress := local.flush(name):
+                    self.progressed(name, progress)
+            for name in list(self._unsent):
+                self._send(name, None)
+        self._reports.put(local.tally())
+
+    def _send(self, name: str, segments: Segments | None) -> None:
+        unsent = self._unsent.pop(name)
+        progress = Progress(unsent.steps, unsent.outcomes, segments, dict(unsent.team_steps))
+        self._reports.put(Progressed(name, progress))
+
+
+class _LogForwarder(logging.Handler):
+    def __init__(self, reports: Mailbox[Report], index: int) -> None:
+        super().__init__()
+        self._reports: Mailbox[Report] = reports
+        self._index = index
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = record.getMessage()
+        if record.exc_info:  # a traceback cannot be pickled, so it goes to this process's output
+            traceback.print_exception(*record.exc_info)
+            text += f" {record.exc_info[1]!r}"
+        name, level, arguments = record.name, record.levelno, (self._index, text)
+        self._reports.put(logging.LogRecord(name, level, "", 0, "Actor %d: %s", arguments, None))

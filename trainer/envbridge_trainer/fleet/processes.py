@@ -1,0 +1,98 @@
+"""Actors as child processes, each on the far side of its standard input and output."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import IO
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_trainer.fleet.outpost import Outpost
+from envbridge_trainer.fleet.wire import LineLostError
+
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import main; main()"
+_EXIT_SECONDS = 5
+
+
+class Processes:
+    def enter(self) -> int:
+        return 1
+
+    def start_actor(self) -> "_Pipes":
+        try:
+            return _Pipes()
+        except OSError as error:
+            raise EnvbridgeError(f"Cannot start an actor: {error}. Lower --actors.") from None
+
+    def leave(self) -> None:
+        pass
+
+
+class _Pipes:
+    """The child ends when its input does: with the run, however that ends."""
+
+    def __init__(self) -> None:
+        # In a group of its own, since on Ctrl-C it is the run that sends the games away.
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _PROGRAM, *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+        assert self._process.stdin and self._process.stdout
+        self._input, self._output = self._process.stdin, self._process.stdout
+
+    def write(self, orders: bytes) -> None:
+        try:
+            _write(self._input, orders)
+        except (OSError, ValueError):
+            raise LineLostError from None
+
+    def read(self) -> bytes:
+        try:
+            return bytes(pickle.load(self._output))
+        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+            raise LineLostError(f"its process ended with status {self._process.wait()}") from None
+
+    def cut(self) -> None:
+        self._process.kill()
+        with suppress(OSError):
+            self._input.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS)
+            self._output.close()
+
+
+def main() -> None:
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda *_: None)  # builds would inherit SIG_IGN
+    # Only messages may use the pipes, so libraries and builds get other standard streams.
+    orders, reports = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    outpost = Outpost()
+
+    def send_reports() -> None:
+        with suppress(OSError):
+            while True:
+                _write(reports, outpost.collect())
+
+    threading.Thread(target=outpost.work, name="outpost", daemon=True).start()
+    threading.Thread(target=send_reports, name="to run", daemon=True).start()
+    try:
+        while True:
+            outpost.deliver(pickle.load(orders))
+    except (EOFError, OSError):
+        os._exit(0)
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        os._exit(1)
+
+
+def _write(pipe: IO[bytes], data: bytes) -> None:
+    pickle.dump(data, pipe, pickle.HIGHEST_PROTOCOL)
+    pipe.flush()
