@@ -3,6 +3,7 @@
 import math
 import os
 import time
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +27,7 @@ def train(
 ) -> Result:
     """Times whole rounds of acting and learning. The score is taken at `steps` all the same."""
     torch.set_num_threads(threads)
+    warnings.filterwarnings("ignore", "You have specified a mini-batch size")  # it is the config's
     scene.stage(np.random.default_rng(seed), ParametersReader(), StatsWriter())
     env = SceneEnv(scene, steps)
     model = _ppo(env, scene.config, seed)
