@@ -14,6 +14,7 @@ from envbridge_protos.errors import ProtocolError
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _CHUNK = struct.Struct(">I4s")
 _HEADER = struct.Struct(">IIBBxxB")
+_NEEDED_CHUNKS = (b"IHDR", b"PLTE", b"IDAT", b"IEND")
 _PALETTE = 3
 _MODES = {0: "L", 2: "RGB", _PALETTE: "RGB", 4: "LA", 6: "RGBA"}
 _UNWRITTEN = 0x5B
@@ -34,7 +35,7 @@ class PngFile(NamedTuple):
     mode: str
     """Pillow's name for the planes, one letter each."""
     data: bytes
-    """The joined pixel chunks if `bare`, else the whole file."""
+    """The joined pixel chunks if `bare`, else the file with only the chunks that they need."""
     bare: bool
 
 
@@ -57,6 +58,8 @@ def _read_file(data: bytes, start: int) -> tuple[PngFile, int]:
     at = start + len(_SIGNATURE)
     header = None
     pixels = []
+    needed = []  # Pillow would parse the other chunks too, and trip over some
+    has_palette = False
     kind = b""
     while kind != b"IEND":
         length, kind = _CHUNK.unpack_from(data, at) if at + 8 <= len(data) else (0, b"")
@@ -71,13 +74,19 @@ def _read_file(data: bytes, start: int) -> tuple[PngFile, int]:
             header = _HEADER.unpack_from(data, at + 8)
         elif kind == b"IDAT":
             pixels.append(view[at + 8 : end])
+        elif kind == b"PLTE" and not pixels:
+            has_palette = True
+        if kind in _NEEDED_CHUNKS:
+            needed.append(view[at : end + 4])
         at = end + 4
     assert header is not None
     width, height, depth, color, interlaced = header
     if depth > 8 or color not in _MODES:
         raise ProtocolError(f"its PNG has {depth} bits and color type {color}; send 8-bit RGB")
+    if color == _PALETTE and not has_palette:
+        raise _damaged("its palette is missing")
     bare = depth == 8 and color != _PALETTE and not interlaced
-    body = b"".join(pixels) if bare else data[start:at]
+    body = b"".join(pixels) if bare else b"".join([_SIGNATURE, *needed])
     return PngFile(height, width, _MODES[color], body, bare), at
 
 
