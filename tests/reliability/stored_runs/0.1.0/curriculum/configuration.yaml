@@ -1,0 +1,103 @@
+default_settings: null
+behaviors:
+  Pupil:
+    trainer_type: ppo
+    hyperparameters:
+      batch_size: 32
+      buffer_size: 128
+      learning_rate: 0.0003
+      learning_rate_schedule: linear
+      beta: 0.005
+      epsilon: 0.2
+      lambd: 0.95
+      num_epoch: 3
+      beta_schedule: linear
+      epsilon_schedule: linear
+      shared_critic: false
+    network_settings:
+      normalize: true
+      hidden_units: 8
+      num_layers: 1
+      vis_encode_type: simple
+      memory:
+        sequence_length: 4
+        memory_size: 4
+      goal_conditioning_type: hyper
+      deterministic: false
+    reward_signals:
+      extrinsic:
+        gamma: 0.99
+        strength: 1.0
+        network_settings:
+          normalize: false
+          hidden_units: 128
+          num_layers: 2
+          vis_encode_type: simple
+          memory: null
+          goal_conditioning_type: hyper
+          deterministic: false
+    init_path: null
+    max_steps: 1000000
+    time_horizon: 8
+    summary_freq: 256
+    keep_checkpoints: 1
+    even_checkpoints: false
+    checkpoint_interval: 500000
+    threaded: false
+    self_play: null
+    behavioral_cloning: null
+env_settings:
+  env_path: null
+  env_args: null
+  base_port: 5005
+  num_envs: 1
+  num_areas: 1
+  timeout_wait: 60
+  seed: 1
+  max_lifetime_restarts: 10
+  restarts_rate_limit_n: 1
+  restarts_rate_limit_period_s: 60
+engine_settings:
+  width: 84
+  height: 84
+  quality_level: 5
+  time_scale: 20.0
+  target_frame_rate: -1
+  capture_frame_rate: 60
+  no_graphics: false
+  no_graphics_monitor: false
+environment_parameters:
+  difficulty:
+    curriculum:
+    - value:
+        sampler_type: constant
+        sampler_parameters:
+          seed: -1
+          value: 0.0
+      name: easy
+      completion_criteria:
+        behavior: Pupil
+        measure: progress
+        min_lesson_length: 0
+        signal_smoothing: true
+        threshold: 0.0001
+        require_reset: false
+    - value:
+        sampler_type: constant
+        sampler_parameters:
+          seed: -1
+          value: 1.5
+      name: hard
+      completion_criteria: null
+checkpoint_settings:
+  run_id: curriculum
+  initialize_from: null
+  load_model: false
+  resume: false
+  force: false
+  train_model: false
+  inference: false
+  results_dir: .
+torch_settings:
+  device: null
+debug: false

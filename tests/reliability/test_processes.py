@@ -1,0 +1,135 @@
+"""The trainer's own processes are killed, or hang."""
+
+import json
+import re
+
+import psutil
+import pytest
+
+from envbridge_client import ConnectionLostError, Sensor
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_trainer.learning import link
+from envbridge_trainer.storage.checkpoint import read_checkpoint
+from envbridge_trainer.storage.folder import RunFolder
+from tests.integration.support import wait_for_exit
+from tests.reliability.support import Player, shelf_of, tiny
+from tests.support import wait_until
+
+ODD_NAMES = [
+    "../../outside",
+    "/absolute/C:\\path",
+    "..",
+    " two  words. ",
+    "歩行者 مشاة",
+    "\x1b]0;title\x07\x1b[2J\n[ERROR] forged",
+    "[bold]%s{0}*",
+    "run_logs",
+    "metadata",
+    "CON",
+    "é" * 500,
+]
+
+
+def freeze_in_a_save(learner, player, shelf):
+    """Suspends the learner at a moment when a checkpoint is half written."""
+
+    def saving():
+        return any(shelf.folder.glob("*.safetensors.partial"))
+
+    while True:
+        player.play(4)  # enough for one save
+        for _ in range(2000):
+            if saving():
+                learner.suspend()
+                wait_until(lambda: learner.status() == psutil.STATUS_STOPPED)
+                if saving():
+                    return
+                learner.resume()
+
+
+def test_kill_9_in_the_middle_of_a_save_and_then_a_dead_learner(train):
+    config = tiny(checkpoint_interval=32, keep_checkpoints=2)
+    first = train(config)
+    shelf, port = shelf_of(first.results), first.port
+    with Player(port) as player:
+        player.play_until(lambda: shelf.next_serial() > 2)
+        (learner,) = first.children()
+        freeze_in_a_save(learner, player, shelf)
+        whole = shelf.kept()[-1].info.step
+        learner.kill()
+        first.close()
+    wait_for_exit([learner])
+
+    second = train(config, "--resume", "--port", port)  # the lock and the port are free at once
+    with Player(second.port) as player:
+        player.step()
+        second.wait_for(rf"[Rr]esum.* {whole}\b")
+        assert not list(first.results.rglob("*.partial"))
+        assert all(read_checkpoint(kept.path) for kept in shelf.kept())
+        player.play_until(lambda: shelf.next_serial() > 2 and shelf.load().info.step > whole)
+        (learner,) = second.children()
+        learner.kill()
+        with pytest.raises(ConnectionLostError):
+            player.play(10**6)
+    assert second.wait() == 2
+    assert re.search(r"learner's process ended with status -?\d+.*--resume", second.output)
+    assert "damaged" not in second.output
+
+
+def test_odd_names_stay_inside_and_print_as_text_and_no_child_outlives_a_kill(train, tmp_path):
+    trainer = train(tiny(checkpoint_interval=8, summary_freq=8))
+    folder = RunFolder(trainer.results)
+    with Player(trainer.port) as player:
+        behaviors = [
+            player.game.add_behavior(n, [Sensor.vector(3)], continuous=1) for n in ODD_NAMES
+        ]
+        for _ in range(5):
+            for behavior in behaviors:
+                behavior.request(player.noise(2))
+            player.game.step()
+
+        def listed():
+            path = folder.training_status
+            status = json.loads(path.read_bytes()) if path.exists() else {}
+            return {name for name, entry in status.items() if "checkpoints" in entry}
+
+        wait_until(lambda: listed() == set(ODD_NAMES))
+        children = trainer.children()
+        trainer.close()
+    assert children
+    wait_for_exit(children)
+
+    assert {p.name for p in tmp_path.iterdir()} == {"config.yaml", "output-0.txt", "results"}
+    assert list(trainer.results.parent.iterdir()) == [trainer.results]
+    for name in ODD_NAMES:
+        shelf = folder.shelf(name)
+        assert shelf.folder.parent == shelf.model.parent == trainer.results
+        assert shelf.load().info.behavior == name
+        assert shelf.model.is_file()
+        assert shelf.event_files()
+    lines = trainer.output.splitlines()
+    assert all(line.isprintable() and line.startswith("[INFO] ") for line in lines), lines
+    assert r"\x1b[2J\n[ERROR] forged. Step: 8." in trainer.output
+    assert "[bold]%s{0}*. Step: 8." in trainer.output
+
+
+def test_a_hung_learner_ends_the_run_and_an_idle_one_does_not(live_trainer, monkeypatch, caplog):
+    others = psutil.Process().children()
+    trainer = live_trainer(tiny(), sync=False)
+    with Player(trainer.port) as player:
+        player.play(5)
+        trainer.run.checkpoint()
+        (learner,) = set(psutil.Process().children()) - set(others)
+        watch = trainer.run._direction._link
+        watch._missed_beats = link._BEATS_TO_WARN + 1
+        wait_until(lambda: watch._missed_beats < link._BEATS_TO_WARN)  # though it has no work
+
+        learner.suspend()
+        monkeypatch.setattr(link, "HEARTBEAT_SECONDS", 0.001)
+        with pytest.raises(ConnectionLostError):
+            player.play(10**6)  # it is held, and then let go
+    with pytest.raises(EnvbridgeError, match=r"The learner hung.*--resume"):
+        trainer.wait()
+    assert "The learner has been silent" in caplog.text
+    wait_for_exit([learner])
+    assert shelf_of(trainer.folder).load().info.step == 32
