@@ -105,6 +105,17 @@ def test_cloning_keeps_to_its_samples_and_its_steps(demo):
     assert [len(list(supplements.clone(step))) for step in (0, 99, 100)] == [6, 6, 0]
 
 
+def test_cloning_keeps_what_the_normaliser_learns_meanwhile(demo):
+    network = SMALL | {"normalize": True}
+    cloning = {"demo_path": str(demo), "samples_per_update": 1}
+    supplements, policy, segments = build(
+        demo, network_settings=network, behavioral_cloning=cloning
+    )
+    for _ in supplements.clone(0):  # SAC takes experience between any two minibatches
+        policy.normalizer.update([torch.from_numpy(segments.obs[0][:10])])
+    assert policy.state_dict()["normalizer.0.count"][0] == 1 + 3 * 10
+
+
 def test_memory_runs_through_the_whole_episode(tmp_path):
     demo = record(tmp_path / "a.demo", [[1, -2, 0, 3, 1, 2, -1, 4], [2, 1, 0, 5]])
     memory = MemorySettings(sequence_length=3, memory_size=8)

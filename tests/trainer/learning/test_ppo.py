@@ -5,6 +5,9 @@ import pytest
 import torch
 from pytest import approx
 
+from envbridge_client.mock import make_scene
+from envbridge_client.mock.demonstration import record_expert
+from envbridge_protos.demos import read_demo
 from envbridge_trainer.learning.algorithms.ppo import PPO
 from envbridge_trainer.learning.student import Student
 from envbridge_trainer.settings import BehaviorSettings
@@ -96,3 +99,18 @@ def test_an_update_that_is_not_finite_is_undone_and_the_next_one_works(caplog):
     student.work(seconds=60)
     assert (student.version, student.step) == (1, 2**31 + 80)
     assert all(np.isfinite(array).all() for array in student.settled.values())
+
+
+def test_games_go_on_through_cloning_and_a_signals_rewards(tmp_path):
+    demo = str(record_expert(make_scene("hybrid"), tmp_path / "expert.demo", episodes=64))
+    spec = read_demo(demo).spec
+    settings = {
+        "hyperparameters": {"batch_size": 8, "buffer_size": 32, "num_epoch": 1},
+        "network_settings": {"hidden_units": 8},
+        "reward_signals": {"gail": {"demo_path": demo}},
+        "behavioral_cloning": {"demo_path": demo, "num_epoch": 1, "samples_per_update": 48},
+    }
+    algorithm = PPO(spec, BehaviorSettings.model_validate(settings), torch.device("cpu"))
+    earned, _ = learn(algorithm, make_segments(spec, [33]))
+    assert sum(earned) == approx(32)
+    assert np.count_nonzero(earned) == 3 + 4 + 6  # passes, its own minibatches, and cloning's

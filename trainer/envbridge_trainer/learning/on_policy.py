@@ -21,8 +21,9 @@ from envbridge_trainer.learning.transitions import Transitions
 from envbridge_trainer.networks import ActionDistribution, Policy
 from envbridge_trainer.settings import BehaviorSettings, OnPolicySettings
 
-# One network's pass without gradients, in epochs. It only keeps the games' pace even.
-_COST_OF_A_PASS = 0.15
+# These only keep the games' pace even.
+_COST_OF_A_PASS = 0.15  # one network's, without gradients, in epochs
+_COST_OF_CLONING = 0.5  # of one of its minibatches, which trains no critic, in the trainer's
 
 Result = TypeVar("Result")
 
@@ -31,15 +32,23 @@ class Round:
     """One update: its experience, its rates, the pace that it sets and what it has to report."""
 
     def __init__(
-        self, rollout: Rollout, rates: OnPolicyRates, settings: OnPolicySettings, allowance: float
+        self,
+        rollout: Rollout,
+        rates: OnPolicyRates,
+        settings: OnPolicySettings,
+        allowance: float,
+        passes: int,
+        cloning_minibatches: int,
     ) -> None:
-        """`allowance` is how many steps the games may take in the meantime."""
+        """The games may take `allowance` steps in the meantime, spread over all of the work."""
         self.rollout, self.rates = rollout, rates
         self.transitions = Transitions.from_segments(rollout.segments, rollout.device)
         self.metrics = rates.metrics()
         self._settings = settings
-        per_epoch = allowance / (settings.num_epoch + 2 * _COST_OF_A_PASS)
-        self.pay_per_minibatch = per_epoch / rollout.minibatch_count(settings.batch_size)
+        minibatches = rollout.minibatch_count(settings.batch_size)
+        cloning = _COST_OF_CLONING * cloning_minibatches / minibatches
+        per_epoch = allowance / (settings.num_epoch + passes * _COST_OF_A_PASS + cloning)
+        self.pay_per_minibatch = per_epoch / minibatches
         self._pay_per_row = per_epoch * _COST_OF_A_PASS / len(rollout)
         self._losses: list[Tensor] = []
         self._gradient_steps = self._samples = 0
@@ -115,7 +124,9 @@ class OnPolicy:
         self.policy.normalizer.update([torch.from_numpy(column) for column in segments.obs])
         rollout = Rollout(segments, self.policy, self._device)
         rates = OnPolicyRates.at(step / self._max_steps, settings)
-        return Round(rollout, rates, settings, allowance)
+        passes = 2 + self._supplements.learns  # for values, log-probabilities and rewards
+        cloning = self._supplements.cloning_minibatches(step)
+        return Round(rollout, rates, settings, allowance, passes, cloning)
 
     def _starting_log_probs(self, this: Round) -> Generator[int, None, Tensor]:
         """The ratio is clipped around the policy as it is now, not as it was when it acted.
@@ -134,10 +145,21 @@ class OnPolicy:
         this.metrics["Policy/Entropy"] = torch.cat(entropies).mean().item()
         return torch.cat(log_probs)
 
-    def _advantages(self, this: Round, values: Array, last_values: Array, final: Array) -> Array:
+    def _rewards(self, this: Round) -> Generator[int, None, Tensor]:
+        if not self._supplements.learns:
+            return self._supplements.rewards(this.transitions)
+        pieces = []
+        for piece in self._supplements.rewards_in_pieces(this.transitions):
+            pieces.append(piece)
+            yield len(piece)
+        return torch.cat(pieces)
+
+    def _advantages(
+        self, this: Round, values: Array, last_values: Array, final: Array
+    ) -> Generator[float, None, Array]:
         """Each signal's GAE, [N, signals]. Nothing follows the segments that are `final`."""
         segments = this.rollout.segments
-        all_rewards = self._supplements.rewards(this.transitions)
+        all_rewards = yield from this.paced(self._rewards(this))
         self._supplements.note_rewards(segments, all_rewards)
         advantages = np.empty_like(values)
         for head, (name, signal) in enumerate(self._signals.items()):
@@ -168,9 +190,9 @@ class OnPolicy:
             self._supplements.train_signals(this.transitions.select(rows))
 
     def _end_round(self, this: Round, step: int) -> Iterator[float]:
-        """Cloning has its turn, which earns the games nothing."""
+        """Cloning has its turn."""
         for _ in self._supplements.clone(step):
-            yield 0.0
+            yield this.pay_per_minibatch * _COST_OF_CLONING
         this.metrics |= self._supplements.take_metrics()
 
 

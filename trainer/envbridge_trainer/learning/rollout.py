@@ -30,6 +30,11 @@ def padded_size(lengths: Array, length: int) -> int:
     return int((-(-lengths // length)).sum()) * length
 
 
+def minibatch_count(lengths: Array, length: int, batch_size: int) -> int:
+    """In one epoch over segments of these `lengths`, cut into sequences of `length`."""
+    return max(1, padded_size(lengths, length) // length // max(1, batch_size // length))
+
+
 class Batch(NamedTuple):
     """B sequences of T rows each, one after the other. Without memory, T is 1."""
 
@@ -74,7 +79,7 @@ class Rollout:
         return torch.from_numpy(array).to(self.device)
 
     def minibatch_count(self, batch_size: int) -> int:
-        return max(1, len(self.starts) // max(1, batch_size // self.length))
+        return minibatch_count(self.segments.lengths, self.length, batch_size)
 
     def shuffled(self, batch_size: int) -> Iterator[Batch]:
         """One epoch. As in ML-Agents, what does not fill a last minibatch is left out."""

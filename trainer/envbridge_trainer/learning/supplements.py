@@ -82,10 +82,15 @@ class Supplements:
         """[N, signals], times each signal's strength."""
         if not self.learns:
             return self._rewards(transitions)
+        return torch.cat(list(self.rewards_in_pieces(transitions)))
+
+    def rewards_in_pieces(self, transitions: Transitions) -> Iterator[Tensor]:
+        """`rewards`, a pass of the signals' networks at a time."""
         size = rows_per_pass(transitions.obs)
-        parts = (slice(start, start + size) for start in range(0, max(1, len(transitions)), size))
-        with torch.no_grad():
-            return torch.cat([self._rewards(transitions.select(rows)) for rows in parts])
+        for start in range(0, max(1, len(transitions)), size):
+            with torch.no_grad():
+                piece = self._rewards(transitions.select(slice(start, start + size)))
+            yield piece
 
     def note_rewards(self, segments: Segments, rewards: Tensor) -> None:
         """Adds `rewards` to each episode's totals. Give every segment once, in order."""
@@ -108,6 +113,10 @@ class Supplements:
         for signal in self._learned.values():
             for tag, value in signal.train(transitions).items():
                 self._metrics[tag].append(value.item())
+
+    def cloning_minibatches(self, step: int) -> int:
+        """How often `clone` will yield."""
+        return self._cloning.minibatches(step) if self._cloning else 0
 
     def clone(self, step: int) -> Iterator[None]:
         """One round of behavioral cloning, if it is on. Yields after each minibatch."""

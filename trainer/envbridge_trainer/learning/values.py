@@ -58,6 +58,7 @@ class Appraiser:
         for rows in _slices(len(rollout.segments.lengths), rollout.rows_per_pass):
             memory = None if last_memory is None else last_memory[rows]
             last_values.append(self._critic([c[rows] for c in last_obs], memory, 1)[0])
+            yield 0  # With short episodes, these are as many as the rows.
         return Estimates(values, torch.cat(last_values), first_memory)
 
     def _unroll(

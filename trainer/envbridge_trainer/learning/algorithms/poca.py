@@ -55,7 +55,7 @@ class POCA(OnPolicy):
 
         # Posthumous credit: an agent that leaves early is paid what its group stands to earn.
         final = rollout.segments.terminated & ~_groupmates(rollout.segments).outlived
-        lambda_returns = values + self._advantages(this, values, last_values, final)
+        lambda_returns = values + (yield from self._advantages(this, values, last_values, final))
         returns = rollout.tensor(lambda_returns)
         advantages = rollout.tensor(standardized((lambda_returns - baselines).mean(1)))
 

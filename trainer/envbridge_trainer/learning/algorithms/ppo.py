@@ -46,7 +46,8 @@ class PPO(OnPolicy):
         values, last_values = estimates.values.cpu().numpy(), estimates.last_values.cpu().numpy()
         self._note_estimates(this, "Value", values)
 
-        by_signal = self._advantages(this, values, last_values, rollout.segments.terminated)
+        final = rollout.segments.terminated
+        by_signal = yield from self._advantages(this, values, last_values, final)
         returns = rollout.tensor(by_signal + values)
         advantages = rollout.tensor(standardized(by_signal.mean(1)))
 

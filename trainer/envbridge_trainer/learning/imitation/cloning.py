@@ -1,6 +1,5 @@
 """Behavioral cloning between an algorithm's updates."""
 
-import copy
 from collections.abc import Iterator
 from itertools import islice
 
@@ -10,6 +9,7 @@ from torch import Tensor
 from envbridge_trainer.interface.segments import Segments
 from envbridge_trainer.learning.adam import Adam
 from envbridge_trainer.learning.imitation.examples import Examples, cloning_loss
+from envbridge_trainer.learning.rollout import minibatch_count, sequence_length
 from envbridge_trainer.learning.schedules import scheduled
 from envbridge_trainer.networks import Policy
 from envbridge_trainer.settings import BehavioralCloningSettings, Hyperparameters
@@ -18,7 +18,7 @@ _EPOCHS = 3
 
 
 class Cloning:
-    """Works on a twin of the policy, because two of our Adams cannot own the same parameters."""
+    """Trains the algorithm's policy with an optimiser of its own."""
 
     def __init__(
         self,
@@ -28,27 +28,33 @@ class Cloning:
         trainer: Hyperparameters,
         device: torch.device,
     ) -> None:
-        self._policy, self._twin = policy, copy.deepcopy(policy)
+        self._policy = policy
         self._demonstrations, self._settings, self._device = demonstrations, settings, device
         self._learning_rate = trainer.learning_rate * settings.strength
         self._batch_size = settings.batch_size or trainer.batch_size
-        self.optimizer = Adam(self._twin.parameters())
+        self._epochs = settings.num_epoch or _EPOCHS
+        self._per_epoch = minibatch_count(
+            demonstrations.lengths, sequence_length(policy), self._batch_size
+        )
+        if samples := settings.samples_per_update:
+            self._per_epoch = min(self._per_epoch, max(1, samples // self._batch_size))
+        self.optimizer = Adam(policy.parameters())
+
+    def minibatches(self, step: int) -> int:
+        """How many a round has: 0 once cloning has faded out."""
+        return self._epochs * self._per_epoch if self._rate(step) else 0
 
     def train(self, step: int) -> Iterator[Tensor]:
-        """One round, which yields each minibatch's loss. The policy changes at its end."""
-        settings = self._settings
-        progress = step / settings.steps if settings.steps else 0.0
-        learning_rate = scheduled("linear", self._learning_rate, 0.0, progress)
-        if not learning_rate:
+        """One round, which yields each minibatch's loss."""
+        if not (learning_rate := self._rate(step)):
             return
-        samples = settings.samples_per_update
-        most_batches = max(1, samples // self._batch_size) if samples else None
-
-        self._twin.load_state_dict(self._policy.state_dict())
-        examples = Examples(self._demonstrations, self._twin, self._device)
-        for _ in range(settings.num_epoch or _EPOCHS):
-            for attempt in islice(examples.shuffled(self._batch_size), most_batches):
+        examples = Examples(self._demonstrations, self._policy, self._device)
+        for _ in range(self._epochs):
+            for attempt in islice(examples.shuffled(self._batch_size), self._per_epoch):
                 loss = cloning_loss(attempt, sampled=True)
                 self.optimizer.minimize(loss, learning_rate)
                 yield loss
-        self._policy.load_state_dict(self._twin.state_dict())
+
+    def _rate(self, step: int) -> float:
+        steps = self._settings.steps
+        return scheduled("linear", self._learning_rate, 0.0, step / steps if steps else 0.0)
