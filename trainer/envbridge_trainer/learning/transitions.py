@@ -11,6 +11,7 @@ from torch import Tensor
 
 from envbridge_trainer.interface.segments import Array, Segments
 from envbridge_trainer.networks import Actions
+from envbridge_trainer.networks.vision import widened
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,6 @@ class Transitions:
             else tuple(column[rows] for column in following),
             self.terminated[rows],
         )
-
-
-def widened(column: Tensor) -> Tensor:
-    """One sensor's observations as float32. A byte means byte / 255."""
-    return column / 255 if column.dtype == torch.uint8 else column
 
 
 @dataclass(frozen=True, eq=False)

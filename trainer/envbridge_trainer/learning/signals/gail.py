@@ -15,9 +15,10 @@ from envbridge_trainer.learning.signals.signal import (
     flattened,
     xavier_linear,
 )
-from envbridge_trainer.learning.transitions import Transitions, widened
+from envbridge_trainer.learning.transitions import Transitions
 from envbridge_trainer.networks import Actions
 from envbridge_trainer.networks.layers import normal_linear
+from envbridge_trainer.networks.vision import widened
 from envbridge_trainer.settings import GAILSettings
 
 _PENALTY_WEIGHT = 10.0
