@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
 import torch
@@ -14,6 +15,8 @@ def flatten(parameters: Sequence[nn.Parameter], flat: Tensor | None = None) -> T
     """Makes the parameters views of one vector, in order, and returns it."""
     if flat is None:
         flat = parameters[0].new_empty(sum(p.numel() for p in parameters))
+        if flat.is_cuda:  # cuDNN then copies an LSTM's weights for each call, and says so
+            warnings.filterwarnings("ignore", "RNN module weights are not part of single")
     for parameter, view in zip(parameters, _views(flat, parameters), strict=True):
         parameter.data = view.copy_(parameter.detach())
         parameter.grad = None  # which tells an optimiser that it no longer has them
