@@ -9,7 +9,7 @@ from envbridge_trainer.export.runtime import OnnxPolicy
 from tests.integration.support import config_for, only_shelf
 
 PLAIN = ["continuous", "discrete", "hybrid", "hybrid-2+1", "hybrid-1+2", "irregular"]
-SENSING = ["grid", "buffer", "goal", "memory", "everything"]
+SENSING = ["grid", "buffer", "goal", "memory"]
 ENCODERS = ["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
 
 
@@ -46,6 +46,10 @@ def solve(live_trainer, scene, **settings):
 @pytest.mark.parametrize("name", [*PLAIN, "two-behaviors", *SENSING])
 def test_ppo_solves(live_trainer, name):
     solve(live_trainer, make_scene(name))
+
+
+def test_ppo_solves_with_every_sensor_at_once(live_trainer):
+    solve(live_trainer, SCENES["everything"](encoder="fully_connected"))  # the quickest
 
 
 @pytest.mark.parametrize("encoder", ENCODERS)

@@ -48,6 +48,16 @@ def test_it_solves(live_trainer, name, network):
     assert shelf.model.exists()
 
 
+def test_it_solves_with_the_learner_in_its_own_process(live_trainer):
+    scene = Hybrid()
+    trainer = live_trainer(sac(scene), sync=False)
+    report = play(scene, trainer.port, steps=30_000, target=scene.target)
+    (status,) = trainer.stop().behaviors
+    assert report.reached, report
+    # The games are held to the learner's pace: they lead by a few updates at most.
+    assert 0 <= status.step - 8 * status.gradient_steps < 1000
+
+
 def test_it_updates_and_exports_with_every_kind_of_sensor(live_trainer):
     scene = make_scene("everything")
     _, status, shelf = train(live_trainer, scene, sac(scene, batch_size=16), 250)

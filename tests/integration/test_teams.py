@@ -11,6 +11,7 @@ import torch
 from envbridge_client import Game, Sensor
 from envbridge_client.errors import ResetRequested, TrainingFinished
 from envbridge_client.mock import MockGame, play, rehearse
+from envbridge_client.mock.scenes.sensing import Camera, Memory
 from envbridge_client.mock.scenes.teams import Nim, Sacrifice
 from envbridge_trainer.restoring import policy_from
 from tests.integration.support import config_for, only_shelf
@@ -83,6 +84,44 @@ def test_self_play_beats_a_master_whom_it_never_met(live_trainer):
     trained = policy_from(checkpoint.info.blueprint, checkpoint.part("policy"))
     assert wins_against_master(trained) > 0.7
     assert wins_against_master(type(trained).from_blueprint(trained.blueprint())) < 0.2
+
+
+class Pairs(Camera, Memory):
+    """Pairs who see the cue on a camera, once, and shoot a step later."""
+
+    config = config_for("memory")["behaviors"]["Memory"]
+
+    def groups(self):
+        return np.arange(self.agents) // 2 + 1
+
+    def observe(self):
+        return [super().observe()[0] * (self.shots == 0)[:, None, None, None]]
+
+
+class OtherPairs(Pairs):
+    team = 1
+
+
+class TwoSides(Pairs):
+    def __init__(self):
+        super().__init__(encoder="fully_connected")
+        self._other = OtherPairs(encoder="fully_connected")
+
+    def parts(self):
+        return self, self._other
+
+
+def test_poca_and_self_play_learn_with_a_camera_memory_hybrid_actions_and_masks(live_trainer):
+    scene = TwoSides()
+    self_play = {"save_steps": 250, "swap_steps": 100, "team_change": 1500, "window": 2}
+    config = config_for(
+        scene, trainer_type="poca", hyperparameters={"learning_rate": 0.005}, self_play=self_play
+    )
+    trainer = live_trainer(config)
+    report = play(scene, trainer.port, steps=40_000, target=scene.target)
+    trainer.stop()
+    assert report.reached and report.resets, report
+    assert trainer.model(scene.behavior).exists()
 
 
 def test_the_league_survives_a_kill_and_force_removes_it(train, live_trainer):

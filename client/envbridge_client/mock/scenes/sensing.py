@@ -193,7 +193,7 @@ class Everything(Pictured, Crowded, Memory):
         gamma=0.1,
         max_steps=20_000,
         hidden_units=64,
-        goal_conditioning_type="none",  # `hyper` learns this scene far more slowly
+        goal_conditioning_type="none",  # at this rate, each step would remake `hyper`'s weights
         memory={**_MEMORY, "memory_size": 128},
     )
 
