@@ -1,17 +1,44 @@
 """The game's side: declare behaviors, send observations, get actions."""
 
-from envbridge_client.behavior import Behavior
-from envbridge_client.errors import (
-    ConnectionLostError,
-    RefusedError,
-    ResetRequested,
-    TrainingFinished,
-    UsageError,
-)
-from envbridge_client.game import Game
-from envbridge_client.recorder import Recorder
-from envbridge_client.sensors import Sensor
-from envbridge_client.transport import TLS
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from envbridge_client.behavior import Behavior
+    from envbridge_client.errors import (
+        ConnectionLostError,
+        RefusedError,
+        ResetRequested,
+        TrainingFinished,
+        UsageError,
+    )
+    from envbridge_client.game import Game
+    from envbridge_client.recorder import Recorder
+    from envbridge_client.sensors import Sensor
+    from envbridge_client.transport import TLS
+else:
+    # Loaded on first use, since pytest imports this package in every project, for its fixtures.
+    _MODULES = {
+        "Behavior": "behavior",
+        "ConnectionLostError": "errors",
+        "RefusedError": "errors",
+        "ResetRequested": "errors",
+        "TrainingFinished": "errors",
+        "UsageError": "errors",
+        "Game": "game",
+        "Recorder": "recorder",
+        "Sensor": "sensors",
+        "TLS": "transport",
+    }
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__():
+        return [*globals(), *_MODULES]
+
 
 __all__ = [
     "TLS",

@@ -7,6 +7,8 @@ from typing import Any
 
 import grpc
 
+from envbridge_protos.errors import EnvbridgeError
+
 _HEALTH_CHECKS = "/grpc.health.v1.Health/"
 
 
@@ -19,6 +21,13 @@ class Security:
     tokens: tuple[str, ...] = field(default=(), repr=False)
     # Good elsewhere but not here, so that their holders are told why they are refused.
     lesser_tokens: tuple[str, ...] = field(default=(), repr=False)
+
+    def __post_init__(self) -> None:
+        # Each of these mistakes would leave the port more open than was meant, in silence.
+        if (self.certificate is None) != (self.key is None):
+            raise EnvbridgeError("TLS needs both a certificate and its key.")
+        if isinstance(self.tokens, str) or not all(self.tokens):
+            raise EnvbridgeError('Give tokens that are not empty, in a tuple: tokens=("...",).')
 
     def credentials(self) -> grpc.ServerCredentials | None:
         if self.certificate is None or self.key is None:
