@@ -65,7 +65,9 @@ class Game:
             [self.parameters, self.stats, self._engine, *side_channels]
         )
         self._address = f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
-        self._dial = partial(Transport, self._address, stream=stream, tls=tls, token=token)
+        self._dial = partial(
+            Transport, self._address, stream=stream, tls=tls, token=token, impatient=reconnect
+        )
         self._wait = wait
         self._reconnect = reconnect
         self._behaviors: dict[str, Behavior] = {}

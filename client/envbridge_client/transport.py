@@ -16,13 +16,19 @@ _OPTIONS = (
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.client_idle_timeout_ms", 2**31 - 1),
     ("grpc.max_receive_message_length", -1),
-    # Notices a dead link during a long wait. Servers hang up on pings under 5 minutes apart.
-    ("grpc.keepalive_time_ms", 360_000),
+    ("grpc.http2.max_pings_without_data", 0),  # or the pings would stop during a long wait
 )
+# Pings notice a link that died in silence. Other servers than ours, which have no stream, hang up
+# on pings under 5 minutes apart.
+_SLOW_PING_MS, _QUICK_PING_MS = 360_000, 20_000
 _LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
 _LOST = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.DEADLINE_EXCEEDED)
 # gRPC reports a bad certificate as UNAVAILABLE too; only the text tells it from a closed port.
 _TLS_FAULTS = ("certificate_verify_failed", "peer certificate", "verification", "wrong_version")
+_GIVE_A_TOKEN = (
+    "Give its token: to the relay or an adapter in ENVBRIDGE_GAME_TOKEN, to the relay also with "
+    "--token-file, and in Python as token=."
+)
 
 
 @dataclass(frozen=True)
@@ -47,20 +53,27 @@ class Transport:
     """Connects at the first exchange. After any error it is spent: make a new one.
 
     A stream that the trainer does not offer, as `mlagents-learn` does not, falls back to unary.
+    An `impatient` stream gives up on a silent link early, which suits a caller that dials again.
     """
 
     def __init__(
-        self, address: str, *, stream: bool = True, tls: TLS | None = None, token: str | None = None
+        self,
+        address: str,
+        *,
+        stream: bool = True,
+        tls: TLS | None = None,
+        token: str | None = None,
+        impatient: bool = False,
     ) -> None:
         self._address = address
         self._metadata = _authorization(token)
-        local = address.rpartition(":")[0] in _LOOPBACK_HOSTS
-        options = (*_OPTIONS, ("grpc.enable_http_proxy", int(not local)))
-        if tls is None:
-            self._channel = grpc.insecure_channel(address, options)
-        else:
-            self._channel = grpc.secure_channel(address, tls.credentials(), options)
-        self._unary: Any = self._channel.unary_unary(EXCHANGE_METHOD)
+        credentials = tls.credentials() if tls else None
+        # A channel connects only when it is used.
+        self._unary_channel = _channel(address, credentials, impatient=False)
+        self._stream_channel = (
+            _channel(address, credentials, impatient) if impatient else self._unary_channel
+        )
+        self._unary: Any = self._unary_channel.unary_unary(EXCHANGE_METHOD)
         self._stream = stream
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._replies: Any = None
@@ -80,11 +93,12 @@ class Transport:
 
     def close(self) -> None:
         self._requests.put(None)
-        self._channel.close()
+        for channel in {self._stream_channel, self._unary_channel}:
+            channel.close()
 
     def _through_stream(self, request: bytes, timeout: float | None) -> bytes:
         if self._replies is None:
-            play: Any = self._channel.stream_stream(PLAY_METHOD)
+            play: Any = self._stream_channel.stream_stream(PLAY_METHOD)
             self._replies = play(iter(self._requests.get, None), metadata=self._metadata)
         self._requests.put(request)
         # gRPC's own deadline is for a whole stream, not for one message.
@@ -103,16 +117,31 @@ class Transport:
         code, details = error.code(), error.details() or ""
         trainer = f"trainer at {self._address}"
         if code is grpc.StatusCode.UNAUTHENTICATED:
-            fix = "Check the token." if self._metadata else "Pass its token as token=."
+            fix = "Check the token." if self._metadata else _GIVE_A_TOKEN
             return RefusedError(f"The {trainer} does not let this game in. {fix} ({details})")
         if code not in _LOST:
             return RefusedError(f"The {trainer} refused this game: {details} ({code.name})")
         if any(fault in details.lower() for fault in _TLS_FAULTS):
             return RefusedError(
                 f"TLS with the {trainer} failed. Check that it serves TLS, that its certificate "
-                f"names this host, and that TLS(ca=...) trusts that certificate. ({details})"
+                f"names this host, and that --tls-ca or Python's TLS(ca=...) trusts it. ({details})"
             )
         return ConnectionLostError(f"No connection to a {trainer}. ({details})")
+
+
+def _channel(
+    address: str, credentials: grpc.ChannelCredentials | None, impatient: bool
+) -> grpc.Channel:
+    local = address.rpartition(":")[0] in _LOOPBACK_HOSTS
+    options = [*_OPTIONS, ("grpc.enable_http_proxy", int(not local))]
+    if impatient:  # gRPC's versions differ in which timeout limits the wait for a ping's answer
+        names = ("keepalive_time_ms", "keepalive_timeout_ms", "http2.ping_timeout_ms")
+        options += [(f"grpc.{name}", _QUICK_PING_MS) for name in names]
+    else:
+        options.append(("grpc.keepalive_time_ms", _SLOW_PING_MS))
+    if credentials is None:
+        return grpc.insecure_channel(address, options)
+    return grpc.secure_channel(address, credentials, options)
 
 
 def _authorization(token: str | None) -> tuple[tuple[str, str], ...]:

@@ -1,8 +1,11 @@
 import re
+import select
+import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import numpy as np
 import pytest
@@ -63,6 +66,64 @@ def test_a_game_never_notices_a_restart(serve, relay_to, caplog, stream):
     assert entries(new.steps[0], often.name)[0].reward == 0.5
     assert new.requests[-1] == farewell()
     assert set(new.calls) == {"stream"}
+
+
+class Cable:
+    """Leads to a port. Once cut, the connections that it has go silent without closing."""
+
+    def __init__(self, port):
+        self._server = socket.create_server(("127.0.0.1", 0))
+        self._target, self.port = ("127.0.0.1", port), self._server.getsockname()[1]
+        self._other_end, self._sockets = {}, [self._server]
+        self._closed = False
+        self._thread = threading.Thread(target=self._carry, daemon=True)
+        self._thread.start()
+
+    def cut(self):
+        self._other_end = {}
+
+    def close(self):
+        self._closed = True
+        self._thread.join()
+        for each in self._sockets:
+            each.close()
+
+    def _carry(self):
+        while not self._closed:
+            for ready in select.select([self._server, *self._other_end], [], [], 0.05)[0]:
+                if ready is self._server:
+                    near, far = ready.accept()[0], socket.create_connection(self._target)
+                    self._sockets += [near, far]
+                    self._other_end |= {near: far, far: near}
+                    continue
+                with suppress(OSError, KeyError):
+                    if data := ready.recv(2**16):
+                        self._other_end[ready].sendall(data)
+                        continue
+                self._other_end.pop(ready, None)
+
+
+def test_a_game_outlasts_a_link_that_dies_in_silence(
+    scripted_trainer, relay_to, monkeypatch, request, caplog
+):
+    monkeypatch.setattr("envbridge_client.transport._QUICK_PING_MS", 1000)
+    trainer = scripted_trainer("zeros")
+    cable = Cable(trainer.port)
+    request.addfinalizer(cable.close)
+    with Game(relay_to(cable.port), stream=False) as game:
+        player = agent(game)
+        player.decide(OBS)
+        cable.cut()
+        player.decide(OBS, reward=0.5)
+    assert "Game 1 waits" in caplog.text
+    assert trainer.decisions("Agent")[-1].reward == 0.5
+
+
+def test_a_trainer_without_streams_is_reached_too(serve, relay_to):
+    trainer = serve(streams=False)
+    with Game(relay_to(trainer.port), stream=False) as game:
+        assert agent(game).decide(OBS).discrete.item() == 2
+    assert set(trainer.calls) == {"unary"}
 
 
 def test_a_restart_within_the_handshake(serve, relay_to):

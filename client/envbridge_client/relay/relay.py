@@ -19,12 +19,6 @@ from envbridge_protos.game_codec import encode_goodbye
 
 logger = logging.getLogger(__name__)
 
-# The transport's advice names the SDK's arguments, and the relay's user has flags instead.
-_ADVICE = {
-    "as token=": "in ENVBRIDGE_GAME_TOKEN or with --token-file",
-    "TLS(ca=...)": "--tls-ca",
-}
-
 
 class Line(Protocol):
     """A game's connection or stream to the relay. It must be hashable."""
@@ -40,7 +34,7 @@ class Relay:
     """
 
     def __init__(self, address: str, *, tls: TLS | None = None, token: str | None = None) -> None:
-        self._dial = partial(Transport, address, tls=tls, token=token)
+        self._dial = partial(Transport, address, tls=tls, token=token, impatient=True)
         self._dial().close()  # a bad token or certificate file is reported now, not to a game
         self._lock = threading.Lock()
         self._links: dict[Line, Link] = {}
@@ -55,13 +49,10 @@ class Relay:
         except ConnectionLostError:
             context.abort(grpc.StatusCode.UNAVAILABLE, "The relay has let this game go.")
         except (RefusedError, ProtocolError) as error:
-            text = str(error)
-            for argument, flag in _ADVICE.items():
-                text = text.replace(argument, flag)
-            logger.warning("%s", text)
+            logger.warning("%s", str(error))
             self.hang_up(line, "it was refused")
             # Unity shows the text of this code, and not that of UNAUTHENTICATED, say.
-            context.abort(grpc.StatusCode.FAILED_PRECONDITION, text[:1000])
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error)[:600])
         finally:
             self._calls.pop(line, None)
 
