@@ -11,18 +11,21 @@ import numpy as np
 import pytest
 import yaml
 
-from envbridge_client import Game, RefusedError
+from envbridge_client import TLS, ConnectionLostError, Game, RefusedError
 from envbridge_client.godot.link import Link
+from envbridge_client.mock import play
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.limits import Limits
 from envbridge_server.builds import BuildOptions
 from envbridge_trainer.cli import export as export_command
+from envbridge_trainer.cli import main
 from envbridge_trainer.cli import train as train_command
 from envbridge_trainer.cli.engines import GodotEngine, GymEngine, settings_and_engine
 from envbridge_trainer.settings import RunSettings
 from tests.client.godot.plugin import InEngine, Plugin, box, continuous, discrete, env_info, step
 from tests.integration.support import wait_for_exit
 from tests.support import ROOT, require_tool
+from tests.trainer.service.support import write_certificates
 
 EXAMPLE = ROOT / "examples" / "godot"
 
@@ -57,7 +60,7 @@ def play_as_the_plugin(godot, model, steps):
     return rewards
 
 
-def test_the_example_learns_in_the_real_engine_and_its_model_plays_there(train):
+def test_the_example_learns_in_the_real_engine_and_its_model_plays_there(train, capfd):
     godot = require_tool("godot3-server")
     config = yaml.safe_load((EXAMPLE / "docking.yaml").read_text(encoding="utf-8"))
     flags = ["--engine", "godot", "--sync", "--seed", 1, "--no-graphics"]
@@ -70,6 +73,12 @@ def test_the_example_learns_in_the_real_engine_and_its_model_plays_there(train):
     rewards = play_as_the_plugin(godot, command.results / "Docking.onnx", steps=100)
     assert len(rewards) > 50
     assert np.mean(rewards) > 0.85
+
+    build = ["--engine", "godot", "--env", godot, "--env-args", "--path", str(EXAMPLE)]
+    capfd.readouterr()
+    assert main(["eval", str(command.results), "--json", "--seed", "1", *build]) == 0
+    report = json.loads(capfd.readouterr().out)
+    assert [entry["behavior"] for entry in report["behaviors"]] == ["Docking"]
 
 
 def test_the_model_keeps_the_declared_order_with_no_game_to_ask(live_trainer, tmp_path):
@@ -131,20 +140,25 @@ def test_a_godot_build_gets_the_plugins_arguments(flags, expected):
     assert first[0] == restarted[0] != other[0]
 
 
-def test_gym_environments_are_launched_beside_a_guarded_port(train, tmp_path):
+def test_gym_environments_are_launched_beside_a_host_with_tls_and_a_token(train, tmp_path):
     (tmp_path / "token").write_text("s3cret\n", encoding="utf-8")
     flags = ["--gym", "CartPole-v1", "--gym-envs", 4, "--num-envs", 2, "--token-file", "token"]
+    ca, certificate, key = write_certificates(tmp_path)
+    flags += ["--host", "0.0.0.0", "--tls-cert", certificate, "--tls-key", key]
     command = train({"default_settings": {"summary_freq": 200}}, *flags, "--sync")
-    with pytest.raises(RefusedError, match="token"):
-        Game(command.port)
+    for token in (None, "wrong"):
+        with pytest.raises(RefusedError, match="token"):
+            Game(command.port, tls=TLS(ca), token=token)
+    with pytest.raises(ConnectionLostError):
+        Game(command.port, token="s3cret", wait=0)  # in plain text
     command.wait_for("Game 2 connected")
     command.wait_for(r"CartPole-v1\. Step: 200\.")
-    Game(command.port, token="s3cret").close()
+    assert play("continuous", command.port, steps=100, tls=TLS(ca), token="s3cret").steps >= 100
     children = command.children()
     command.process.terminate()
     command.wait()
     wait_for_exit(children)
-    assert "Restarting" not in command.output
+    assert "Restarting" not in command.output and "s3cret" not in command.output
 
 
 def test_a_failing_environment_shows_its_error(live_trainer):
@@ -152,6 +166,14 @@ def test_a_failing_environment_shows_its_error(live_trainer):
     trainer = live_trainer(config, engine=GymEngine("CartPole-v99", 1))
     with pytest.raises(EnvbridgeError, match=r"failed\.log, and ends with .*Cannot make"):
         trainer.wait()
+
+
+def test_the_doctor_shows_what_a_failing_build_printed_apart_from_its_report(capfd):
+    assert main(["doctor", "--json", "--gym", "CartPole-v1", "--env-args", "--typo"]) == 2
+    out, err = capfd.readouterr()
+    assert not out
+    assert "unrecognized arguments" in err and "exited with status 2" in err
+    assert "restart" not in err
 
 
 def test_launched_games_take_free_ports_unless_told_otherwise():

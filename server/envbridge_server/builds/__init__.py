@@ -2,6 +2,6 @@
 
 from envbridge_server.builds.executable import find_executable
 from envbridge_server.builds.options import BuildOptions, unity_arguments
-from envbridge_server.builds.supervisor import Builds
+from envbridge_server.builds.supervisor import Builds, BuildsEndedError
 
-__all__ = ["BuildOptions", "Builds", "find_executable", "unity_arguments"]
+__all__ = ["BuildOptions", "Builds", "BuildsEndedError", "find_executable", "unity_arguments"]

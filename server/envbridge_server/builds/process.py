@@ -21,6 +21,7 @@ __all__ = ["ProcessTree", "how_it_ended", "launch", "stop"]
 
 # Time for a wrapper script to clean up, for example to stop its container.
 _PATIENCE_S = 0.5
+_STDERR = 2
 
 
 def launch(
@@ -42,8 +43,9 @@ def launch(
 def _output(options: BuildOptions, worker: int) -> Iterator[int | None]:
     """Where the build prints to, with its log's folder made. None is our own terminal."""
     with ExitStack() as opened:
-        # Output that is the only log is never thrown away.
-        output = None if options.show_output or options.output_is_log else subprocess.DEVNULL
+        # Output that is the only log is never thrown away, nor mixed into a report that we print.
+        aside = _STDERR if options.output_is_log else subprocess.DEVNULL
+        output = None if options.show_output else aside
         if log_file := options.log_file(worker):
             try:
                 log_file.parent.mkdir(parents=True, exist_ok=True)

@@ -17,6 +17,14 @@ _GRACE_S = 2.0
 _QUOTED_BYTES = 1000
 
 
+class BuildsEndedError(EnvbridgeError):
+    """The last build has failed. `fault` says how, without the advice on restarting it."""
+
+    def __init__(self, fault: str, obstacle: str) -> None:
+        super().__init__(f"{fault} {obstacle}")
+        self.fault = fault
+
+
 class _Bridge(Protocol):
     def silence(self, worker: int) -> float | None: ...
 
@@ -112,7 +120,7 @@ class Builds:
                 return
         running = sum(other.tree is not None for other in self._workers)
         if not running:
-            raise EnvbridgeError(f"{fault} {obstacle}")
+            raise BuildsEndedError(fault, obstacle)
         logger.warning("%s %s Going on with %d running.", fault, obstacle, running)
 
     def _limit_reached(self, worker: _Worker) -> str | None:

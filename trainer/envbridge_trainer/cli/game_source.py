@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_server import Bridge
-from envbridge_server.builds import BuildOptions, Builds, find_executable
+from envbridge_server.builds import BuildOptions, Builds, BuildsEndedError, find_executable
 from envbridge_trainer.cli import train
 from envbridge_trainer.cli.engines import add_engine_flags, settings_and_engine
 from envbridge_trainer.cli.signals import stopping_on_signals
@@ -115,6 +115,8 @@ def _launch(
         timeout_wait=args.timeout_wait or 60,
         max_lifetime_restarts=0,
         seed=args.seed,
+        output_is_log=engine.output_is_log,
+        connection_advice=engine.connection_advice,
     )
     port = bridge.listen(args.port or 0, worker=0)
     builds = Builds(bridge, options, [port], arguments=engine.arguments)
@@ -124,11 +126,9 @@ def _launch(
     def poll() -> None:
         try:
             builds.poll()
-        except EnvbridgeError as error:
-            # What follows advises on the restart flags, which only training has.
-            fault = str(error).partition(" It is not restarted")[0]
+        except BuildsEndedError as error:  # its advice is on flags that only training has
             if not bridge.games():
-                raise EnvbridgeError(fault) from None
-            log.warning("%s", fault)  # its game has been dropped, and what it did is reported
+                raise EnvbridgeError(error.fault) from None
+            log.warning("%s", error.fault)  # its game was dropped, and what it did is reported
 
     return poll
