@@ -9,7 +9,7 @@ def served(tmp_path_factory):
     """One service for many tests. Its run `main` has learned a little, and has saved."""
     folder = tmp_path_factory.mktemp("service")
     (folder / "builds").mkdir()
-    served = Served(folder, "--allow-builds", str(folder / "builds"), "--max-runs", "3")
+    served = Served(folder, "--allow-builds", str(folder / "builds"), "--max-runs", "2")
     try:
         port = served.call("SubmitRun", config=config(), run_id="main").port
         play("continuous", port, steps=3000, **served.connection())

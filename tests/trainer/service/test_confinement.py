@@ -92,6 +92,11 @@ def test_allowed_paths_become_absolute(allowed):
     assert confine(settings, allowed) == settings
 
 
+def test_a_refusal_tells_nothing_of_what_lies_behind_backslashes(allowed):
+    config = {"env_settings": {"env_path": "..\\outside\\absent"}}
+    assert "outside the folders" in denial(allowed, config)
+
+
 def test_programs_arguments_and_higher_limits_need_the_operators_word(allowed):
     env = {"env_path": str(next(allowed.builds[0].iterdir()))}
     assert "--allow-builds" in denial(Allowances(allowed.results), {"env_settings": env})

@@ -1,4 +1,5 @@
 import json
+import math
 import subprocess
 import sys
 
@@ -99,6 +100,7 @@ def test_grpcurl_lists_and_calls(served):
         ("SubmitRun", {"run_id": "new", "resume": True}, "FAILED_PRECONDITION"),
         ("SwitchCheckpoint", {"run_id": "main"}, "FAILED_PRECONDITION"),
         ("SetParameter", {"run_id": "main", "name": "g", "value": 1e300}, "INVALID_ARGUMENT"),
+        ("SetParameter", {"run_id": "main", "name": "g", "value": math.nan}, "INVALID_ARGUMENT"),
         ("SetParameter", {"run_id": "main", "name": "é"}, "INVALID_ARGUMENT"),
         ("DownloadModel", {"run_id": "main", "behavior": "../../token"}, "NOT_FOUND"),
     ],
@@ -188,6 +190,26 @@ def test_inference_serves_a_training_run_and_switches_without_dropping_a_game(se
     assert not (served.results / "live").exists()
 
 
+def test_a_realtime_run_holds_no_game_and_counts_what_it_drops(served, capsys, request):
+    def dropped():
+        return served.status("now").behaviors[0].dropped_steps
+
+    port = served.call("SubmitRun", config=config(), run_id="now", realtime=True).port
+    request.addfinalizer(lambda: served.call("StopRun", run_id="now"))
+    with MockGame("continuous", port, **served.connection()) as game:
+        wait_until(lambda: game.step() and served.step("now"))
+        served.call("PauseRun", run_id="now")
+        before = dropped()
+        goal = game.steps + 1000
+        while game.steps < goal:
+            assert game.step()
+    wait_until(lambda: dropped() > before + 900)
+    served.call("StopRun", run_id="now")
+    assert dropped() + served.step("now") <= game.steps
+    assert served.runs("status", "now") == 0
+    assert f"Dropped steps: {dropped():,}." in capsys.readouterr().out
+
+
 def test_an_allowed_build_trains_to_the_end_without_a_token(served):
     launcher = write_launcher(served.folder / "builds", "continuous")
     text = config(max_steps=1000) + f"env_settings: {{env_path: {launcher.name}}}"
@@ -216,7 +238,5 @@ def test_a_run_that_keeps_crashing_is_given_up_and_the_others_go_on(served):
 
     revived = served.call("ResumeRun", run_id="frail")
     assert (revived.port, revived.error) == (port, "")
-    served.call("SubmitRun", run_id="third", inference=True, initialize_from="main")
-    assert refusal(served, "SubmitRun", run_id="fourth").code is StatusCode.RESOURCE_EXHAUSTED
-    for name in ("frail", "third"):
-        served.call("StopRun", run_id=name)
+    assert refusal(served, "SubmitRun", run_id="third").code is StatusCode.RESOURCE_EXHAUSTED
+    served.call("StopRun", run_id="frail")

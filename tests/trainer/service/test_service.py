@@ -4,12 +4,16 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
-from envbridge_server import PortInUseError
+from envbridge_server import PortInUseError, Security
 from envbridge_trainer.run.options import RunOptions
+from envbridge_trainer.service.client import ControlClient
 from envbridge_trainer.service.confinement import Allowances
+from envbridge_trainer.service.control import ControlServer
+from envbridge_trainer.service.errors import ServiceError
 from envbridge_trainer.service.records import Record, Records
 from envbridge_trainer.service.resuming import checkpoint_times, starting_point, with_checkpoints
 from envbridge_trainer.service.service import Service, ServiceOptions
@@ -80,6 +84,19 @@ def test_a_taken_port_is_refused_and_leaves_nothing_behind(tmp_path):
         with pytest.raises(PortInUseError):
             service.submit(settings_of("run", tmp_path), port=holder.getsockname()[1])
         assert not service.runs() and not (tmp_path / "run").exists()
+
+
+def test_the_services_own_unavailable_is_not_taken_for_a_lost_connection(tmp_path):
+    service = service_in(tmp_path)
+    service.close()
+    control = ControlServer(service, 0, None, Security())
+    control.start()
+    with closing(ControlClient(f"localhost:{control.port}")) as client:
+        with pytest.raises(ServiceError, match=r"^The service is stopping"):
+            client.call("SubmitRun")
+        control.stop()
+        with pytest.raises(ServiceError, match="No service answers"):
+            client.call("ListRuns")
 
 
 def test_the_service_imports_no_torch():

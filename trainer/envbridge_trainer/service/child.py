@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
+from grpc import StatusCode
+
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.generated import envbridge_control_pb2 as api
 from envbridge_server import PortInUseError
@@ -128,6 +130,9 @@ class _Host:
             getattr(self._run, command.method)(*command.arguments)
         except EnvbridgeError as error:
             reply = Reply(command.number, status_code(error), str(error))
+        except Exception as error:  # or the caller would wait for minutes, and learn nothing
+            log.exception("The command %s failed.", command.method)
+            reply = Reply(command.number, StatusCode.INTERNAL, f"{error!r}. See the service's log.")
         self._report(self._run)
         self._line.send(reply)
 

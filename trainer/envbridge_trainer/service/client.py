@@ -8,7 +8,7 @@ import grpc
 from google.protobuf.message import Message
 
 from envbridge_protos.generated import envbridge_control_pb2 as api
-from envbridge_trainer.service.errors import ServiceError
+from envbridge_trainer.service.errors import OWN_STATUS, ServiceError
 
 CONTROL_PORT = 5003
 
@@ -31,6 +31,8 @@ class ControlClient:
             ("grpc.max_receive_message_length", -1),
             ("grpc.enable_http_proxy", int(use_proxy)),
             ("grpc.use_local_subchannel_pool", 1),
+            ("grpc.keepalive_time_ms", 60_000),  # or a watch would wait for ever on a dead link
+            ("grpc.http2.max_pings_without_data", 0),
         ]
         if credentials is None:
             self._channel = grpc.insecure_channel(address, options)
@@ -61,6 +63,7 @@ class ControlClient:
             yield
         except grpc.RpcError as error:
             code, message = error.code(), error.details() or ""
+            trailers: Any = error.trailing_metadata() or ()
             if code is grpc.StatusCode.UNAUTHENTICATED:
                 message = (
                     f"The service at {self._address} needs its token. "
@@ -68,7 +71,7 @@ class ControlClient:
                 )
             elif code is grpc.StatusCode.UNIMPLEMENTED:
                 message = f"{self._address} is not a control port. Give that of --control-port."
-            elif code is grpc.StatusCode.UNAVAILABLE and "connect" in message:
+            elif code is grpc.StatusCode.UNAVAILABLE and OWN_STATUS not in trailers:
                 message = (
                     f"No service answers at {self._address}. Check that `envbridge serve` runs "
                     f"there and, if it has TLS, that --tls-ca trusts its certificate. ({message})"

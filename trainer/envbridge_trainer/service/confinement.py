@@ -78,7 +78,8 @@ def confine(settings: RunSettings, allowed: Allowances) -> RunSettings:
 def _confine_builds(env: EnvSettings, allowed: Allowances) -> EnvSettings:
     if env.env_path is None:
         return env
-    path = _locate("env_path", env.env_path, allowed.builds, "--allow-builds")
+    # `find_executable` reads a backslash as a slash, and its errors tell what lies there.
+    path = _locate("env_path", env.env_path.replace("\\", "/"), allowed.builds, "--allow-builds")
     # The file that runs may have another suffix than the path, and may be a link.
     _locate("env_path", str(find_executable(path)), allowed.builds, "--allow-builds")
     if env.env_args and not allowed.env_args:

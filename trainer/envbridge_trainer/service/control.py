@@ -14,7 +14,7 @@ from envbridge_protos.generated import envbridge_control_pb2 as api
 from envbridge_server import PortInUseError, Security
 from envbridge_server.ports import EXCLUSIVE_PORT, bind
 from envbridge_server.standard_services import add_standard_services
-from envbridge_trainer.service.errors import ServiceError, status_code
+from envbridge_trainer.service.errors import OWN_STATUS, ServiceError, status_code
 from envbridge_trainer.service.resuming import with_checkpoints
 from envbridge_trainer.service.service import Service
 from envbridge_trainer.settings import ConfigError, parse_config
@@ -40,7 +40,12 @@ class ControlServer:
             ThreadPoolExecutor(_THREADS, thread_name_prefix="control"),
             handlers=[grpc.method_handlers_generic_handler(described.full_name, methods)],
             interceptors=security.interceptors(),
-            options=[EXCLUSIVE_PORT, ("grpc.keepalive_time_ms", 60_000)],
+            options=[
+                EXCLUSIVE_PORT,
+                ("grpc.keepalive_time_ms", 60_000),
+                ("grpc.http2.max_pings_without_data", 0),
+                ("grpc.http2.max_ping_strikes", 0),
+            ],
             maximum_concurrent_rpcs=_THREADS,
         )
         self._health = add_standard_services(self._server, [api.DESCRIPTOR])
@@ -157,5 +162,6 @@ def _as_status(context: grpc.ServicerContext) -> Iterator[None]:
     try:
         yield
     except EnvbridgeError as error:
+        context.set_trailing_metadata((OWN_STATUS,))
         # Clients drop a status of more than 8 kB, in which a byte may take three.
         context.abort(status_code(error), str(error).encode()[:2000].decode(errors="ignore"))

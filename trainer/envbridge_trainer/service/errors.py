@@ -5,6 +5,9 @@ from grpc import StatusCode
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.settings import ConfigError
 
+# In the trailers of a status that the service wrote, to tell it from one that gRPC made up.
+OWN_STATUS = ("envbridge-status", "1")
+
 
 class ServiceError(EnvbridgeError):
     def __init__(self, code: StatusCode, message: str) -> None:

@@ -43,6 +43,7 @@ class ManagedRun:
         self._restarts = 0
         self._lock = threading.RLock()  # of the record and the process
         self._in_order = threading.Lock()  # keeps the record in step with the commands
+        self._starting = threading.Lock()  # so that a start cannot undo a stop that came during it
         self._leaving = threading.Event()
         self._supervisor: threading.Thread | None = None
 
@@ -52,15 +53,16 @@ class ManagedRun:
 
     def start(self) -> None:
         """Returns once games can join. If it raises, nothing was recorded."""
-        self._leaving.clear()
-        process = self._launch(again=False)
-        try:
-            process.wait_until_open()
-            self._remember(ending=None, error="", last_status={})
-        except EnvbridgeError:
-            process.kill()
-            raise
-        self._supervise_in_background(process)
+        with self._starting:
+            self._leaving.clear()
+            process = self._launch(again=False)
+            try:
+                process.wait_until_open()
+                self._remember(ending=None, error="", last_status={})
+            except EnvbridgeError:
+                process.kill()
+                raise
+            self._supervise_in_background(process)
 
     def take_up(self) -> None:
         """Goes on with a run that an earlier service left running."""
@@ -101,7 +103,7 @@ class ManagedRun:
 
     def stop(self, quit_games: bool) -> None:
         """Until someone resumes it. Stopping a run that has ended changes nothing."""
-        with self._lock:
+        with self._starting, self._lock:
             if going := self.record.ending is None:
                 self._remember(ending="stopped", paused=False)
             self.leave(quit_games)
@@ -134,7 +136,11 @@ class ManagedRun:
         if not behavior and len(models) == 1:
             (behavior,) = models
         if found := models.get(behavior) or models.get(self.folder.shelf(behavior).model.stem):
-            return found.name, found.read_bytes()
+            try:
+                return found.name, found.read_bytes()
+            except OSError as error:
+                message = f"Cannot read {found.name}: {error.strerror}. Try again."
+                raise ServiceError(StatusCode.UNAVAILABLE, message) from None
         if not models:
             message = f"{self.record.run_id} has no model yet. One comes with each checkpoint."
             raise ServiceError(StatusCode.NOT_FOUND, message)

@@ -2,8 +2,6 @@
 
 import itertools
 import os
-import subprocess
-import sys
 import threading
 from collections.abc import Callable
 from concurrent import futures
@@ -11,7 +9,7 @@ from typing import Any
 
 from grpc import StatusCode
 
-from envbridge_trainer.learning.link import _out_of_reach_of_ctrl_c
+from envbridge_trainer.child_processes import start_child
 from envbridge_trainer.service.errors import ServiceError
 from envbridge_trainer.service.messages import (
     Command,
@@ -24,10 +22,6 @@ from envbridge_trainer.service.messages import (
     Stop,
 )
 
-_PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[1:]; "
-    "from envbridge_trainer.service.child import main; main()"
-)
 _COMMAND_SECONDS = 300
 
 
@@ -46,13 +40,7 @@ class RunProcess:
             for name, value in os.environ.items()
             if not (name.startswith("ENVBRIDGE_") and name.endswith("_TOKEN"))
         }
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM, *sys.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=environment,
-            **_out_of_reach_of_ctrl_c(),
-        )
+        self._process = start_child("envbridge_trainer.service.child", environment)
         assert self._process.stdin and self._process.stdout
         self._line = Line(self._process.stdout, self._process.stdin)
         self._line.send(launch)

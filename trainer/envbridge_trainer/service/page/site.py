@@ -8,6 +8,8 @@ from importlib import resources
 from typing import Any
 from urllib.parse import parse_qs, quote, urlsplit
 
+from grpc import StatusCode
+
 from envbridge_server.ports import is_loopback
 from envbridge_server.security import Security, bearer_token
 from envbridge_trainer.service.errors import ServiceError
@@ -85,7 +87,8 @@ class Site(BaseHTTPRequestHandler):
         try:
             name, data = self._service.run(query.get("run", "")).model(query.get("behavior", ""))
         except ServiceError as error:
-            self._say(HTTPStatus.NOT_FOUND, str(error))
+            busy = error.code is StatusCode.UNAVAILABLE
+            self._say(HTTPStatus.SERVICE_UNAVAILABLE if busy else HTTPStatus.NOT_FOUND, str(error))
         else:
             headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}"}
             self._send(data, "application/octet-stream", headers=headers)
