@@ -138,3 +138,12 @@ def test_a_wrong_path_says_what_is_there(tmp_path):
         read_config(tmp_path / "c.yaml")
     with pytest.raises(ConfigError, match="folder"):
         read_config(tmp_path)
+
+
+@pytest.mark.parametrize("limit", ["SIZE", "VALUES", "DEPTH"])
+def test_a_limit_on_configs_is_settable_and_named(monkeypatch, limit):
+    text, variable = "behaviors: {A: {hyperparameters: {beta: 0}}}", f"ENVBRIDGE_CONFIG_{limit}"
+    monkeypatch.setenv(variable, "2")
+    assert f"2 ({variable})" in refusal(text)
+    monkeypatch.setenv(variable, "100")
+    assert list(parse_config(text).behaviors) == ["A"]

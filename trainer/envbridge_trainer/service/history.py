@@ -13,6 +13,7 @@ Curve = list[tuple[int, float]]
 
 _RECENT = 200
 _POINTS_SHOWN = 300
+_POINTS_KEPT = 50_000  # past this, every other one goes
 
 
 class History:
@@ -37,6 +38,8 @@ class History:
                 curve.pop()
             if REWARD_TAG in metrics.scalars:
                 curve.append((metrics.step, metrics.scalars[REWARD_TAG]))
+            if len(curve) > _POINTS_KEPT:
+                del curve[-2::-2]
             self._recent.append(metrics)
             self._count += 1
             self._grown.notify_all()

@@ -7,12 +7,11 @@ from typing import Any
 import yaml
 
 from envbridge_trainer.settings.errors import ConfigError, KeyPath, quoted
-from envbridge_trainer.settings.saved_text import MAX_SIZE, tidy
+from envbridge_trainer.settings.file_limits import DEPTH, SIZE, VALUES
+from envbridge_trainer.settings.saved_text import tidy
 
 logger = logging.getLogger(__name__)
 
-MAX_DEPTH = 32
-MAX_VALUES = 50_000
 
 _TAG = "tag:yaml.org,2002:"
 
@@ -86,20 +85,20 @@ def _check_nesting(text: str, source: str) -> None:
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         place = f"{source}:{event.start_mark.line + 1}" if event.start_mark else source
-        if depth > MAX_DEPTH:
+        if depth > DEPTH.value:
             raise _too_deep(place)
-        if count > 2 * MAX_VALUES:
+        if count > 2 * VALUES.value:
             raise _too_large(place)
 
 
 def _too_deep(place: str) -> ConfigError:
-    return ConfigError(f"{place}: is nested over {MAX_DEPTH} deep, or an alias holds itself.")
+    return ConfigError(f"{place}: is nested deeper than {DEPTH}, or an alias holds itself.")
 
 
 def _too_large(place: str) -> ConfigError:
     return ConfigError(
         f"{place}: too large for a config. With aliases written out, "
-        f"the limit is {MAX_VALUES:,} values and {MAX_SIZE:,} characters."
+        f"the limits are {VALUES} for values and {SIZE} for characters."
     )
 
 
@@ -149,9 +148,9 @@ class _Builder:
     def _spend(self, node: yaml.Node, depth: int) -> None:
         self._values += 1
         self._characters += len(node.value)
-        if depth > MAX_DEPTH:
+        if depth > DEPTH.value:
             raise _too_deep(self._place(node))
-        if self._values > MAX_VALUES or self._characters > MAX_SIZE:
+        if self._values > VALUES.value or self._characters > SIZE.value:
             raise _too_large(self._place(node))
         if not node.tag.startswith(_TAG) or "python/" in node.tag:
             raise ConfigError(f"{self._place(node)}: the tag {quoted(node.tag)} is not supported.")

@@ -6,10 +6,9 @@ import re
 from pathlib import Path
 
 from envbridge_trainer.settings.errors import ConfigError
+from envbridge_trainer.settings.file_limits import SIZE
 
 logger = logging.getLogger(__name__)
-
-MAX_SIZE = 1_000_000
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # Before UTF-16, whose mark it starts with.
@@ -28,7 +27,7 @@ _DELIBERATE_ESCAPE = re.compile(r"\\(\\|x[89A-F][\dA-F]|u[\dA-F]{4}|U000[\dA-F]{
 def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_SIZE + 1)
+            data = file.read(SIZE.value + 1)
     except FileNotFoundError:
         raise ConfigError(f"{path}: no such file. {_similar_file(path)}") from None
     except OSError as error:
@@ -47,8 +46,8 @@ def _similar_file(path: Path) -> str:
 
 
 def _check_size(size: int, source: str) -> None:
-    if size > MAX_SIZE:
-        raise ConfigError(f"{source}: is over {MAX_SIZE:,} bytes, too large to be a config.")
+    if size > SIZE.value:
+        raise ConfigError(f"{source}: is too large to be a config. The limit in bytes is {SIZE}.")
 
 
 def _decode(data: bytes, source: str) -> str:
