@@ -1,5 +1,6 @@
 """One connection to a trainer: bytes in, bytes out. It knows nothing of what they mean."""
 
+import os
 import queue
 import threading
 from dataclasses import dataclass
@@ -21,7 +22,6 @@ _OPTIONS = (
 # Pings notice a link that died in silence. Other servers than ours, which have no stream, hang up
 # on pings under 5 minutes apart.
 _SLOW_PING_MS, _QUICK_PING_MS = 360_000, 20_000
-_LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
 _LOST = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.DEADLINE_EXCEEDED)
 # gRPC reports a bad certificate as UNAVAILABLE too; only the text tells it from a closed port.
 _TLS_FAULTS = ("certificate_verify_failed", "peer certificate", "verification", "wrong_version")
@@ -132,7 +132,7 @@ class Transport:
 def _channel(
     address: str, credentials: grpc.ChannelCredentials | None, impatient: bool
 ) -> grpc.Channel:
-    local = address.rpartition(":")[0] in _LOOPBACK_HOSTS
+    local = is_local(address.rpartition(":")[0])
     options = [*_OPTIONS, ("grpc.enable_http_proxy", int(not local))]
     if impatient:  # gRPC's versions differ in which timeout limits the wait for a ping's answer
         names = ("keepalive_time_ms", "keepalive_timeout_ms", "http2.ping_timeout_ms")
@@ -142,6 +142,19 @@ def _channel(
     if credentials is None:
         return grpc.insecure_channel(address, options)
     return grpc.secure_channel(address, credentials, options)
+
+
+def token_from_environment() -> str | None:
+    return os.environ.get("ENVBRIDGE_GAME_TOKEN") or os.environ.get("ENVBRIDGE_TOKEN") or None
+
+
+def tls_unless_local(host: str, ca: str | None, insecure: bool) -> TLS | None:
+    """What the adapters' flags mean: a token crosses a network in the clear only on request."""
+    return TLS(ca) if ca or not (insecure or is_local(host)) else None
+
+
+def is_local(host: str) -> bool:
+    return host.strip("[]").lower() in ("localhost", "127.0.0.1", "::1")
 
 
 def _authorization(token: str | None) -> tuple[tuple[str, str], ...]:

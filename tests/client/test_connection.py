@@ -6,6 +6,7 @@ import pytest
 import trustme
 
 from envbridge_client import TLS, ConnectionLostError, Game, RefusedError, Sensor, UsageError
+from envbridge_client.transport import tls_unless_local
 from tests.client.scripted import announced, entries
 from tests.support import free_port, wait_until
 
@@ -118,3 +119,10 @@ def test_bad_connection_settings_are_explained(tmp_path):
     ):
         with pytest.raises(UsageError, match=message):
             Game(**{"port": free_port(), "wait": 0, **keywords})
+
+
+def test_adapters_use_tls_beyond_this_machine_unless_told_not_to():
+    assert tls_unless_local("trainer.example.com", None, insecure=False) == TLS()
+    assert tls_unless_local("trainer.example.com", None, insecure=True) is None
+    assert tls_unless_local("[::1]", None, insecure=False) is None
+    assert tls_unless_local("localhost", "ca.pem", insecure=False) == TLS("ca.pem")

@@ -32,6 +32,7 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Options& options) {
   arguments.SetInt("grpc.client_idle_timeout_ms", INT_MAX);
   // Notices a dead link during a long wait. Servers hang up on pings under 5 minutes apart.
   arguments.SetInt("grpc.keepalive_time_ms", 360000);
+  arguments.SetInt("grpc.http2.max_pings_without_data", 0);
   arguments.SetMaxReceiveMessageSize(-1);
   grpc::SslCredentialsOptions trust;
   trust.pem_root_certs = options.ca_pem;

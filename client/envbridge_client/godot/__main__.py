@@ -5,19 +5,16 @@ If the trainer restarts or the link drops, the games pause and then carry on.
 
 import argparse
 import logging
-import os
 import sys
 import time
 from collections.abc import Callable, Sequence
 
-from envbridge_client import TLS, Game
+from envbridge_client import Game
 from envbridge_client.godot import EDITOR_PORT, Adapter
-from envbridge_client.transport import Transport
+from envbridge_client.transport import Transport, is_local, tls_unless_local, token_from_environment
 from envbridge_protos.errors import EnvbridgeError
 
 logger = logging.getLogger("envbridge_client.godot")
-
-_LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -42,11 +39,9 @@ def _connector(args: argparse.Namespace) -> Callable[[], Game]:
         raise EnvbridgeError(
             f"{args.address!r} is not HOST:PORT. Write it as trainer.example.com:5004."
         )
-    local = host.strip("[]").lower() in _LOOPBACK_HOSTS
-    if local and port == args.port:
+    if is_local(host) and port == args.port:
         raise EnvbridgeError(f"The adapter would call itself on {port}. Give the trainer's port.")
-    tls = TLS(args.tls_ca) if args.tls_ca or not (local or args.insecure) else None
-    token = os.environ.get("ENVBRIDGE_GAME_TOKEN") or os.environ.get("ENVBRIDGE_TOKEN") or None
+    tls, token = tls_unless_local(host, args.tls_ca, args.insecure), token_from_environment()
     Transport(args.address, tls=tls, token=token).close()  # finds a bad file or token, unconnected
     return lambda: Game(port, host=host, tls=tls, token=token, reconnect=True)
 

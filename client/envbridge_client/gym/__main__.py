@@ -2,13 +2,13 @@
 
 import argparse
 import logging
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from envbridge_client import TLS, Game
+from envbridge_client import Game
 from envbridge_client.gym import check, play
+from envbridge_client.transport import tls_unless_local, token_from_environment
 from envbridge_protos.errors import EnvbridgeError
 
 logger = logging.getLogger("envbridge_client.gym")
@@ -20,7 +20,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # A Unity player's arguments have one dash. With two, it is one of ours, misspelled.
     if misspelled := [word for word in unknown if word.startswith("--")]:
         parser.error(f"unrecognized arguments: {' '.join(misspelled)}")
-    token = os.environ.get("ENVBRIDGE_GAME_TOKEN") or os.environ.get("ENVBRIDGE_TOKEN") or None
     logging.basicConfig(format="%(message)s")
     try:
         _log_to(args.log_file)
@@ -28,8 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         game = Game(
             args.port,
             host=args.host,
-            tls=TLS(args.tls_ca) if args.tls or args.tls_ca else None,
-            token=token,
+            tls=tls_unless_local(args.host, args.tls_ca, args.insecure),
+            token=token_from_environment(),
             wait=args.wait,
         )
         play(args.id, game, envs=args.envs)
@@ -56,8 +55,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--envs", type=int, default=1, metavar="N", help="copies in this game (default: 1)")
     add("--port", "--mlagents-port", type=int, default=5004, help="the trainer's (default: 5004)")
     add("--host", default="localhost", help="the trainer's (default: localhost)")
-    add("--tls", action="store_true", help="encrypt, trusting the public authorities")
-    add("--tls-ca", metavar="FILE", help="encrypt, trusting this PEM certificate")
+    add("--tls-ca", metavar="FILE", help="trust this PEM certificate, not the public authorities")
+    add("--insecure", action="store_true", help="no TLS, even if the host is not local")
     add("--wait", type=float, metavar="S", help="give up if no trainer is there after S seconds")
     add("-logFile", "-logfile", dest="log_file", metavar="FILE", help="write errors here too")
     return parser

@@ -124,7 +124,7 @@ class OnnxPolicy:
             if name not in outputs:
                 raise ModelError(
                     f"{self._name} has no output {name}, so it is not a model for Unity. Use an "
-                    ".onnx file that envbridge or ML-Agents exported."
+                    ".onnx file that envbridge or ML-Agents exported, or for Godot the run itself."
                 )
             return tuple(int(x) for x in outputs[name].ravel())
 
