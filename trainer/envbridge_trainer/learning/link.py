@@ -5,29 +5,29 @@ import os
 import pickle
 import queue
 import subprocess
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Protocol
 
+from envbridge_trainer.child_processes import start_child
 from envbridge_trainer.interface.messages import Failed, FromLearner, LearnerSetup, ToLearner
 
 log = logging.getLogger(__name__)
 
 Receiver = Callable[[FromLearner], None]
 
-# Not `multiprocessing`: its spawn imports the user's script again, and adds a third process.
-_PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[1:]; "
-    "from envbridge_trainer.learning.process import main; main()"
-)
 _EXIT_SECONDS = 5
 # A learner speaks between any two minibatches, and once in this time when it is idle.
 HEARTBEAT_SECONDS = 1.0
 _BEATS_TO_WARN = 120
 _BEATS_TO_GIVE_UP = 900
+_TUNING = {
+    # glibc would give each large tensor's pages back, and fault them in again a minibatch later.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+}
 _RESUME = "--resume continues from the last checkpoint."
 
 
@@ -83,11 +83,8 @@ class ProcessLink:
         self._missed_beats = 0
         self._outbox: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._outbox.put((setup, logging.getLogger("envbridge_trainer").getEffectiveLevel()))
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM, *sys.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            **_out_of_reach_of_ctrl_c(),
+        self._process = start_child(
+            "envbridge_trainer.learning.process", _TUNING | dict(os.environ)
         )
         self._threads = [
             threading.Thread(target=self._write, name="to learner", daemon=True),
@@ -160,10 +157,3 @@ class ProcessLink:
                     "driver, the disk and free memory."
                 )
                 self._receiver(Failed(None, f"{cause} {_RESUME}"))
-
-
-def _out_of_reach_of_ctrl_c() -> dict[str, Any]:
-    """The learner must outlive Ctrl-C, to save."""
-    if os.name == "nt":
-        return {"creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP")}  # noqa: B009
-    return {"start_new_session": True}
