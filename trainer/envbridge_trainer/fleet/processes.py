@@ -21,9 +21,9 @@ class Processes:
     def enter(self) -> int:
         return 1
 
-    def start_actor(self) -> "_Pipes":
+    def start_actor(self) -> "Pipes":
         try:
-            return _Pipes()
+            return Pipes()
         except OSError as error:
             raise EnvbridgeError(f"Cannot start an actor: {error}. Lower --actors.") from None
 
@@ -31,7 +31,7 @@ class Processes:
         pass
 
 
-class _Pipes:
+class Pipes:
     """The child ends when its input does: with the run, however that ends."""
 
     def __init__(self) -> None:

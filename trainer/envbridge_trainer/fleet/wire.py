@@ -103,5 +103,5 @@ class Mailbox(Generic[Message]):
 
 def _subject(message: object) -> Hashable:
     if isinstance(message, Weights | Pace | Lineup):
-        return type(message), message.behavior
+        return type(message).__name__, message.behavior
     return type(message) if isinstance(message, Tally | Greeting) else object()
