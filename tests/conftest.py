@@ -1,6 +1,10 @@
+import os
+
 import pytest
 
 from tests.support import SHARED, needs_shared
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some tests import onnxruntime themselves
 
 
 @pytest.fixture

@@ -1,11 +1,15 @@
 """Policies as ONNX files that games load. `export.runtime` plays such a file without torch."""
 
+import os
 from typing import TYPE_CHECKING
 
 from envbridge_trainer.export.errors import ExportError
 
 if TYPE_CHECKING:
     from envbridge_trainer.networks import Policy
+
+# Merely importing onnxruntime reports to its makers otherwise. Our modules that do lie below this.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = ["ExportError", "export_unity"]
 
