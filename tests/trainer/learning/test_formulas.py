@@ -48,6 +48,12 @@ def test_each_dimension_is_clipped_by_itself_and_only_where_that_is_pessimistic(
     assert (log_ratio.grad != 0).tolist() == [[False, True, True], [True, False, True]]
 
 
+def test_a_ratio_too_large_for_a_float_leaves_the_gradient_finite():
+    log_ratio = torch.full((2, 1), 200.0, requires_grad=True)
+    clipped_policy_loss(log_ratio, torch.tensor([1.0, -1.0]), clip=0.2).sum().backward()
+    assert log_ratio.grad.isfinite().all()
+
+
 def test_value_loss_leaves_out_padding():
     errors = value_loss(torch.tensor([[1.0, 0], [5, 5]]), torch.tensor([[3.0, 1], [0, 0]]))
     assert masked_mean(errors, torch.tensor([True, False])).item() == 2.5

@@ -9,7 +9,8 @@ def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Te
 
     As in ML-Agents, each continuous dimension and each branch has a ratio of its own.
     """
-    ratio, cost = log_ratio.exp(), -advantage.unsqueeze(1)
+    # Once a deviation has shrunk to almost nothing, an unbounded ratio overflows.
+    ratio, cost = log_ratio.clamp(max=20).exp(), -advantage.unsqueeze(1)
     return torch.maximum(ratio * cost, ratio.clamp(1 - clip, 1 + clip) * cost)
 
 
