@@ -42,7 +42,7 @@ class _Worker:
 
 
 class Builds:
-    """Worker k is launched against `ports[k]`, where the bridge must already listen for it."""
+    """One worker for each of `ports`, where the bridge must already listen for it."""
 
     def __init__(
         self,
@@ -51,11 +51,12 @@ class Builds:
         ports: Sequence[int],
         *,
         arguments: ArgumentList = unity_arguments,
+        first_worker: int = 0,
     ) -> None:
         self._bridge = bridge
         self._options = options
         self._arguments = arguments
-        self._workers = [_Worker(number, port) for number, port in enumerate(ports)]
+        self._workers = [_Worker(number, port) for number, port in enumerate(ports, first_worker)]
 
     def start(self) -> None:
         try:

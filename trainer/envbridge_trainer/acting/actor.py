@@ -129,7 +129,7 @@ class Actor:
 
     def reject(self, name: str, message: str) -> None:
         """Refuses the games that brought a behavior. The next to bring it is a new attempt."""
-        self._specs.pop(name, None)
+        self._forget(name)
         self._last_rejection = message
         for turn in self._held:
             if name in self._behaviors(turn):
@@ -188,10 +188,14 @@ class Actor:
         try:
             self._director.behavior_found(name, spec, game)
         except EnvbridgeError:
-            self._specs.pop(name, None)
+            self._forget(name)
             raise
         if name not in self._specs:  # rejected already, by a learner in this process
             raise ProtocolError(self._last_rejection)
+
+    def _forget(self, name: str) -> None:
+        self._specs.pop(name, None)
+        self.first_teams.pop(name, None)
 
     def _behaviors(self, turn: Turn) -> list[str]:
         if turn.answered or (seat := self._seats.get(turn.game)) is None:

@@ -33,10 +33,6 @@ class TorchPolicy:
         self.memory_size: int = self._policy.memory_size
         self.version = weights.version
 
-    def fits(self, weights: Weights) -> bool:
-        shapes = {name: tuple(tensor.shape) for name, tensor in self._policy.state_dict().items()}
-        return shapes == {name: array.shape for name, array in weights.tensors.items()}
-
     def load(self, weights: Weights) -> None:
         self._policy.load_state_dict(as_tensors(weights.tensors))
         self.version = weights.version

@@ -101,8 +101,6 @@ def _builds(bridge: Bridge, posting: Posting, program: str) -> Builds:
         engine.output_is_log,
         engine.connection_advice,
     )
-    builds = Builds(bridge, options, ports, arguments=engine.arguments)
-    for worker in builds._workers:  # it counts from 0, and the numbers are the whole run's
-        worker.number += posting.workers.start
     log.info("Launching %s, %d in all, from port %d.", engine.title(env), len(ports), ports[0])
-    return builds
+    first = posting.workers.start
+    return Builds(bridge, options, ports, arguments=engine.arguments, first_worker=first)

@@ -15,7 +15,7 @@ from envbridge_server.version import VERSION
 from envbridge_trainer.run.league import League
 from envbridge_trainer.run.statistics import Summary
 from envbridge_trainer.settings import BehaviorSettings, RunSettings, dump_config
-from envbridge_trainer.storage.atomic import write_atomically
+from envbridge_trainer.storage.atomic import append_whole, write_atomically
 from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.training_status import write_training_status
 from envbridge_trainer.throttle import Throttle
@@ -53,8 +53,8 @@ class Journal:
         with self._writing():
             if events := self._events.get(summary.behavior):
                 events.add_figures(summary.step, summary.scalars, summary.histograms)
-            with self._folder.summaries.open("a", encoding="utf-8") as file:
-                file.write(json.dumps(record | {"scalars": summary.scalars}) + "\n")
+            line = json.dumps(record | {"scalars": summary.scalars}) + "\n"
+            append_whole(self._folder.summaries, line.encode())
 
     def write_snapshots(self, league: League) -> None:
         with self._writing():
@@ -87,11 +87,6 @@ class Journal:
         }
         with self._writing():
             write_atomically(self._folder.timers, json.dumps(tree, indent=4))
-
-    def close(self) -> None:
-        for events in self._events.values():
-            with self._writing():
-                events.close()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -83,7 +83,6 @@ class Training(Direction):
         with self.actors.lock:
             if self._link:
                 self._write_status()
-            self._journal.close()
 
     def checkpoint(self) -> None:
         """Saves every behavior that is training, and waits for that. Called without the lock."""

@@ -21,7 +21,7 @@ class UnknownKeyError(SettingError):
 class Section(BaseModel):
     """A frozen map of settings whose field names are the YAML keys."""
 
-    model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="ignore")
 
     # ML-Agents skips unknown keys in some sections, so working files hold stray ones there.
     skips_unknown_keys: ClassVar[bool] = False

@@ -46,9 +46,6 @@ class EventFile:
             values.append(Summary.Value(tag=tag, histo=summaries.make_histogram(array, edges)))
         self._write(Event(step=step, summary=Summary(value=values)))
 
-    def close(self) -> None:
-        """Nothing is held open between writes."""
-
     def _write(self, event: Event) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         append_whole(self._path, self._opening + _record(event))
