@@ -79,7 +79,8 @@ def test_a_scene_depends_on_the_seed_alone(serve, name):
 
     first = conversation(serve(seed=1))
     assert conversation(serve(seed=2), seed=1) == first
-    assert conversation(serve(seed=-2)) != first
+    has_chance = name != "maze"  # which is the same every time
+    assert (conversation(serve(seed=-2)) != first) == has_chance
 
 
 @pytest.mark.parametrize(
