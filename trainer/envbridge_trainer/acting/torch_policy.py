@@ -38,6 +38,9 @@ class TorchPolicy:
         self.version = weights.version
 
     def choose(self, obs: Sequence[Array], forbidden: Array | None, memory: Array | None) -> Choice:
+        # Each of gRPC's threads takes up torch's thread count only when asked for it. Until then
+        # MKL spreads even these small products over all cores, which makes them ten times slower.
+        torch.get_num_threads()
         with torch.inference_mode():
             actions, next_memory = self._policy.act(
                 [self._tensor(batch) for batch in obs],
