@@ -15,8 +15,13 @@ from tensorboardX.proto.event_pb2 import Event
 from envbridge_client import Game, RefusedError, Sensor
 from envbridge_client.mock import MockGame, play
 from envbridge_protos.errors import EnvbridgeError
+from envbridge_protos.generated import communicator_objects_pb2 as pb
 from envbridge_protos.rpc import EXCHANGE_METHOD
-from envbridge_protos.side_channels import RawBytesChannel
+from envbridge_protos.side_channels import (
+    EngineConfigurationChannel,
+    RawBytesChannel,
+    split_records,
+)
 from envbridge_trainer.export.runtime import OnnxPolicy
 from envbridge_trainer.run.status import RunState
 from envbridge_trainer.settings import read_config
@@ -298,3 +303,16 @@ def test_a_game_on_package_1_gets_model_version_2(live_trainer, caplog, memory, 
     trainer.stop()
     assert onnx.load(trainer.model("Walker")).graph.input[0].name == first_input
     assert ("cannot load such a model" in caplog.text) == (memory is not None)
+
+
+def test_a_game_that_offers_analytics_is_sent_only_its_engine_settings(live_trainer):
+    trainer = live_trainer({"default_settings": {}})
+    hello = pb.UnityMessageProto.FromString(wire.hello())
+    hello.unity_output.rl_initialization_output.capabilities.trainingAnalytics = True
+    step = wire.request([wire.entry(1, wire.floats([1, 2]))])
+    with grpc.insecure_channel(f"localhost:{trainer.port}") as channel:
+        call = channel.unary_unary(EXCHANGE_METHOD, None, pb.UnityMessageProto.FromString)
+        replies = [call(request) for request in (hello.SerializeToString(), wire.ready(), step)]
+    sent = b"".join(reply.unity_input.rl_input.side_channel for reply in replies)
+    channels = {channel_id for channel_id, _ in split_records(sent)}
+    assert channels == {EngineConfigurationChannel().channel_id}

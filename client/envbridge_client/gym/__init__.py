@@ -37,4 +37,4 @@ def play(
 
 def _require_gymnasium() -> None:
     if find_spec("gymnasium") is None:
-        raise EnvbridgeError('Gymnasium is not installed. Run: pip install "envbridge[gym]"')
+        raise EnvbridgeError("Gymnasium is not installed. Run: pip install gymnasium pettingzoo")

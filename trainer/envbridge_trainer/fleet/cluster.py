@@ -27,7 +27,7 @@ class Cluster:
             self._ray: Any = importlib.import_module("ray")
         except ImportError:
             raise EnvbridgeError(
-                '--ray needs Ray, here and on every node: pip install "envbridge[ray]".'
+                "--ray needs Ray, here and on every node: pip install ray"
             ) from None
         self._address = address
         self._connected = False
