@@ -1,4 +1,4 @@
-"""Gymnasium and PettingZoo environments as games. Needs the extra `envbridge[gym]`."""
+"""Gymnasium and PettingZoo environments as games. Needs the `gym` extra."""
 
 from collections.abc import Callable
 from importlib.util import find_spec

@@ -134,7 +134,7 @@ def test_a_taken_port_is_named_and_leaves_no_actor(live_trainer):
         ({"ray": "auto", "port": 0}, True, "Leave out --port"),
         ({"actors": 3}, True, "Raise --num-envs to 3"),
         ({"actors": 2, "port": 65535}, False, "Lower --port"),
-        ({"ray": "auto"}, True, r"envbridge\[ray\]"),
+        ({"ray": "auto"}, True, "pip install ray"),
     ],
 )
 def test_what_cannot_work_is_refused(live_trainer, tmp_path, monkeypatch, options, builds, words):
