@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 
 import grpc
 
@@ -23,9 +24,9 @@ from envbridge_protos.errors import LimitError, ProtocolError
 from envbridge_protos.limits import Limits
 from envbridge_server.connections import open_peers
 from envbridge_server.dispatch import Dispatcher
-from envbridge_server.games import Game, GameState, GameStatus
+from envbridge_server.games import Game, GameState, GameStatus, Line
 from envbridge_server.handler import Handler, Refusal, Turn
-from envbridge_server.listener import Line, Listener
+from envbridge_server.listener import Listener
 from envbridge_server.security import Security
 from envbridge_server.version import VERSION
 
@@ -39,6 +40,8 @@ _DEPARTED_SHOWN = 20
 
 class Bridge:
     """Any number of games on any number of ports, which join, pause and leave as they like."""
+
+    _in_stages = True
 
     def __init__(
         self, handler: Handler, limits: Limits | None = None, image_order: ImageOrder | None = None
@@ -66,7 +69,8 @@ class Bridge:
         security: Security | None = None,
     ) -> int:
         """Opens a port, on both loopbacks unless `host` is given. Its games count as `worker`."""
-        listener = Listener(self, self._limits, port, worker, host, security or Security())
+        stages = self if self._in_stages else None
+        listener = Listener(self, self._limits, port, worker, host, security or Security(), stages)
         self._listeners.append(listener)
         return listener.port
 
@@ -105,9 +109,19 @@ class Bridge:
             self._remove(line, "the trainer has stopped")
 
     def exchange(self, line: Line, request: bytes, context: grpc.ServicerContext) -> bytes:
-        """The reply to one message. A fault costs that game its connection, and nothing else."""
+        """The three stages below, for a call that has a thread to itself."""
+        turn = self.receive(line, request)
+        if not isinstance(turn, Turn):
+            return turn
+        self.submit([turn])
+        if not turn.answered:
+            self._release_on_hang_up(turn, context)
+        return self.conclude(line, turn)
+
+    def receive(self, line: Line, request: bytes) -> bytes | Turn:
+        """A fault costs that game its connection, and nothing else."""
         try:
-            return self._converse(line, request, context)
+            return self._converse(line, request)
         except LimitError as error:
             refusal = Refusal(str(error), grpc.StatusCode.RESOURCE_EXHAUSTED)
         except ProtocolError as error:
@@ -117,17 +131,28 @@ class Bridge:
         except Exception as error:  # Unity would show nothing of gRPC's own UNKNOWN
             log.exception("The trainer failed on a game's message.")
             refusal = Refusal(f"The trainer failed: {error!r}", grpc.StatusCode.INTERNAL)
-        if refusal.code is grpc.StatusCode.UNAVAILABLE:
-            self._remove(line, str(refusal))
-        else:
-            log.warning("%s was refused: %s", self._games.get(line, "A game"), str(refusal))
-            self._remove(line, error=str(refusal))
+        self._turn_away(line, refusal)
         raise refusal
+
+    def submit(self, turns: Sequence[Turn]) -> None:
+        self._dispatcher.submit(turns)
+
+    def conclude(self, line: Line, turn: Turn) -> bytes:
+        game, reply = turn.game, turn.wait()
+        del self._open_turns[game]
+        game.last_traffic, game.held = time.monotonic(), False
+        if isinstance(reply, Refusal):
+            if not game.gone:  # else the line may be a new game's by now
+                self._turn_away(line, reply)
+            raise reply
+        if turn.ends_game:
+            self._remove(line, "it was told to quit")
+        return reply
 
     def hang_up(self, line: Line) -> None:
         self._remove(line, "its connection closed")
 
-    def _converse(self, line: Line, request: bytes, context: grpc.ServicerContext) -> bytes:
+    def _converse(self, line: Line, request: bytes) -> bytes | Turn:
         if self._closing.is_set():
             if not self._finished:
                 raise _away()
@@ -148,7 +173,7 @@ class Bridge:
         game.last_traffic = time.monotonic()
         if isinstance(message, Ready):
             return encode_reset(game.opening_side_channel)
-        return self._take_turn(line, game, message, context)
+        return self._open_turn(game, message)
 
     def _admit(self, line: Line, hello: Hello, decoder: GameDecoder) -> bytes:
         self._remove(line, "it began a new handshake")
@@ -176,9 +201,7 @@ class Bridge:
         )
         return encode_welcome(welcome.seed, welcome.num_areas, VERSION)
 
-    def _take_turn(
-        self, line: Line, game: Game, step: Step, context: grpc.ServicerContext
-    ) -> bytes:
+    def _open_turn(self, game: Game, step: Step) -> Turn:
         turn = Turn(game, step)
         if self._open_turns.setdefault(game, turn) is not turn:
             raise ProtocolError(
@@ -187,22 +210,18 @@ class Bridge:
             )
         game.exchanges += 1
         game.held = True
-        try:
-            if self._closing.is_set():
-                self._send_away(turn)
-            elif game.gone:
-                raise _gone()
-            else:
-                self._dispatcher.submit(turn)
-            if not turn.answered:
-                self._release_on_hang_up(turn, context)
-            reply = turn.wait()
-        finally:
-            del self._open_turns[game]
-            game.last_traffic, game.held = time.monotonic(), False
-        if turn.ends_game:
-            self._remove(line, "it was told to quit")
-        return reply
+        if self._closing.is_set():
+            self._send_away(turn)
+        elif game.gone:
+            turn.abandon()
+        return turn
+
+    def _turn_away(self, line: Line, refusal: Refusal) -> None:
+        if refusal.code is grpc.StatusCode.UNAVAILABLE:
+            self._remove(line, str(refusal))
+        else:
+            log.warning("%s was refused: %s", self._games.get(line, "A game"), str(refusal))
+            self._remove(line, error=str(refusal))
 
     def _release_on_hang_up(self, turn: Turn, context: grpc.ServicerContext) -> None:
         """Frees this thread if the game goes while its turn is held."""
@@ -210,10 +229,10 @@ class Bridge:
 
         def release() -> None:
             if open_turn := self._open_turns.get(game):
-                open_turn.settle(_gone())
+                open_turn.abandon()
 
         # A stream's callbacks pile up until it ends, so it gets one. A call's must not outlive it.
-        callback = release if game.streaming else lambda: turn.settle(_gone())
+        callback = release if game.streaming else turn.abandon
         if not (game.streaming and game.watched):
             game.watched = True
             if not context.add_callback(callback):
@@ -235,7 +254,7 @@ class Bridge:
             game.gone, game.error = True, error
             self._departed.append(game.status())
         if turn := self._open_turns.get(game):
-            turn.settle(_gone())
+            turn.abandon()
         if reason and not self._closing.is_set():
             log.info("%s left: %s.", game, reason)
         self._dispatcher.left(game)
@@ -268,7 +287,3 @@ def _hint_at_no_decisions(game: Game) -> None:
 
 def _away() -> Refusal:
     return Refusal("the trainer is stopping and may come back", grpc.StatusCode.UNAVAILABLE)
-
-
-def _gone() -> Refusal:
-    return Refusal("its connection closed", grpc.StatusCode.UNAVAILABLE)

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Sequence
 
 import grpc
 
@@ -36,13 +37,13 @@ class Dispatcher:
         except Exception:  # it would end the thread that notices the next game leave
             log.exception("The trainer failed as %s left.", game)
 
-    def submit(self, turn: Turn) -> None:
-        """Returns once the handler has been given the turn, or is about to be."""
+    def submit(self, own: Sequence[Turn]) -> None:
+        """Returns once the handler has been given these turns, or is about to be."""
         with self._changed:
-            self._waiting.append(turn)
-            while self._deciding and not turn.taken:
+            self._waiting += own
+            while self._deciding and not own[0].taken:
                 self._changed.wait()
-            if turn.taken:
+            if own[0].taken:
                 return
             turns, self._waiting, self._deciding = self._waiting, [], True
             for waiting in turns:

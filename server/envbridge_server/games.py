@@ -3,11 +3,21 @@
 import time
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import NamedTuple
 
 from envbridge_protos.codec import GameDecoder, Hello
 
 # A game says nothing when it is paused or at a breakpoint, so silence is never an error.
 PAUSED_AFTER_SECONDS = 5.0
+
+
+class Line(NamedTuple):
+    """What tells one game from another: its connection, or its stream."""
+
+    peer: str
+    worker: int | None
+    port: int
+    stream: object = None
 
 
 class GameState(str, Enum):

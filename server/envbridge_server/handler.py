@@ -30,6 +30,11 @@ class Refusal(Exception):
         super().__init__(message)
         self.code = code
 
+    @property
+    def details(self) -> str:
+        """Clients drop a status of more than 8 kB, and it may quote a game's own long names."""
+        return str(self)[:600]
+
 
 class Turn:
     """One message from a game, which stays frozen until it is answered.
@@ -78,16 +83,18 @@ class Turn:
         code = grpc.StatusCode
         self.settle(Refusal(message, code.RESOURCE_EXHAUSTED) if over_limit else Refusal(message))
 
+    def abandon(self) -> None:
+        """For the bridge, when no one waits for the reply any more."""
+        self.settle(Refusal("its connection closed", grpc.StatusCode.UNAVAILABLE))
+
     def settle(self, reply: bytes | Refusal, ends_game: bool = False) -> None:
         if self._claim.acquire(blocking=False):
             self._reply, self.ends_game = reply, ends_game
             self._ready.release()
 
-    def wait(self) -> bytes:
+    def wait(self) -> bytes | Refusal:
         """The encoded reply, once there is one."""
         self._ready.acquire()
-        if isinstance(self._reply, Refusal):
-            raise self._reply
         return self._reply
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Protocol
 
 import grpc
@@ -10,6 +9,9 @@ import grpc
 from envbridge_protos.generated import communicator_objects_pb2, envbridge_bridge_pb2
 from envbridge_protos.limits import Limits
 from envbridge_protos.rpc import EXCHANGE_METHOD, PLAY_METHOD
+from envbridge_server import core_calls
+from envbridge_server.desk import Desk, Stages
+from envbridge_server.games import Line
 from envbridge_server.handler import Refusal
 from envbridge_server.ports import EXCLUSIVE_PORT, bind
 from envbridge_server.security import Security
@@ -19,16 +21,6 @@ _NEVER = 2**31 - 1
 _SPARE_THREADS = 8
 _LEAST_MARGIN_BYTES = 16 * 2**20
 _SERVICES = (communicator_objects_pb2.DESCRIPTOR, envbridge_bridge_pb2.DESCRIPTOR)
-
-
-@dataclass(frozen=True)
-class Line:
-    """What tells one game from another: its connection, or its stream."""
-
-    peer: str
-    worker: int | None
-    port: int
-    stream: object = None
 
 
 class Switchboard(Protocol):
@@ -48,7 +40,9 @@ class Listener:
         worker: int | None,
         host: str | None,
         security: Security,
+        stages: Stages | None = None,
     ) -> None:
+        """With `stages`, unary calls go to a desk, unless there are tokens to be checked."""
         self._switchboard = switchboard
         self._worker = worker
         # Each stream holds a thread, and a full pool would block every call. Threads start on need.
@@ -65,8 +59,13 @@ class Listener:
             maximum_concurrent_rpcs=calls,
         )
         self._health = add_standard_services(self._server, _SERVICES)
+        desk = None
+        if stages and not security.tokens and core_calls.is_supported():
+            desk = Desk(self._server, stages, self._line, self._pool, calls)
         self.port = bind(self._server, port, host, security)
         self._server.start()
+        if desk:
+            desk.start()
 
     def stop(self, grace: float) -> Callable[[], object]:
         """Begins to stop, and returns a function that waits for the end."""
@@ -79,11 +78,14 @@ class Listener:
 
         return join
 
+    def _line(self, peer: str, stream: object = None) -> Line:
+        return Line(peer, self._worker, self.port, stream)
+
     def _exchange(self, request: bytes, context: grpc.ServicerContext) -> bytes:
-        return self._reply(Line(context.peer(), self._worker, self.port), request, context)
+        return self._reply(self._line(context.peer()), request, context)
 
     def _play(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
-        line = Line(context.peer(), self._worker, self.port, stream=object())
+        line = self._line(context.peer(), stream=object())
         try:
             for request in requests:
                 yield self._reply(line, request, context)
@@ -96,8 +98,7 @@ class Listener:
         try:
             return self._switchboard.exchange(line, request, context)
         except Refusal as refusal:
-            # Clients drop a status of more than 8 kB, and it may quote a game's own long names.
-            context.abort(refusal.code, str(refusal)[:600])
+            context.abort(refusal.code, refusal.details)
 
 
 def _route(method: str, handler: "grpc.RpcMethodHandler[bytes, bytes]") -> grpc.GenericRpcHandler:
@@ -113,6 +114,10 @@ def _options(limits: Limits, loopback: bool) -> list[tuple[str, int]]:
     return [
         EXCLUSIVE_PORT,
         ("grpc.max_receive_message_length", min(largest, _NEVER)),
+        # Calls queue while the desk is busy, which with --sync it is for a whole update.
+        ("grpc.server_max_unrequested_time_in_server", 7 * 24 * 3600),
+        ("grpc.server.max_pending_requests", min(max(1000, 2 * limits.games), _NEVER)),
+        ("grpc.server.max_pending_requests_hard_limit", min(max(3000, 4 * limits.games), _NEVER)),
         ("grpc.keepalive_time_ms", _NEVER if loopback else 60_000),
         ("grpc.keepalive_timeout_ms", patience),
         ("grpc.http2.ping_timeout_ms", patience),

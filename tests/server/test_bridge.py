@@ -2,7 +2,6 @@
 
 import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import grpc
@@ -11,7 +10,7 @@ import pytest
 from envbridge_protos import Limits
 from envbridge_protos.generated import communicator_objects_pb2 as pb
 from envbridge_protos.rpc import EXCHANGE_METHOD, PLAY_METHOD
-from envbridge_server import Bridge, GameState, PortInUseError, Welcome
+from envbridge_server import Bridge, GameState, PortInUseError, Welcome, core_calls
 from envbridge_server import bridge as bridge_module
 from tests.protos import wire
 from tests.support import wait_until
@@ -76,8 +75,10 @@ def limits():
     return Limits()
 
 
-@pytest.fixture
-def bridge(handler, limits):
+@pytest.fixture(params=["desk", "threads"])
+def bridge(request, handler, limits, monkeypatch):
+    if request.param == "threads":
+        monkeypatch.setattr(core_calls, "is_supported", lambda: False)
     bridge = Bridge(handler, limits)
     bridge.port = bridge.listen(0)
     yield bridge
@@ -133,6 +134,50 @@ def test_a_game_that_vanishes_is_noticed_and_a_silent_one_is_kept(dial, bridge, 
     assert [game.state for game in bridge.games()] == [GameState.PLAYING, GameState.LEFT]
 
 
+def test_the_installed_grpcio_passes_its_trial():
+    assert core_calls.is_supported()
+
+
+def test_a_grpcio_whose_core_differs_is_found_out(monkeypatch):
+    monkeypatch.setattr(core_calls, "_TRIAL_SECONDS", 0.2)
+    monkeypatch.setattr(core_calls.CoreCalls, "read", lambda self: None)  # a changed signature
+    assert not core_calls.is_supported.__wrapped__()
+
+
+def test_closing_ends_the_bridges_threads(handler):
+    before = set(threading.enumerate())
+    bridge = Bridge(handler)
+    game = Caller(f"127.0.0.1:{bridge.listen(0)}").shake_hands()
+    handler.holding = True
+    pending = game.call.future(STEP)
+    wait_until(lambda: handler.held)
+    assert "desk" in {thread.name for thread in set(threading.enumerate()) - before}
+    bridge.close(finished=False)
+    assert pending.code() is grpc.StatusCode.UNAVAILABLE
+    game.channel.close()
+    wait_until(lambda: set(threading.enumerate()) <= before)
+
+
+def test_a_call_with_no_request_is_refused_and_others_go_on(dial):
+    game = dial().shake_hands()
+    with pytest.raises(grpc.RpcError) as caught:
+        dial().channel.stream_unary(EXCHANGE_METHOD)(iter([]))
+    assert caught.value.code() is grpc.StatusCode.UNIMPLEMENTED
+    assert game.call(STEP).header.status == 200
+
+
+@pytest.mark.parametrize("limits", [Limits(games=1)])
+def test_calls_that_never_send_are_bounded_and_leave_no_trace(dial):
+    release, game = threading.Event(), dial()
+    stall = game.channel.stream_unary(EXCHANGE_METHOD)
+    stalled = [stall.future(iter(release.wait, True)) for _ in range(12)]
+    wait_until(lambda: sum(call.done() for call in stalled) == 3)  # past 1 game and 8 spare
+    assert {call.code() for call in stalled if call.done()} == {grpc.StatusCode.RESOURCE_EXHAUSTED}
+    release.set()
+    wait_until(lambda: all(call.done() for call in stalled))
+    wait_until(lambda: game.call.future(wire.hello()).code() is grpc.StatusCode.OK)
+
+
 def test_a_second_handshake_on_one_connection_is_a_new_game(dial, handler):
     game = dial().shake_hands()
     game.call(STEP)
@@ -174,12 +219,15 @@ def test_games_that_wait_together_are_decided_together(dial, bridge, handler):
     games = [dial().shake_hands() for _ in range(5)]
     release, decide = threading.Event(), handler.decide
     handler.decide = lambda turns: (decide(turns), release.wait())
-    with ThreadPoolExecutor(5) as pool:
-        replies = [pool.submit(games[0].call, STEP)]
-        wait_until(lambda: handler.batches)
-        replies += [pool.submit(game.call, STEP) for game in games[1:]]
+    replies = [games[0].call.future(STEP)]
+    wait_until(lambda: handler.batches)
+    replies += [game.call.future(STEP) for game in games[1:]]
+    if core_calls.is_supported():
+        for game in games[1:]:  # a connection keeps its order, so the step has arrived
+            game.channel.unary_unary("/grpc.health.v1.Health/Check")(b"")
+    else:
         wait_until(lambda: len(bridge._dispatcher._waiting) == 4)
-        release.set()
+    release.set()
     assert [reply.result().header.status for reply in replies] == [200] * 5
     assert handler.batches == [1, 4]
 

@@ -8,12 +8,14 @@ import grpc
 from envbridge_protos.codec import ImageOrder
 from envbridge_protos.recording import Exchange
 from envbridge_server.bridge import Bridge
+from envbridge_server.games import Line
 from envbridge_server.handler import Handler, Refusal
-from envbridge_server.listener import Line
 
 
 class TappedBridge(Bridge):
     """Takes one game. `tap` gets each of its exchanges, also one that could not be decoded."""
+
+    _in_stages = False  # the tap is on `exchange`
 
     def __init__(
         self,

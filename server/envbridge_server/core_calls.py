@@ -1,0 +1,169 @@
+"""One unary method's calls, straight from the completion queue of a grpcio server.
+
+grpcio's own loop passes each call between two threads three times, which costs a small game more
+than its policy does. The layer below that loop is not public, so this is the only module to touch
+it, and nothing is used that `is_supported` has not seen work.
+"""
+
+import logging
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from enum import Enum, auto
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import grpc
+
+log = logging.getLogger(__name__)
+
+_TRIAL_SECONDS = 2.0
+
+
+class Happening(Enum):
+    OPENED = auto()  # a call has begun
+    READ = auto()  # its request is here, or will never be
+    CANCELLED = auto()  # it is `watched`, and the caller has given it up
+    DONE = auto()  # the end of `send` or of `watch`, with nothing to tell
+
+
+class Call:
+    """End each with one `send` or `fail`, from any thread."""
+
+    __slots__ = ("_call", "_core", "_watched", "request")
+
+    def __init__(self, core: Any, call: Any) -> None:
+        self.request: bytes | None = None
+        self._core, self._call, self._watched = core, call, False
+
+    @property
+    def peer(self) -> str:
+        peer: bytes = self._call.peer()
+        return peer.decode()
+
+    def send(self, reply: bytes) -> None:
+        self._end(grpc.StatusCode.OK, "", self._core.SendMessageOperation(reply, 0))
+
+    def fail(self, code: grpc.StatusCode, details: str) -> None:
+        self._end(code, details)
+
+    def _end(self, code: grpc.StatusCode, details: str, *message: object) -> None:
+        core = self._core
+        text = details.encode(errors="replace")
+        status = core.SendStatusFromServerOperation(None, code.value[0], text, 0)
+        closing = () if self._watched else (core.ReceiveCloseOnServerOperation(0),)
+        operations = (core.SendInitialMetadataOperation(None, 0), *message, status, *closing)
+        self._call.start_server_batch(operations, (Happening.DONE, self))
+
+
+class CoreCalls:
+    """Make it before the server starts, and use it from one thread after. It skips interceptors."""
+
+    def __init__(self, server: Any, method: str) -> None:
+        cygrpc: Any = import_module("grpc._cython.cygrpc")
+        self.open = 0  # the calls that are not over, with those that are watched counted twice
+        self._core, self._method = cygrpc, method
+        self._server, self._queue = server._state.server, cygrpc.CompletionQueue()
+        self._server.register_completion_queue(self._queue)
+        self._server.register_method(method)
+        self._accepting = False
+
+    @property
+    def live(self) -> bool:
+        """False once the server has stopped and its last call is over."""
+        return self._accepting or self.open > 0
+
+    def accept(self) -> None:
+        """Asks for the first call. The others follow by themselves."""
+        self._accepting = False
+        with suppress(ValueError):  # the server is stopping
+            queue, tag = self._queue, (Happening.OPENED, None)
+            self._server.request_registered_call(queue, queue, self._method, tag)
+            self._accepting = True
+
+    def read(self, call: Call) -> None:
+        operation = self._core.ReceiveMessageOperation(0)
+        call._call.start_server_batch((operation,), (Happening.READ, call))
+
+    def watch(self, call: Call) -> None:
+        """Must come before the call's end."""
+        self.open += 1
+        call._watched = True
+        operation = self._core.ReceiveCloseOnServerOperation(0)
+        call._call.start_server_batch((operation,), (Happening.CANCELLED, call))
+
+    def happenings(self, most: int) -> Iterator[tuple[Happening, Call]]:
+        """Waits for one, then gives those that need no waiting for."""
+        deadline = None
+        for _ in range(most):
+            event, deadline = self._queue.poll(deadline), 0.0
+            if event.tag is None:
+                return
+            happening, call = event.tag
+            if happening is Happening.OPENED:
+                if not event.success:
+                    self._accepting = False
+                    return
+                self.open += 1
+                self.accept()  # first, so that a call that is waiting shows before this one's read
+                yield happening, Call(self._core, event.call)
+            elif happening is Happening.READ:
+                call.request = event.batch_operations[0].message()
+                yield happening, call
+                if self.open == 1:  # a lone game does not pay for a look at an empty queue
+                    return
+            else:
+                self.open -= 1
+                if happening is Happening.CANCELLED and event.batch_operations[0].cancelled():
+                    yield happening, call
+
+
+@cache
+def is_supported() -> bool:
+    """Whether a trial call works with this release of grpcio."""
+    try:
+        _try_a_call()
+    except Exception as error:
+        log.info("With this release of grpcio, each of a game's steps takes a little longer.")
+        log.debug("The trial of its core failed: %r", error)
+        return False
+    return True
+
+
+def _try_a_call() -> None:
+    server = grpc.server(ThreadPoolExecutor(1), options=[("grpc.so_reuseport", 0)])
+    calls = CoreCalls(server, "/trial/Echo")
+    address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    faults: list[Exception] = []
+
+    def echo() -> None:
+        try:
+            calls.accept()
+            while calls.live:
+                _echo_once(calls)
+        except Exception as error:
+            faults.append(error)
+
+    server.start()
+    thread = threading.Thread(target=echo, name="grpc trial", daemon=True)
+    thread.start()
+    try:
+        with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+            call: Any = channel.unary_unary("/trial/Echo")
+            reply = call(b"from ", timeout=_TRIAL_SECONDS)
+    finally:
+        server.stop(None)
+        thread.join(_TRIAL_SECONDS)
+    if faults or thread.is_alive() or not reply.startswith(b"from ipv4:"):
+        raise RuntimeError(faults or reply)
+
+
+def _echo_once(calls: CoreCalls) -> None:
+    for happening, call in calls.happenings(1):
+        if happening is Happening.OPENED:
+            calls.read(call)
+        elif happening is Happening.READ:
+            calls.watch(call)
+            call.send((call.request or b"") + call.peer.encode())
