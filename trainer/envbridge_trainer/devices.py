@@ -1,17 +1,19 @@
 """Where torch computes, and with how many threads."""
 
 import os
+from contextlib import suppress
 
 import psutil
 import torch
 
 from envbridge_protos.errors import EnvbridgeError
+from envbridge_protos.specs import BehaviorSpec
 
 
 def resolve_device(name: str | None) -> torch.device:
-    """None means CUDA if there is one, as in ML-Agents."""
+    """None means CUDA or else MPS, if there is one."""
     if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return torch.device("cuda" if torch.cuda.is_available() else _apple_gpu_or_cpu())
     try:
         device = torch.device(name)
         torch.ones(1, device=device).item()
@@ -22,6 +24,25 @@ def resolve_device(name: str | None) -> torch.device:
             "Give --torch-device cpu, or install a build of torch that has it."
         ) from None
     return device
+
+
+def _apple_gpu_or_cpu() -> str:
+    """A virtual Mac, as in CI, says that it has MPS and then has no memory there."""
+    if torch.backends.mps.is_available():
+        with suppress(RuntimeError):
+            torch.ones(1, device="mps").item()
+            return "mps"
+    return "cpu"
+
+
+def acts_on_gpu(spec: BehaviorSpec, device: torch.device) -> bool:
+    """Only convolutions repay the trip there and back."""
+    return device.type != "cpu" and any(len(each.shape) == 3 for each in spec.observation_specs)
+
+
+def set_up_learning(seed: int) -> None:
+    torch.set_num_threads(learner_threads())
+    torch.manual_seed(seed)
 
 
 def learner_threads() -> int:

@@ -2,24 +2,28 @@
 
 import grpc
 import numpy as np
+import pytest
 import torch
 
 from envbridge_protos.generated import communicator_objects_pb2 as pb
 from envbridge_protos.rpc import EXCHANGE_METHOD
-from envbridge_trainer.acting.torch_policy import TorchPolicy
 from envbridge_trainer.interface.messages import Weights
 from envbridge_trainer.networks import Policy
+from envbridge_trainer.restoring import as_tensors
 from tests.protos import wire
+from tests.trainer.acting.test_policies import RUNNERS
 from tests.trainer.policies import behavior, network, sensor
 
 
-def test_a_network_that_overflows_still_gives_finite_actions_and_valid_choices():
+@pytest.mark.parametrize("runner", RUNNERS)
+def test_a_network_that_overflows_still_gives_finite_actions_and_valid_choices(runner):
     torch.manual_seed(0)
     policy = Policy(behavior(sensor(4)), network(memory=8, num_layers=3))
     tensors = {name: t.numpy() * np.float32(1e20) for name, t in policy.state_dict().items()}
-    acting = TorchPolicy(Weights("Walker", 0, policy.blueprint(), tensors), False, "cpu")
+    acting = RUNNERS[runner](Weights("Walker", 0, policy.blueprint(), tensors), False)
+    policy.load_state_dict(as_tensors(tensors))
     obs = [np.random.default_rng(0).normal(size=(64, 4)).astype("f")]
-    assert acting._policy.act([torch.from_numpy(obs[0])])[0].continuous.isnan().any()
+    assert policy.act([torch.from_numpy(obs[0])])[0].continuous.isnan().any()
 
     forbidden = np.tile([True, False, False, True, False], (64, 1))
     choice = acting.choose(obs, forbidden, np.zeros((64, 8), "f"))

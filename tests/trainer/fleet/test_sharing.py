@@ -119,7 +119,9 @@ def test_an_actor_that_comes_late_gets_things_as_they_are_now():
     for member in members[:2]:
         roster.found(member, found())
     recording = Recording(4, Pace("A", 100, 0, 8))
-    roster.send(Assign("A", found().spec, weights(0), False, True, recording, Lineup("A", 0, {})))
+    roster.send(
+        Assign("A", found().spec, weights(0), b"", False, True, recording, Lineup("A", 0, {}))
+    )
     assert [member.orders[-1].wanted for member in members[:2]] == [50, 50]
 
     lineup = Lineup("A", 1, {0: weights(3)})

@@ -1,4 +1,4 @@
-"""The learner's policy, set up for acting."""
+"""The learner's policy, acting on a GPU."""
 
 from collections.abc import Sequence
 
@@ -8,26 +8,18 @@ import torch
 from envbridge_protos.actions import ActionBuffers
 from envbridge_trainer.acting.decisions import Choice
 from envbridge_trainer.acting.screening import finite
-from envbridge_trainer.devices import learner_threads, resolve_device
+from envbridge_trainer.devices import resolve_device
 from envbridge_trainer.interface.messages import Weights
 from envbridge_trainer.interface.segments import Array
 from envbridge_trainer.restoring import as_tensors, policy_from
 
 
-def set_up_torch(seed: int, learns_too: bool) -> None:
-    """For the acting process. Its batches are too small to repay waking a second thread."""
-    torch.set_num_threads(learner_threads() if learns_too else 1)
-    torch.manual_seed(seed)
-
-
 class TorchPolicy:
-    """An `ActingPolicy` whose weights can be replaced between two decisions."""
+    """A `LoadablePolicy` for those with convolutions, which alone repay the trip to a GPU."""
 
     def __init__(self, weights: Weights, deterministic: bool, device: str | None) -> None:
         self._policy = policy_from(weights.blueprint, weights.tensors).requires_grad_(False)
-        sees_images = any(len(s.shape) == 3 for s in self._policy.spec.observation_specs)
-        # Only convolutions repay the trip to a GPU and back.
-        self._device = resolve_device(device if sees_images else "cpu")
+        self._device = resolve_device(device)
         self._policy.to(self._device)
         self._deterministic = deterministic
         self.memory_size: int = self._policy.memory_size
@@ -38,9 +30,6 @@ class TorchPolicy:
         self.version = weights.version
 
     def choose(self, obs: Sequence[Array], forbidden: Array | None, memory: Array | None) -> Choice:
-        # Each of gRPC's threads takes up torch's thread count only when asked for it. Until then
-        # MKL spreads even these small products over all cores, which makes them ten times slower.
-        torch.get_num_threads()
         with torch.inference_mode():
             actions, next_memory = self._policy.act(
                 [self._tensor(batch) for batch in obs],
@@ -58,8 +47,8 @@ class TorchPolicy:
     def _tensor(self, array: Array) -> torch.Tensor:
         # Decoded arrays may be views of the message, and torch has no read-only tensors.
         tensor = torch.from_numpy(array if array.flags.writeable else np.array(array))
-        return tensor if self._device.type == "cpu" else tensor.to(self._device)
+        return tensor.to(self._device)
 
 
 def _array(tensor: torch.Tensor) -> Array:
-    return (tensor if tensor.is_cpu else tensor.cpu()).numpy()
+    return tensor.cpu().numpy()

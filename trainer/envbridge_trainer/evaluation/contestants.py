@@ -6,10 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_protos.steps import widen
 from envbridge_trainer.acting.decisions import ActingPolicy, Choice
+from envbridge_trainer.acting.graph_policy import GraphPolicy
 from envbridge_trainer.evaluation.choosing import choose_checkpoints, find_run, require_behavior
 from envbridge_trainer.interface.segments import Array
 from envbridge_trainer.settings import BehaviorSettings, RunSettings, read_config
@@ -50,12 +53,10 @@ def load_contestant(
         read_config(folder.configuration) if folder.configuration.is_file() else RunSettings()
     )
     if checkpoints := choose_checkpoints(source, results_dir, which):
-        from envbridge_trainer.acting.torch_policy import set_up_torch
-
-        set_up_torch(seed, learns_too=False)
+        rng = None if deterministic else np.random.default_rng(seed % 2**32)
         newest = max(checkpoints.values(), key=lambda each: each.info.created)
         contestant = Contestant(
-            {n: partial(_from_checkpoint, c, deterministic) for n, c in checkpoints.items()},
+            {n: partial(_from_checkpoint, c, rng) for n, c in checkpoints.items()},
             steps={name: checkpoint.info.step for name, checkpoint in checkpoints.items()},
             settings=settings,
             run_state=newest.info.run_state,
@@ -77,14 +78,14 @@ def load_contestant(
 
 
 def _from_checkpoint(
-    checkpoint: Checkpoint, deterministic: bool, spec: BehaviorSpec
+    checkpoint: Checkpoint, rng: np.random.Generator | None, spec: BehaviorSpec
 ) -> ActingPolicy:
-    from envbridge_trainer.acting.torch_policy import TorchPolicy
+    from envbridge_trainer.export.acting_graph import acting_graph
     from envbridge_trainer.restoring import serving_weights
 
     source = Source(checkpoint, Path(), resumes=False)
     weights = serving_weights(checkpoint.info.behavior, spec, BehaviorSettings(), source)
-    return TorchPolicy(weights, deterministic, "cpu")
+    return GraphPolicy(acting_graph(weights), weights, rng)
 
 
 class _ModelPolicy:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 OPSET = 9
@@ -28,6 +28,13 @@ class OnnxGraph:
         name = f"constant_{len(self._graph.initializer)}"
         self._graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
         return name
+
+    def external(self, name: str, example: NDArray[Any]) -> None:
+        """Declares a constant like `example`, whose values come when the graph is loaded."""
+        dtype = helper.np_dtype_to_tensor_dtype(example.dtype)
+        tensor = self._graph.initializer.add(name=name, dims=example.shape, data_type=dtype)
+        tensor.data_location = TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value="weights")
 
     def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
         return self.add_many(operator, inputs, 1, **attributes)[0]

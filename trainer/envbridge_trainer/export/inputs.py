@@ -1,4 +1,4 @@
-"""Which of a Unity model's inputs each sensor feeds."""
+"""The names of a model's inputs, and which of them each sensor feeds."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,10 @@ VECTORS = "vector_observation"
 MASKS = "action_masks"
 MEMORY_IN = "recurrent_in"
 MEMORY_OUT = "recurrent_out"
+# Only in the graph that actors run.
+FORBIDDEN = "forbidden"
+NORMAL = "normal_draws"
+UNIFORM = "uniform_draws"
 
 Shape = tuple[int, ...]
 

@@ -5,7 +5,7 @@ as it imports, and is fragile on anything else. Axis 0 is always the batch, and 
 floats of 0 or 1.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,7 @@ class Value:
 
 
 Operand = Value | Tensor | float | str
+Operator = Callable[..., str | list[str]]
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Writer:
 
     graph: OnnxGraph
     result: Any
+    external: Mapping[int, str]  # by id, the tensors whose values the graph is not to hold
 
     def __call__(self, operator: str, *operands: Operand, **attributes: Any) -> str:
         return self.graph.add(operator, *map(self.name, operands), **attributes)
@@ -41,14 +43,15 @@ class Writer:
         if isinstance(operand, Value):
             return operand.name
         if isinstance(operand, Tensor):
-            return self.graph.constant(operand.detach().numpy())
+            return self.external.get(id(operand)) or self.graph.constant(operand.detach().numpy())
         return operand if isinstance(operand, str) else self.graph.constant(operand)
 
 
 def _linear(op: Writer, x: Value, weight: Tensor, bias: Tensor) -> str:
     if len(x.shape) == 2:
         return op("Gemm", x, weight, bias, alpha=1.0, beta=1.0, transB=1)
-    return op("Add", bias, op("MatMul", x, weight.T))
+    transposed = op("Transpose", weight) if op.external else weight.T
+    return op("Add", bias, op("MatMul", x, transposed))
 
 
 def _conv2d(
@@ -113,19 +116,23 @@ def _getitem(op: Writer, x: Value | tuple[Value, ...], index: Any) -> str:
 def _advance_memory(op: Writer, lstm: nn.LSTM, x: Value, memory: Value, _: int) -> list[str]:
     """One step. In the file, the memory that comes in and goes out is [batch, 1, M]."""
 
-    def reorder(gates: Tensor) -> Tensor:
-        entry, forget, cell, output = gates.chunk(4)
-        return torch.cat([entry, output, forget, cell])[None]
+    def reorder(*parameters: Tensor) -> str:
+        """Joins them, each with its gates in ONNX's order: input, output, forget, cell."""
+        gates = torch.arange(4 * size).view(4, size)[[0, 3, 1, 2]].flatten()
+        rows = torch.cat([gates + 4 * size * i for i in range(len(parameters))])[None]
+        if not op.external:
+            return op.name(torch.cat(parameters)[rows])
+        return op("Gather", op("Concat", *parameters, axis=0), op.graph.constant(rows, "int64"))
 
     def swap(value: Operand) -> str:
         return op("Transpose", value, perm=[1, 0, 2])
 
     size = lstm.hidden_size
-    weights, recurrence, *biases = map(reorder, lstm.parameters())
+    weights, recurrence, *biases = lstm.parameters()
     state = swap(memory)
     h, c = op.graph.slice(state, 2, 0, size), op.graph.slice(state, 2, size, 2 * size)
     sequence = swap(op.graph.reshape(x.name, [1, lstm.input_size]))
-    inputs = [sequence, *map(op.name, [weights, recurrence, torch.cat(biases, 1)]), "", h, c]
+    inputs = [sequence, reorder(weights), reorder(recurrence), reorder(*biases), "", h, c]
     output, h, c = op.graph.add_many("LSTM", inputs, 3, hidden_size=size)
     encoding = op.graph.reshape(swap(op("Squeeze", output, axes=[1])), [size])
     return [encoding, swap(op("Concat", h, c, axis=2))]
@@ -140,7 +147,7 @@ def _as(operator: str) -> Callable[..., str]:
 
 
 # Keyed by the name of the torch function or tensor method.
-OPERATORS: dict[str, Callable[..., str | list[str]]] = {
+OPERATORS: dict[str, Operator] = {
     "add": _as("Add"),
     "addcmul": lambda op, x, a, b: op("Add", x, op("Mul", a, b)),
     "advance": _advance_memory,

@@ -15,7 +15,7 @@ from torch.fx.proxy import GraphAppendingTracer
 
 from envbridge_trainer.export.errors import ExportError
 from envbridge_trainer.export.graph import OnnxGraph
-from envbridge_trainer.export.operators import OPERATORS, Value, Writer
+from envbridge_trainer.export.operators import OPERATORS, Operator, Value, Writer
 
 
 class _Traced(fx.Proxy):
@@ -35,7 +35,7 @@ class _Tracer(GraphAppendingTracer):
             function: Any = node.target
             if node.op == "call_method":
                 function = getattr(Tensor, function)
-            elif function is torch.randn_like:  # Tracing must not use up random numbers.
+            elif function in (torch.rand_like, torch.randn_like):  # It must use up no chance.
                 function = torch.zeros_like
             node.meta["example"] = function(*args, **kwargs)
         return _Traced(node, self)
@@ -47,18 +47,32 @@ class _Tracer(GraphAppendingTracer):
 class Trace:
     """Call a network on the tensors from `input`, then `write` the results into the ONNX graph."""
 
-    def __init__(self, graph: OnnxGraph) -> None:
-        self._graph = graph
+    def __init__(
+        self,
+        graph: OnnxGraph,
+        operators: Mapping[str, Operator] = OPERATORS,
+        external: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        """The `external` tensors are written as names, without their values."""
+        self._graph, self._operators = graph, operators
+        self._external: dict[int, str] = {}
+        for name, tensor in (external or {}).items():
+            graph.external(name, tensor.detach().numpy())
+            self._external[id(tensor)] = name
         self._tracer = _Tracer(fx.Graph())
 
     def input(
         self, name: str, row_shape: tuple[int, ...], declared: tuple[int, ...] | None = None
     ) -> Tensor:
         """A stand-in for [batch, *row_shape], declared in the file with that shape or another."""
-        node = self._tracer.graph.placeholder(self._graph.input(name, declared or row_shape))
-        node.meta["example"] = torch.zeros(1, *row_shape)
-        traced: Any = self._tracer.proxy(node)
-        return traced  # type: ignore[no-any-return]
+        self._graph.input(name, declared or row_shape)
+        return self._placeholder(name, torch.zeros(1, *row_shape))
+
+    def follow(self, tensor: Tensor) -> Tensor:
+        """A stand-in for an external tensor, without which what is made of it alone is fixed."""
+        if id(tensor) not in self._external:
+            return tensor
+        return self._placeholder(self._external[id(tensor)], tensor)
 
     def write(self, results: Mapping[str, Any]) -> dict[str, str]:
         """Writes the operations that these results need, and gives each result's ONNX name."""
@@ -73,17 +87,23 @@ class Trace:
                 values[node] = self._write_node(node, values)
         return {key: values[node].name for key, node in nodes.items()}
 
+    def _placeholder(self, name: str, example: Tensor) -> Tensor:
+        node = self._tracer.graph.placeholder(name)
+        node.meta["example"] = example
+        traced: Any = self._tracer.proxy(node)
+        return traced  # type: ignore[no-any-return]
+
     def _write_node(self, node: fx.Node, values: Mapping[fx.Node, Any]) -> Any:
         example = _example(node)
         operation = node.target if isinstance(node.target, str) else node.target.__name__
         if node.op == "placeholder":
             return Value(operation, example.shape)
         # In-place and plain forms are alike here: the networks never read a value they overwrote.
-        write = OPERATORS.get(operation.removesuffix("_"))
+        write = self._operators.get(operation.removesuffix("_"))
         if write is None:
             raise ExportError(f"The policy uses {operation}, which has no ONNX form for games.")
         args, kwargs = map_arg(node.args, values.get), map_arg(node.kwargs, values.get)
-        written = write(Writer(self._graph, example), *args, **kwargs)
+        written = write(Writer(self._graph, example, self._external), *args, **kwargs)
         if isinstance(written, str):
             return Value(written, example.shape)
         return tuple(Value(name, part.shape) for name, part in zip(written, example, strict=True))

@@ -25,9 +25,6 @@ class Actors(Protocol):
 
     def launch_builds(self) -> None: ...
 
-    def load_torch(self, seed: int) -> None:
-        """Takes seconds, for which games are held."""
-
     def send(self, command: Command, /) -> None: ...
 
     def flush(self, behavior: str, /) -> Progress | None:

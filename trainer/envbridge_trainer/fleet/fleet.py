@@ -94,9 +94,6 @@ class Fleet:
         with self.lock:
             self._tell_all(Launch(), standing=True)
 
-    def load_torch(self, seed: int) -> None:
-        """Each actor does so once it has launched its builds, with a seed of its own."""
-
     def send(self, command: Command) -> None:
         if isinstance(command, Greeting | Pause | Broadcast):
             self._tell_all(command, standing=not isinstance(command, Broadcast))

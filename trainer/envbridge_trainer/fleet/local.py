@@ -42,12 +42,6 @@ class LocalActor:
         if self._builds:
             self._builds.start()
 
-    def load_torch(self, seed: int) -> None:
-        from envbridge_trainer.acting.torch_policy import set_up_torch
-
-        inference = self._posting.settings.checkpoint_settings.inference
-        set_up_torch(seed, learns_too=self._posting.options.sync and not inference)
-
     def tick(self) -> None:
         if self._builds:
             self._builds.poll()

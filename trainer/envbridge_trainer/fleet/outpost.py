@@ -90,9 +90,9 @@ class Outpost:
         try:
             with local.lock:  # no game is welcomed before the greeting, which is among these
                 self._reports.put(Opened(local.open()))
-                ending = _obey(local, posting, [o for o in orders if not isinstance(o, Launch)])
+                ending = _obey(local, [o for o in orders if not isinstance(o, Launch)])
             orders = [order for order in orders if isinstance(order, Launch)]
-            while not (ending := ending or _obey(local, posting, orders)):
+            while not (ending := ending or _obey(local, orders)):
                 if time.monotonic() >= due:
                     due = time.monotonic() + _TICK_SECONDS
                     local.tick()
@@ -104,13 +104,12 @@ class Outpost:
             self._reports.put(local.tally())
 
 
-def _obey(local: LocalActor, posting: Posting, orders: list[Order]) -> Close | None:
+def _obey(local: LocalActor, orders: list[Order]) -> Close | None:
     for order in orders:
         if isinstance(order, Close):
             return order
         if isinstance(order, Launch):
             local.launch_builds()
-            local.load_torch(posting.seed + 1 + posting.serial)
         elif not isinstance(order, Open):
             with local.lock:
                 local.send(order)

@@ -4,10 +4,13 @@ import itertools
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_server import Game, Welcome
 from envbridge_trainer.acting.actor import Actor
 from envbridge_trainer.acting.decisions import LoadablePolicy
+from envbridge_trainer.acting.graph_policy import GraphPolicy
 from envbridge_trainer.acting.role import Progress, Role
 from envbridge_trainer.acting.teams import Teams
 from envbridge_trainer.export.formats import model_format_for
@@ -36,6 +39,7 @@ class Station:
         self._posting, self._settings = posting, posting.settings
         self._listener = listener
         self._policies: dict[str, LoadablePolicy] = {}
+        self._rng = np.random.default_rng([posting.seed % 2**32, posting.serial])
         self._greeting = b""
         self._guests = itertools.count(posting.all_builds + posting.index, posting.count)
         # Bound once, since it is called for nearly every exchange.
@@ -93,13 +97,17 @@ class Station:
         self._listener.side_channel(data)
 
     def _role(self, order: Assign) -> Role:
-        from envbridge_trainer.acting.torch_policy import TorchPolicy
-
-        device = self._settings.torch_settings.device
-        make_policy = partial(TorchPolicy, deterministic=order.deterministic, device=device)
+        make_policy = partial(self._policy, order)
         policy = self._policies[order.behavior] = make_policy(order.weights)
         role = Role(order.behavior, order.spec, policy, order.recording, order.follows_groups)
         if order.lineup:
             role.teams = Teams(order.lineup, order.spec, role.cast, make_policy)
         role.discarding = self.actor.paused
         return role
+
+    def _policy(self, order: Assign, weights: Weights) -> LoadablePolicy:
+        if order.graph is not None:
+            return GraphPolicy(order.graph, weights, None if order.deterministic else self._rng)
+        from envbridge_trainer.acting.torch_policy import TorchPolicy
+
+        return TorchPolicy(weights, order.deterministic, self._settings.torch_settings.device)

@@ -17,6 +17,7 @@ class Assign:
     behavior: str
     spec: BehaviorSpec
     weights: Weights
+    graph: bytes | None  # what onnxruntime runs the weights in; None if torch does, on a GPU
     deterministic: bool
     follows_groups: bool
     recording: Recording | None

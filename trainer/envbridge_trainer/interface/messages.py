@@ -92,6 +92,7 @@ class Began:
     behavior: str
     step: int
     weights: Weights
+    graph: bytes | None  # as in `Assign`
     pace: Pace
     best: CheckpointInfo | None
 

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_trainer.devices import resolve_device
+from envbridge_trainer.devices import acts_on_gpu, resolve_device
+from envbridge_trainer.export.acting_graph import acting_graph
 from envbridge_trainer.interface.messages import (
     Began,
     Begin,
@@ -82,8 +83,9 @@ class Learner:
         self._students[name] = student
         with suppress(OSError):  # the first save will say so
             shelf.folder.mkdir(parents=True, exist_ok=True)
-        best = shelf.best()
-        self._send(Began(name, student.step, student.weights(), student.pace(), best and best.info))
+        best, weights = shelf.best(), student.weights()
+        graph = None if acts_on_gpu(begin.spec, self._device) else acting_graph(weights)
+        self._send(Began(name, student.step, weights, graph, student.pace(), best and best.info))
 
     def _check_folder(self, name: str) -> None:
         """Windows and macOS take `Walker` and `walker` for one folder."""

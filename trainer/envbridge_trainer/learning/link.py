@@ -42,8 +42,13 @@ class InlineLink:
     """Learns in the sender's thread, to the end of every update that is due. Reproducible."""
 
     def __init__(self, setup: LearnerSetup, receiver: Receiver) -> None:
+        import torch
+
+        from envbridge_trainer.devices import set_up_learning
         from envbridge_trainer.learning.learner import Learner
 
+        set_up_learning(setup.seed)
+        self._count_threads = torch.get_num_threads
         self._receiver = receiver
         self._learner = Learner(setup, receiver)
         self._inbox: deque[ToLearner] = deque()
@@ -54,6 +59,9 @@ class InlineLink:
         if self._working:  # a reply has led back here
             return
         self._working = True
+        # Each of gRPC's threads takes up torch's thread count only when asked for it. Until then
+        # MKL spreads even small products over all cores, which makes them ten times slower.
+        self._count_threads()
         try:
             while self._inbox or self._learner.busy:
                 if self._inbox:

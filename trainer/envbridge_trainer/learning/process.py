@@ -56,14 +56,13 @@ def main() -> None:
     import torch
 
     from envbridge_protos.errors import EnvbridgeError
-    from envbridge_trainer.devices import learner_threads
+    from envbridge_trainer.devices import set_up_learning
     from envbridge_trainer.interface.messages import Failed
     from envbridge_trainer.learning.learner import Learner
     from envbridge_trainer.learning.link import HEARTBEAT_SECONDS
 
-    torch.set_num_threads(learner_threads())
+    set_up_learning(setup.seed)
     torch.set_flush_denormal(True)  # Adam's moments decay into them, and they are slow
-    torch.manual_seed(setup.seed)
     try:
         learner = Learner(setup, outbox.send)
         while True:

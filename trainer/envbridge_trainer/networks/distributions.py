@@ -81,7 +81,7 @@ class Branches:
     def sample(self) -> Tensor:
         # Gumbel-max without the outer logarithm. ln u is finite and negative, so a choice with
         # probability 0 scores 0 and never comes out lowest.
-        log_uniform = torch.empty_like(self.probs).uniform_(1 - _BELOW_ONE, _BELOW_ONE).log_()
+        log_uniform = torch.rand_like(self.probs).clamp_(1 - _BELOW_ONE, _BELOW_ONE).log_()
         return (self.probs / log_uniform).argmin(2)
 
     def mode(self) -> Tensor:

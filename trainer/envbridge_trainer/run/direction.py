@@ -134,14 +134,16 @@ class Direction(ABC):
         self,
         course: Course,
         weights: Weights,
+        graph: bytes | None,
         recording: Recording | None,
         lineup: Lineup | None = None,
     ) -> None:
         deterministic = course.settings.network_settings.deterministic
         # A match is rated once it is over for the whole group.
         groups = course.learns_in_groups or lineup is not None
+        name, spec = course.name, course.spec
         self.actors.send(
-            Assign(course.name, course.spec, weights, deterministic, groups, recording, lineup)
+            Assign(name, spec, weights, graph, deterministic, groups, recording, lineup)
         )
 
     def _refuse(self, name: str, message: str) -> None:

@@ -1,6 +1,7 @@
 """Directs a run that answers games from a checkpoint. It learns nothing and writes nothing."""
 
 import logging
+from importlib import import_module
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.interface.actors import Found
@@ -29,7 +30,7 @@ class Inference(Direction):
         from envbridge_trainer.devices import resolve_device
 
         resolve_device(self._settings.torch_settings.device)
-        self.actors.load_torch(self._seed)
+        import_module("envbridge_trainer.export.acting_graph")  # before a game waits for it
 
     def stop(self) -> None:
         pass
@@ -60,6 +61,8 @@ class Inference(Direction):
                 log.info("%s is now served from step %d.", course.name, weights.version)
 
     def _begin(self, course: Course, found: Found) -> None:
+        from envbridge_trainer.devices import acts_on_gpu, resolve_device
+        from envbridge_trainer.export.acting_graph import acting_graph
         from envbridge_trainer.restoring import serving_weights
 
         wanted = self._settings.checkpoint_settings
@@ -70,7 +73,8 @@ class Inference(Direction):
             course.checkpoint_step = weights.version
             log.info("%s is served from step %d of %s.", course.name, weights.version, source.where)
         self._served_shapes[course.name] = _shapes(weights)
-        self._cast(course, weights, None)
+        on_gpu = acts_on_gpu(course.spec, resolve_device(self._settings.torch_settings.device))
+        self._cast(course, weights, None if on_gpu else acting_graph(weights), None)
 
 
 def _shapes(weights: Weights) -> dict[str, tuple[int, ...]]:

@@ -7,6 +7,7 @@ import textwrap
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -39,8 +40,11 @@ class Journal:
         with self._writing():
             write_atomically(self._folder.configuration, dump_config(settings))
 
+    def warm_up(self) -> None:
+        """tensorboardX imports torch. That takes seconds, best spent while the learner starts."""
+        import_module("envbridge_trainer.storage.events")
+
     def begin(self, behavior: str, settings: BehaviorSettings, step: int) -> None:
-        # Not at the top: tensorboardX imports torch, which must wait until the learner is launched.
         from envbridge_trainer.storage.events import EventFile
 
         text = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)

@@ -48,7 +48,7 @@ class Training(Direction):
         self._first_teams: dict[str, int] = {}
         self._link: Link | None = None
         self._early: list[ToLearner] = []  # from games that came while the learner was starting
-        self._ready = self._stopping = self._learner_lost = False
+        self._stopping = self._learner_lost = False
         self._unsaved = 0
         self._save_error = ""
         self._saved = threading.Condition(self.actors.lock)
@@ -61,13 +61,11 @@ class Training(Direction):
         self._journal.write_configuration(self._settings)
         device = self._settings.torch_settings.device
         setup = LearnerSetup(self._folder.path, checkpoints, self._seed, device)
-        if not self._options.sync:  # first, so that both processes import torch at the same time
-            self._link = ProcessLink(setup, self._receive)
-        self.actors.load_torch(self._seed + 1)
+        link = (InlineLink if self._options.sync else ProcessLink)(setup, self._receive)
+        self._journal.warm_up()
         with self.actors.lock:
-            self._link = self._link or InlineLink(setup, self._receive)
+            self._link = link
             early, self._early = self._early, []
-            self._ready = True
             for message in early:
                 self._link.send(message)
 
@@ -197,7 +195,7 @@ class Training(Direction):
         self._send(Save(course.name, occasion, course.recent_reward, self._run_state()))
 
     def _send(self, message: ToLearner) -> None:
-        if self._ready and self._link:
+        if self._link:
             self._link.send(message)
         else:
             self._early.append(message)
@@ -245,7 +243,7 @@ class Training(Direction):
             self._journal.begin(course.name, course.settings, began.step)
         elif not self._stopping:
             log.info("%s is past its max_steps already. Raise that to train on.", course.name)
-        self._cast(course, began.weights, recording if training else None, lineup)
+        self._cast(course, began.weights, began.graph, recording if training else None, lineup)
         self._end_if_all_retired()
 
     def _note_saved(self, saved: Saved) -> None:

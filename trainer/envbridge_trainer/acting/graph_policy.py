@@ -1,0 +1,54 @@
+"""The learner's policy, run by onnxruntime: one call a decision, where torch needs some thirty."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from envbridge_protos.actions import ActionBuffers
+from envbridge_protos.steps import widen
+from envbridge_trainer.acting.decisions import Choice
+from envbridge_trainer.acting.screening import finite
+from envbridge_trainer.export.inputs import FORBIDDEN, MEMORY_IN, NORMAL, UNIFORM
+from envbridge_trainer.export.weighted import WeightedGraph
+from envbridge_trainer.interface.messages import Weights
+from envbridge_trainer.interface.segments import Array
+
+
+class GraphPolicy:
+    """A `LoadablePolicy` on the CPU. With no `rng` it takes the likeliest actions."""
+
+    def __init__(self, graph: bytes, weights: Weights, rng: np.random.Generator | None) -> None:
+        self._graph, self._rng = graph, rng
+        self.load(weights)
+        inputs = self._session.inputs
+        self._sensors = [name for name in inputs if name.startswith("obs_")]
+        self._forbidden, self._normal, self._uniform = map(inputs.get, (FORBIDDEN, NORMAL, UNIFORM))
+        self.memory_size = inputs[MEMORY_IN][1] if MEMORY_IN in inputs else 0
+
+    def load(self, weights: Weights) -> None:
+        self._session = WeightedGraph(self._graph, weights.tensors)
+        self.version = weights.version
+
+    def choose(self, obs: Sequence[Array], forbidden: Array | None, memory: Array | None) -> Choice:
+        rows, rng = len(obs[0]), self._rng
+        feed: dict[str, Array] = dict(zip(self._sensors, map(widen, obs), strict=True))
+        if self._normal:
+            shape = (rows, *self._normal)
+            feed[NORMAL] = rng.standard_normal(shape, np.float32) if rng else _filled(shape, 0)
+        if self._uniform and self._forbidden:
+            shape = (rows, *self._uniform)
+            feed[UNIFORM] = rng.random(shape, np.float32) if rng else _filled(shape, 0.5)
+            shape = (rows, *self._forbidden)
+            feed[FORBIDDEN] = _filled(shape, 0) if forbidden is None else forbidden.astype("f")
+        if memory is not None:
+            feed[MEMORY_IN] = memory[:, None]
+        for_game, continuous, discrete, next_memory = self._session.run(feed)
+        return Choice(
+            ActionBuffers(finite(for_game), discrete),
+            finite(continuous),
+            None if memory is None else finite(next_memory),
+        )
+
+
+def _filled(shape: tuple[int, ...], value: float) -> Array:
+    return np.full(shape, value, np.float32)

@@ -1,0 +1,80 @@
+"""A policy as the graph that actors run. It holds no weights, and takes its chance as inputs."""
+
+import torch
+from onnx import TensorProto
+from torch import Tensor
+
+from envbridge_trainer.export.graph import OnnxGraph
+from envbridge_trainer.export.inputs import FORBIDDEN, MEMORY_IN, NORMAL, UNIFORM
+from envbridge_trainer.export.operators import OPERATORS, Operator, Value, Writer
+from envbridge_trainer.export.tracing import Trace
+from envbridge_trainer.interface.messages import Weights
+from envbridge_trainer.networks import Policy
+from envbridge_trainer.restoring import policy_from
+
+
+def acting_graph(weights: Weights) -> bytes:
+    """For any weights of this shape. They are external data, named as in the `state_dict`.
+
+    The outputs are the game's continuous actions, those as sampled, the choices and the memory.
+    One that the policy does not have is there with no columns.
+    """
+    graph, policy = OnnxGraph(), policy_from(weights.blueprint, weights.tensors)
+    trace = Trace(graph, OPERATORS | _FOR_ONNXRUNTIME, policy.state_dict(keep_vars=True))
+    with torch.inference_mode():
+        results = _decide(trace, policy)
+        values = trace.write(results)
+    for name, value in values.items():
+        dtype = TensorProto.INT32 if name == "discrete" else TensorProto.FLOAT
+        graph.output(name, graph.add("Cast", value, to=dtype), results[name].shape[1:], dtype)
+    data: bytes = graph.model().SerializeToString()
+    return data
+
+
+def _decide(trace: Trace, policy: Policy) -> dict[str, Tensor]:
+    sensors, choices = policy.spec.observation_specs, sum(policy.spec.action_spec.discrete_branches)
+    obs = [trace.input(f"obs_{i}", tuple(sensor.shape)) for i, sensor in enumerate(sensors)]
+    forbidden = trace.input(FORBIDDEN, (choices,)).bool() if choices else None
+    size = policy.memory_size
+    memory = trace.input(MEMORY_IN, (size,), declared=(1, size)) if size else None
+    encoding, memory = policy.body(policy.normalizer(obs), memory)
+    distribution, nothing = policy.action_model(encoding, forbidden), encoding[:, 0:0]
+    for_game = continuous = nothing
+    if gaussian := distribution.gaussian:
+        gaussian.log_sigma = trace.follow(gaussian.log_sigma)
+        continuous = gaussian.sample()
+        for_game = policy.action_model.to_game(continuous)
+    return {
+        "for_game": for_game,
+        "continuous": continuous,
+        "discrete": distribution.branches.sample() if distribution.branches else nothing,
+        "memory": nothing if memory is None else memory,
+    }
+
+
+def _drawn_by_the_actor(name: str) -> Operator:
+    return lambda op, like: op.graph.input(name, like.shape[1:])
+
+
+def _advance_memory(op: Writer, *arguments: object) -> list[str]:
+    results = OPERATORS["advance"](op, *arguments)
+    return [results[0], op("Flatten", results[1])]
+
+
+def _index_select(op: Writer, x: Value, axis: int, index: Tensor) -> str:
+    return op("Gather", x, op.graph.constant(index.numpy(), "int64"), axis=axis)
+
+
+# What no game could import.
+_FOR_ONNXRUNTIME: dict[str, Operator] = {
+    "advance": _advance_memory,
+    "argmin": lambda op, x, axis: op("ArgMin", x, axis=axis, keepdims=0),
+    "bool": lambda op, x: op("Cast", x, to=TensorProto.BOOL),
+    "index_select": _index_select,
+    "log": lambda op, x: op("Log", x),
+    "masked_fill": lambda op, x, mask, fill: op("Where", mask, fill, x),
+    "nan_to_num": lambda op, x: op("Where", op("IsNaN", x), 0.0, x),
+    "rand_like": _drawn_by_the_actor(UNIFORM),
+    "randn_like": _drawn_by_the_actor(NORMAL),
+    "view": OPERATORS["reshape"],
+}

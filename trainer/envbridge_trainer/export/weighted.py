@@ -1,0 +1,29 @@
+"""Runs an acting graph with one set of weights. Needs neither torch nor onnx."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import onnxruntime
+from numpy.typing import NDArray
+
+_Arrays = Mapping[str, NDArray[Any]]
+
+
+class WeightedGraph:
+    """On the caller's thread alone, since batches of agents do not repay waking a second."""
+
+    def __init__(self, graph: bytes, weights: _Arrays) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.log_severity_level = 4  # Failures are raised as well.
+        # Counts are for the learner. Any other weight that the graph does not read is an error.
+        weights = {name: x for name, x in weights.items() if x.dtype.kind == "f"}
+        # onnxruntime may go on reading them, and does not keep them alive.
+        self._weights = [onnxruntime.OrtValue.ortvalue_from_numpy(x) for x in weights.values()]
+        options.add_external_initializers(list(weights), self._weights)
+        session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        # Without the batch axis.
+        self.inputs = {each.name: tuple(each.shape[1:]) for each in session.get_inputs()}
+        outputs = [each.name for each in session.get_outputs()]
+        self.run: Callable[[_Arrays], list[NDArray[Any]]] = partial(session.run, outputs)
