@@ -17,4 +17,4 @@ behaviors:
     time_horizon: 32
     summary_freq: 4000
     max_steps: 60000
-    target_reward: 0.9
+    target_reward: 0.94

@@ -59,6 +59,8 @@ func set_action(action):
 # Called at the end of each step, before the observation is taken.
 func finish_step():
 	info = {}
+	# Without this pull, a puck may learn never to anchor before it has learned to get there.
+	reward -= 0.01 * position.distance_to(dock) / RANGE
 	if not done and steps >= MOST_STEPS:
 		info = {"TimeLimit.truncated": true, "terminal_observation": get_obs()}
 		done = true
