@@ -4,11 +4,15 @@ from contextlib import suppress
 import psutil
 
 
-def mock_build(folder, scene="hybrid"):
-    """An executable that plays a mock scene, as --env wants one."""
+def mock_build(folder, scene="hybrid", wrapped=False):
+    """An executable that plays a mock scene, as --env wants one.
+
+    A `wrapped` one also starts a helper, as xvfb-run does, which only a kill will end.
+    """
     command = f'"{sys.executable}" -m envbridge_trainer mock {scene} --sleep 0.005'
     build = folder / ("game.bat" if sys.platform == "win32" else "game.x86_64")
-    text = f"@{command} %*" if sys.platform == "win32" else f'#!/bin/sh\nexec {command} "$@"\n'
+    script = f'#!/bin/sh\n{"sleep 987 &" * wrapped}\nexec {command} "$@"\n'
+    text = f"@{command} %*" if sys.platform == "win32" else script
     build.write_text(text, encoding="utf-8")
     build.chmod(0o755)
     return build

@@ -87,6 +87,22 @@ def test_two_actors_share_a_learner_and_one_is_replaced(live_trainer, learned, c
     assert not children_with("fleet.processes")
 
 
+def test_episodes_of_one_lesson_do_not_pass_the_next(live_trainer):
+    criteria = {"behavior": "Walker", "measure": "reward", "threshold": 5, "require_reset": True}
+    criteria |= {"signal_smoothing": False}
+    lessons = [{"name": str(k), "value": k, "completion_criteria": criteria} for k in range(9)]
+    config = tiny() | {"environment_parameters": {"level": {"curriculum": lessons}}}
+    trainer = live_trainer(config, sync=False, actors=2)
+    with Player(trainer.run.ports[0]) as player:
+        player.play(1)
+        with trainer.run._actors.lock:  # so that the run hears of all these episodes late
+            for _ in range(3):
+                player.agents.end(player.noise(), ids=range(AGENTS), reward=np.full(AGENTS, 10))
+                player.play(1)
+        wait_until(lambda: trainer.status().behaviors[0].episodes == 3 * AGENTS)
+    assert trainer.stop().lessons == {"level": "1"}
+
+
 def test_builds_are_split_and_the_run_finishes(tmp_path):
     flags = "--env", mock_build(tmp_path), "--num-envs", 3, "--actors", 2
     command = Command(tmp_path, config_for(max_steps=4000), *flags)
@@ -134,6 +150,7 @@ def test_a_taken_port_is_named_and_leaves_no_actor(live_trainer):
         ({"ray": "auto", "port": 0}, True, "Leave out --port"),
         ({"actors": 3}, True, "Raise --num-envs to 3"),
         ({"actors": 2, "port": 65535}, False, "Lower --port"),
+        ({"actors": 2, "port": 5004}, True, "port 5005 is for a build. Give --base-port 5006"),
         ({"ray": "auto"}, True, "pip install ray"),
     ],
 )

@@ -67,6 +67,18 @@ def test_a_lost_node_costs_the_run_nothing_but_time(nodes, tmp_path):
     assert only_shelf(command.results).kept()[-1].info.step >= 2500
 
 
+def test_nothing_on_the_nodes_outlives_a_killed_run(nodes, tmp_path):
+    flags = "--env", mock_build(tmp_path, wrapped=True), "--ray", nodes[0]
+    command = Command(tmp_path, config_for(max_steps=10**9), *flags)
+    try:
+        command.wait_for(r"Game \d+ connected")
+        started = [children_with(word) for word in ("ray::Env", "--mlagents-port", "sleep 987")]
+        assert list(map(len, started)) == [1, 1, 1]
+    finally:
+        command.close()
+    wait_for_exit([process for (process,) in started])
+
+
 def test_a_wrong_address_is_refused_at_once(live_trainer, tmp_path):
     config = {"env_settings": {"env_path": str(mock_build(tmp_path))}}
     with socket.socket() as deaf:

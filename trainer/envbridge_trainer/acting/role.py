@@ -31,6 +31,7 @@ class Progress(NamedTuple):
     outcomes: list[Outcome]
     segments: Segments | None
     team_steps: Mapping[int, int] = {}  # in self-play; the opponents' too, and counted at once
+    greeting: int | None = None  # the number of the one in force, from an actor that may lag
 
 
 class Role:

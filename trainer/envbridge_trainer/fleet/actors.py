@@ -80,3 +80,11 @@ def _check_fleet(posting: Posting) -> None:
             f"--actors {count} listens on {count} ports from {posting.port}, and the last port "
             f"is {_LAST_PORT}. Lower --port."
         )
+    base = posting.settings.env_settings.base_port
+    if posting.port and base:
+        first, end = max(posting.port, base), min(posting.port + count, base + posting.all_builds)
+        if first < end:
+            raise EnvbridgeError(
+                f"--actors {count} listens on {count} ports from {posting.port}, and port {first} "
+                f"is for a build. Give --base-port {posting.port + count} or higher."
+            )

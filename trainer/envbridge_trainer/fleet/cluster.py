@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 10
 _ADVICE = "Give the HOST:PORT that `ray start --head` printed, or auto on one of its nodes."
+# Ray would kill the builds' watchdogs along with their actor, and what a build started would stay.
+_SPARE_CHILDREN = {"RAY_kill_child_processes_on_worker_exit": "false"}
 
 
 class Cluster:
@@ -50,7 +52,8 @@ class Cluster:
     def start_actor(self) -> "_Calls":
         # One call at a time brings orders, and one waits for reports.
         placed = self._ray.remote(num_cpus=1, scheduling_strategy="SPREAD", max_concurrency=2)
-        return _Calls(self._ray, placed(EnvbridgeActor).remote())
+        actor = placed(EnvbridgeActor).options(runtime_env={"env_vars": _SPARE_CHILDREN})
+        return _Calls(self._ray, actor.remote())
 
     def leave(self) -> None:
         if self._connected:

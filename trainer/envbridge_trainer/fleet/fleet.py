@@ -69,6 +69,7 @@ class Fleet:
         self._standing: dict[type, Order] = {}  # what a new actor is told
         self._serials = itertools.count()
         self._replacements: Counter[int] = Counter()
+        self._on_ray = posting.options.ray is not None
         self._count = 1
         self._closing = False
         self._warnings = Throttle()
@@ -79,7 +80,7 @@ class Fleet:
         with self.lock:
             for index in range(self._count):
                 self._start(index, posting.port and posting.port + index)
-        if posting.options.ray is not None:  # a cluster may have to grow before all have a place
+        if self._on_ray:  # a cluster may have to grow before all have a place
             return []
         deadline = time.monotonic() + _OPENING_SECONDS
         for member in self._members:
@@ -106,9 +107,10 @@ class Fleet:
     def tick(self) -> None:
         for member in self._members:
             member.silent_ticks += 1
-            if member.ports is None and member.silent_ticks == _TICKS_TO_WARN:
-                log.warning("%s has not started yet. On Ray, it waits for a free CPU.", member)
-            elif member.ports is not None and member.silent_ticks > _TICKS_TO_GIVE_UP:
+            if self._on_ray and member.ports is None:
+                if member.silent_ticks == _TICKS_TO_WARN:
+                    log.warning("%s has not started yet. It waits for a free CPU on Ray.", member)
+            elif member.silent_ticks > _TICKS_TO_GIVE_UP:
                 member.end("it hung")
             if member.ended.is_set():
                 with self.lock:
@@ -165,8 +167,9 @@ class Fleet:
             member.posting.index,
             member.posting.settings.env_settings.max_lifetime_restarts,
         )
-        lost = f"{member} was lost: {member.cause}."
-        if member.gave_up:
+        lost = f"{member} was lost: {member.gave_up.rstrip('.') or member.cause}."
+        # What worked on one node and then fails on another may be that node's fault alone.
+        if member.gave_up and not (self._on_ray and self._replacements[index]):
             fault = f"{member}: {member.gave_up}"
         elif 0 <= most <= self._replacements[index]:
             fault = f"{lost} It has reached --max-lifetime-restarts {most} (-1 lifts the limit)."

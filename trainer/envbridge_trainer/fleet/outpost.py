@@ -7,6 +7,7 @@ import tempfile
 import time
 import traceback
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -31,13 +32,15 @@ from envbridge_trainer.fleet.wire import (
     Report,
     SideChannelData,
 )
-from envbridge_trainer.interface.actors import Found
+from envbridge_trainer.interface.actors import Found, Greeting
 from envbridge_trainer.interface.segments import Segments
+from envbridge_trainer.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.1
 _POLL_SECONDS = 1.0
+_MOST_WAITING_REPORTS = 10_000
 _EPISODES_PER_ACTOR = 2**40
 _LOGGERS = ("envbridge_trainer", "envbridge_server", "envbridge_protos", "envbridge_client")
 
@@ -50,8 +53,7 @@ class Outpost:
         self._reports: Mailbox[Report] = Mailbox()
 
     def deliver(self, orders: bytes) -> None:
-        for order in pickle.loads(orders):
-            self._orders.put(order)
+        self._orders.put(*pickle.loads(orders))
 
     def collect(self) -> bytes:
         return pickle.dumps(self._reports.take(_POLL_SECONDS), pickle.HIGHEST_PROTOCOL)
@@ -90,9 +92,10 @@ class Outpost:
         try:
             with local.lock:  # no game is welcomed before the greeting, which is among these
                 self._reports.put(Opened(local.open()))
-                ending = _obey(local, [o for o in orders if not isinstance(o, Launch)])
+                first = [order for order in orders if not isinstance(order, Launch)]
+                ending = _obey(local, reporter, first)
             orders = [order for order in orders if isinstance(order, Launch)]
-            while not (ending := ending or _obey(local, orders)):
+            while not (ending := ending or _obey(local, reporter, orders)):
                 if time.monotonic() >= due:
                     due = time.monotonic() + _TICK_SECONDS
                     local.tick()
@@ -104,7 +107,7 @@ class Outpost:
             self._reports.put(local.tally())
 
 
-def _obey(local: LocalActor, orders: list[Order]) -> Close | None:
+def _obey(local: LocalActor, reporter: "_Reporter", orders: Sequence[Order]) -> Close | None:
     for order in orders:
         if isinstance(order, Close):
             return order
@@ -112,6 +115,9 @@ def _obey(local: LocalActor, orders: list[Order]) -> Close | None:
             local.launch_builds()
         elif not isinstance(order, Open):
             with local.lock:
+                if isinstance(order, Greeting):
+                    reporter.flush(local)
+                    reporter.greeting = order.number
                 local.send(order)
                 local.actor.serve()
     return None
@@ -131,7 +137,9 @@ class _Reporter:
     """
 
     def __init__(self, reports: Mailbox[Report], serial: int) -> None:
+        self.greeting = 0
         self._reports: Mailbox[Report] = reports
+        self._warnings = Throttle()
         self._first_episode = serial * _EPISODES_PER_ACTOR
         self._unsent: defaultdict[str, _Unsent] = defaultdict(_Unsent)
 
@@ -140,7 +148,10 @@ class _Reporter:
 
     def side_channel(self, data: bytes) -> None:
         split_records(data)  # only here can the game that sent garbage be refused
-        self._reports.put(SideChannelData(bytes(data)))
+        if self._reports.backlog < _MOST_WAITING_REPORTS:  # in real time nothing slows the games
+            self._reports.put(SideChannelData(bytes(data)))
+        elif self._warnings.due():
+            log.warning("The run cannot keep up with side-channel data, so some is dropped.")
 
     def progressed(self, name: str, progress: Progress) -> None:
         unsent = self._unsent[name]
@@ -162,7 +173,8 @@ class _Reporter:
 
     def _send(self, name: str, segments: Segments | None) -> None:
         unsent = self._unsent.pop(name)
-        progress = Progress(unsent.steps, unsent.outcomes, segments, dict(unsent.team_steps))
+        team_steps = dict(unsent.team_steps)
+        progress = Progress(unsent.steps, unsent.outcomes, segments, team_steps, self.greeting)
         self._reports.put(Progressed(name, progress))
 
 

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
@@ -10,10 +9,10 @@ from contextlib import suppress
 from typing import IO
 
 from envbridge_protos.errors import EnvbridgeError
+from envbridge_trainer.child_processes import settle_in_child, start_child
 from envbridge_trainer.fleet.outpost import Outpost
 from envbridge_trainer.fleet.wire import LineLostError
 
-_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import main; main()"
 _EXIT_SECONDS = 5
 
 
@@ -35,14 +34,7 @@ class Pipes:
     """The child ends when its input does: with the run, however that ends."""
 
     def __init__(self) -> None:
-        # In a group of its own, since on Ctrl-C it is the run that sends the games away.
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM, *sys.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-        )
+        self._process = start_child(__name__)
         assert self._process.stdin and self._process.stdout
         self._input, self._output = self._process.stdin, self._process.stdout
 
@@ -68,12 +60,7 @@ class Pipes:
 
 
 def main() -> None:
-    for number in signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, lambda *_: None)  # builds would inherit SIG_IGN
-    # Only messages may use the pipes, so libraries and builds get other standard streams.
-    orders, reports = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    orders, reports = settle_in_child()
     outpost = Outpost()
 
     def send_reports() -> None:
@@ -86,7 +73,7 @@ def main() -> None:
     try:
         while True:
             outpost.deliver(pickle.load(orders))
-    except (EOFError, OSError):
+    except (EOFError, OSError, pickle.UnpicklingError):
         os._exit(0)
     except Exception:
         sys.excepthook(*sys.exc_info())

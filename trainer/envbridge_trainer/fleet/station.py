@@ -110,4 +110,6 @@ class Station:
             return GraphPolicy(order.graph, weights, None if order.deterministic else self._rng)
         from envbridge_trainer.acting.torch_policy import TorchPolicy
 
-        return TorchPolicy(weights, order.deterministic, self._settings.torch_settings.device)
+        # The setting names a device of the learner's machine. Another node takes what it has.
+        device = None if self._posting.options.ray else self._settings.torch_settings.device
+        return TorchPolicy(weights, order.deterministic, device)

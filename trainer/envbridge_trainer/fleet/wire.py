@@ -88,9 +88,14 @@ class Mailbox(Generic[Message]):
         self._waiting: dict[Hashable, Message] = {}
         self._changed = threading.Condition()
 
-    def put(self, message: Message) -> None:
+    @property
+    def backlog(self) -> int:
+        return len(self._waiting)
+
+    def put(self, *messages: Message) -> None:
         with self._changed:
-            self._waiting[_subject(message)] = message
+            for message in messages:
+                self._waiting[_subject(message)] = message
             self._changed.notify()
 
     def take(self, timeout: float) -> list[Message]:

@@ -42,6 +42,7 @@ class Greeting:
     """The side-channel data for games that join from now on."""
 
     side_channel: bytes
+    number: int = 0  # grows with each change of the parameters
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,16 @@ import logging
 import os
 import pickle
 import queue
-import signal
-import sys
 import threading
 import traceback
 from typing import Any, BinaryIO
 
+from envbridge_trainer.child_processes import settle_in_child
+
 
 class _Outbox:
-    """Standard output, kept for messages alone."""
-
-    def __init__(self) -> None:
-        self._pipe = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    def __init__(self, pipe: BinaryIO) -> None:
+        self._pipe = pipe
         self._lock = threading.Lock()
 
     def send(self, message: object) -> None:
@@ -41,12 +38,10 @@ class _LogForwarder(logging.Handler):
 
 
 def main() -> None:
-    # A service manager signals every process at once, but it is the run that decides when to save.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    outbox = _Outbox()
+    from_run, to_run = settle_in_child()
+    outbox = _Outbox(to_run)
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_read, args=(_take_stdin(), inbox), daemon=True).start()
+    threading.Thread(target=_read, args=(from_run, inbox), daemon=True).start()
     setup, log_level = inbox.get()
     logger = logging.getLogger("envbridge_trainer")
     logger.setLevel(log_level)
@@ -81,13 +76,6 @@ def main() -> None:
         traceback.print_exc()
     finally:
         os._exit(1)  # the reading thread would hold up a normal exit
-
-
-def _take_stdin() -> BinaryIO:
-    """On Windows, a library that looks at standard input hangs while another thread reads it."""
-    pipe = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
-    return pipe
 
 
 def _read(pipe: BinaryIO, inbox: "queue.SimpleQueue[Any]") -> None:

@@ -46,13 +46,14 @@ class Course:
         self.step = self._summarized = self._checkpointed = step
         self.begun, self.training = True, training
 
-    def add(self, steps: int, outcomes: Sequence[Outcome]) -> None:
+    def add(self, steps: int, outcomes: Sequence[Outcome], in_lesson: bool = True) -> None:
         self.step += steps
         if outcomes:
             extrinsic = self.settings.reward_signals.get("extrinsic")
             strength = extrinsic.strength if extrinsic else None
             self.statistics.add_outcomes(outcomes, strength, self.learns_in_groups)
             self.episodes += len(outcomes)
+        if outcomes and in_lesson:
             if self.learns_in_groups:  # one who left early has not seen what its group earned
                 self._returns.extend(o.reward + o.group_reward for o in outcomes if not o.outlived)
             else:

@@ -36,6 +36,7 @@ class Direction(ABC):
         logs = None if settings.checkpoint_settings.inference else folder.logs
         self.actors = make_actors(Posting(settings, options, seed, logs), self)
         self.paused = False
+        self._greetings = 0
         self.courses: dict[str, Course] = {}
         self.ended = threading.Event()
         self.failure: str | None = None
@@ -89,8 +90,11 @@ class Direction(ABC):
 
     def progressed(self, name: str, progress: Progress) -> None:
         course = self.courses[name]
-        course.add(progress.steps, progress.outcomes)
-        self.curriculum.record(name, [outcome.reward for outcome in progress.outcomes])
+        # Episodes that ended before their actor heard of a new lesson must not pass that one too.
+        in_lesson = progress.greeting in (None, self._greetings)
+        course.add(progress.steps, progress.outcomes, in_lesson)
+        if in_lesson:
+            self.curriculum.record(name, [outcome.reward for outcome in progress.outcomes])
         if course.summary_is_due():
             for parameter, lesson in self.curriculum.lessons.items():
                 tag = f"Environment/Lesson Number/{parameter}"
@@ -119,7 +123,8 @@ class Direction(ABC):
 
     def _send_parameters(self, reset: bool = False) -> None:
         parameters = self.curriculum.side_channel()
-        self.actors.send(Greeting(self._channels.opening + parameters))
+        self._greetings += 1
+        self.actors.send(Greeting(self._channels.opening + parameters, self._greetings))
         self.actors.send(Broadcast(parameters, reset))
 
     def _run_state(self) -> dict[str, Any]:
