@@ -1,11 +1,14 @@
 """Plays a scene against a trainer over Unity's unary call, and times it from the game's side."""
 
 import json
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from unittest.mock import patch
+
+import psutil
 
 from benchmarks.harness import ENVBRIDGE, Trainer, running
 from benchmarks.speed.processes import MemoryWatch
@@ -53,7 +56,8 @@ def _play(game: Game, scene: TimedScene, seed: int, steps: int) -> Result:
 
 
 def _with_work(result: Result, trainer: Trainer, scene: TimedScene) -> Result:
-    """Only finished updates count. Windows has no graceful stop by signal, and so no figures."""
+    """Once the updates that are due are done. Windows has no graceful stop, and so no figures."""
+    _wait_until_idle(trainer.process)
     trainer.process.terminate()
     trainer.process.wait(120)
     timers = trainer.folder / "run_logs" / "timers.json"
@@ -64,6 +68,16 @@ def _with_work(result: Result, trainer: Trainer, scene: TimedScene) -> Result:
         int(gauges[f"{scene.behavior}.{name}"]["value"]) for name in ("GradientSteps", "Samples")
     )
     return replace(result, gradient_steps=gradient_steps, samples=samples)
+
+
+def _wait_until_idle(root: psutil.Process) -> None:
+    def cpu_seconds() -> float:
+        return sum(sum(each.cpu_times()[:2]) for each in (root, *root.children(recursive=True)))
+
+    before = -math.inf
+    while (now := cpu_seconds()) - before > 0.3:
+        before = now
+        time.sleep(1)
 
 
 @contextmanager

@@ -38,7 +38,7 @@ def comparison(results: Results) -> str:
 
 
 def work(results: Results, ceilings: Mapping[str, float]) -> str:
-    """The config implies one update for each full buffer. The last may be under way at the stop."""
+    """The config implies one update for each full buffer."""
     header = ["Scene", "Steps", "Gradient steps", "Implied", "Samples", "Implied"]
     header += ["Updates behind", "Ceiling, steps/s", "Share reached"]
     rows = []

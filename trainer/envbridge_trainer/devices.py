@@ -46,10 +46,21 @@ def set_up_learning(seed: int) -> None:
 
 
 def learner_threads() -> int:
-    """One core is left to acting and the games, and small networks gain little from many."""
-    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
-        return max(1, int(asked))
-    cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    """For each of two lanes. Small networks gain little from many."""
+    cores = min(psutil.cpu_count(logical=False) or 2**16, _processors())
+    return _threads_asked_for() or max(1, min(cores // 2, 4))
+
+
+def has_second_lane(device: torch.device) -> bool:
+    return device.type == "cpu" and _processors() > 1 and not _threads_asked_for()
+
+
+def _threads_asked_for() -> int:
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, int(asked)) if asked.isdecimal() else 0
+
+
+def _processors() -> int:
     if hasattr(os, "sched_getaffinity"):
-        cores = min(cores, len(os.sched_getaffinity(0)))
-    return max(1, min(cores - 1, 4))
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -48,6 +48,18 @@ def test_each_dimension_is_clipped_by_itself_and_only_where_that_is_pessimistic(
     assert (log_ratio.grad != 0).tolist() == [[False, True, True], [True, False, True]]
 
 
+@pytest.mark.parametrize("clip", [0.1, 0.3, 1.0, 2.0])
+def test_the_clipped_loss_and_its_gradient_are_the_papers(clip):
+    torch.manual_seed(0)
+    log_ratio, advantage = torch.randn(200, 3, requires_grad=True), torch.randn(200)
+    advantage[0] = 0
+    ratio, gain = log_ratio.exp(), advantage[:, None]
+    expected = -torch.minimum(ratio * gain, ratio.clamp(1 - clip, 1 + clip) * gain)
+    loss = clipped_policy_loss(log_ratio, advantage, clip)
+    torch.testing.assert_close(loss, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), log_ratio) for x in (loss, expected)))
+
+
 def test_a_ratio_too_large_for_a_float_leaves_the_gradient_finite():
     log_ratio = torch.full((2, 1), 200.0, requires_grad=True)
     clipped_policy_loss(log_ratio, torch.tensor([1.0, -1.0]), clip=0.2).sum().backward()

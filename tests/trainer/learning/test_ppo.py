@@ -1,4 +1,5 @@
 import dataclasses
+import threading
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from pytest import approx
 from envbridge_client.mock import make_scene
 from envbridge_client.mock.demonstration import record_expert
 from envbridge_protos.demos import read_demo
+from envbridge_trainer.learning.algorithms import ppo as ppo_module
 from envbridge_trainer.learning.algorithms.ppo import PPO
 from envbridge_trainer.learning.student import Student
 from envbridge_trainer.settings import BehaviorSettings
@@ -40,6 +42,28 @@ def test_an_update_is_due_past_buffer_size_and_does_the_work_that_the_config_imp
     assert (report.gradient_steps, report.samples) == (10, 80)
     assert sum(earned) == approx(32)  # the lag that it allows: one buffer
     assert algorithm.room == 32
+
+
+def test_overfull_buffers_add_up_to_the_work_of_as_many_exact_ones():
+    algorithm = ppo(num_epoch=3)
+    steps = [learn(algorithm, make_segments(SPEC, [38]))[1].gradient_steps for _ in range(16)]
+    assert set(steps) == {14, 15}  # where three epochs of whole minibatches would be 12
+    assert sum(steps) == 16 * 38 // 32 * 3 * 4
+
+
+@pytest.mark.parametrize("network", [{}, {"memory": {"memory_size": 8, "sequence_length": 4}}])
+def test_two_lanes_learn_exactly_what_one_does(network, monkeypatch):
+    monkeypatch.setattr(ppo_module, "_WORTH_A_SECOND_LANE", 0)
+    outcomes, threads = [], set()
+    for two in False, True:
+        monkeypatch.setattr(ppo_module, "has_second_lane", lambda _, two=two: two)
+        algorithm = ppo(network)
+        layer = algorithm.networks["critic"].heads
+        layer.bias.register_hook(lambda _: threads.add(threading.current_thread()))
+        earned, report = learn(algorithm, make_segments(SPEC, [20, 15], 8 if network else 0))
+        outcomes.append((earned, report, algorithm._optimizer.weights.tolist()))
+    assert outcomes[0] == outcomes[1]
+    assert len(threads) == 2
 
 
 @pytest.mark.parametrize(("terminated", "target"), [(True, 2 * 1.0), (False, 2 * 1.0 + 0.9 * 10)])
@@ -113,4 +137,6 @@ def test_games_go_on_through_cloning_and_a_signals_rewards(tmp_path):
     algorithm = PPO(spec, BehaviorSettings.model_validate(settings), torch.device("cpu"))
     earned, _ = learn(algorithm, make_segments(spec, [33]))
     assert sum(earned) == approx(32)
-    assert np.count_nonzero(earned) == 3 + 4 + 6  # passes, its own minibatches, and cloning's
+    assert (
+        np.count_nonzero(earned) == 2 + 4 + 6
+    )  # both networks' pass, rewards, minibatches, cloning

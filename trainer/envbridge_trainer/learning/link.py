@@ -27,6 +27,7 @@ _TUNING = {
     # glibc would give each large tensor's pages back, and fault them in again a minibatch later.
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**27),
+    "MALLOC_ARENA_MAX": "1",  # or each lane would hold that much by itself
 }
 _RESUME = "--resume continues from the last checkpoint."
 

@@ -1,5 +1,7 @@
 """Losses as functions of tensors."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -9,9 +11,14 @@ def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Te
 
     As in ML-Agents, each continuous dimension and each branch has a ratio of its own.
     """
+    # The minimum only bounds r from above where A is positive, and from below where it is not.
+    # Found without gradients, that spares the backward pass a dozen small operations.
+    cost, unbounded = -advantage.unsqueeze(1), log_ratio.detach()
+    above = unbounded.clamp(max=math.log1p(clip))
     # Once a deviation has shrunk to almost nothing, an unbounded ratio overflows.
-    ratio, cost = log_ratio.clamp(max=20).exp(), -advantage.unsqueeze(1)
-    return torch.maximum(ratio * cost, ratio.clamp(1 - clip, 1 + clip) * cost)
+    below = unbounded.clamp(math.log1p(-clip) if clip < 1 else -math.inf, 20)
+    bounded = torch.where(cost.signbit(), above, below)
+    return torch.where(bounded == unbounded, log_ratio, bounded).exp() * cost
 
 
 def value_loss(values: Tensor, returns: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The parts that PPO and POCA share. Each calls them from its own `update`, in its own order."""
 
 from collections.abc import Generator, Iterator, Sequence
+from itertools import chain, islice, repeat
 from typing import TypeVar
 
 import numpy as np
@@ -36,6 +37,7 @@ class Round:
         rollout: Rollout,
         rates: OnPolicyRates,
         settings: OnPolicySettings,
+        minibatches: int,
         allowance: float,
         passes: int,
         cloning_minibatches: int,
@@ -45,11 +47,11 @@ class Round:
         self.transitions = Transitions.from_segments(rollout.segments, rollout.device)
         self.metrics = rates.metrics()
         self._settings = settings
-        minibatches = rollout.minibatch_count(settings.batch_size)
-        cloning = _COST_OF_CLONING * cloning_minibatches / minibatches
-        per_epoch = allowance / (settings.num_epoch + passes * _COST_OF_A_PASS + cloning)
-        self.pay_per_minibatch = per_epoch / minibatches
-        self._pay_per_row = per_epoch * _COST_OF_A_PASS / len(rollout)
+        self._minibatches = minibatches
+        cost_of_pass = _COST_OF_A_PASS * minibatches / settings.num_epoch
+        cost = minibatches + passes * cost_of_pass + _COST_OF_CLONING * cloning_minibatches
+        self.pay_per_minibatch = allowance / cost
+        self._pay_per_row = self.pay_per_minibatch * cost_of_pass / len(rollout)
         self._losses: list[Tensor] = []
         self._gradient_steps = self._samples = 0
 
@@ -63,8 +65,8 @@ class Round:
             return result
 
     def minibatches(self) -> Iterator[Batch]:
-        for _ in range(self._settings.num_epoch):
-            yield from self.rollout.shuffled(self._settings.batch_size)
+        epochs = map(self.rollout.shuffled, repeat(self._settings.batch_size))
+        return islice(chain.from_iterable(epochs), self._minibatches)
 
     def note(self, batch: Batch, *losses: Tensor) -> None:
         self._losses += [loss.detach() for loss in losses]
@@ -96,6 +98,7 @@ class OnPolicy:
             if self._settings.scale_rewards
         }
         self._buffer: list[Segments] = []
+        self._owed = 0.0  # a share of a minibatch
         self.room = self._settings.buffer_size
         self.grain = max(1, self._settings.buffer_size // 32)
 
@@ -120,13 +123,28 @@ class OnPolicy:
         # The games go on while this is learned from. A buffer has fewer real steps if it is padded.
         steps_per_buffer = len(segments) * settings.buffer_size / (settings.buffer_size - self.room)
         allowance = steps_per_buffer * self._supplements.lag
+        buffers = 1 - self.room / settings.buffer_size
         self._buffer, self.room = [], settings.buffer_size
         self.policy.normalizer.update([torch.from_numpy(column) for column in segments.obs])
         rollout = Rollout(segments, self.policy, self._device)
         rates = OnPolicyRates.at(step / self._max_steps, settings)
         passes = 2 + self._supplements.learns  # for values, log-probabilities and rewards
         cloning = self._supplements.cloning_minibatches(step)
-        return Round(rollout, rates, settings, allowance, passes, cloning)
+        minibatches = self._minibatches_due(rollout, buffers)
+        return Round(rollout, rates, settings, minibatches, allowance, passes, cloning)
+
+    def _minibatches_due(self, rollout: Rollout, buffers: float) -> int:
+        """The epochs, and then what keeps a run's total at that of as many exact buffers.
+
+        Segments arrive whole, so a buffer is overfull, and its surplus seldom fills a minibatch.
+        """
+        settings = self._settings
+        per_buffer = settings.num_epoch * max(1, settings.buffer_size // settings.batch_size)
+        self._owed += buffers * per_buffer
+        epochs = settings.num_epoch * rollout.minibatch_count(settings.batch_size)
+        due = max(epochs, int(self._owed))
+        self._owed = max(0.0, self._owed - due)
+        return due
 
     def _starting_log_probs(self, this: Round) -> Generator[int, None, Tensor]:
         """The ratio is clipped around the policy as it is now, not as it was when it acted.

@@ -54,7 +54,7 @@ class Rollout:
         self.segments = segments
         self.device = device
         self.length = sequence_length(policy)
-        self.obs = policy.normalizer([self.tensor(column) for column in segments.obs])
+        self.obs = policy.normalizer([_pixelwise(self.tensor(column)) for column in segments.obs])
         self.last_obs = policy.normalizer([self.tensor(column) for column in segments.last_obs])
         self.actions = Actions(
             self.tensor(segments.continuous), self.tensor(segments.discrete).long()
@@ -103,11 +103,25 @@ class Rollout:
             sequences,
             rows,
             valid,
-            [widened(column.index_select(0, rows)) for column in self.obs],  # once for all networks
+            [widened(_select(column, rows)) for column in self.obs],  # once for all networks
             None if self._forbidden is None else self._forbidden.index_select(0, rows),
             None if self._memory is None else self._memory.index_select(0, sequences),
             Actions(*(part.index_select(0, rows) for part in self.actions)),
         )
+
+
+def _pixelwise(column: Tensor) -> Tensor:
+    """Images with each pixel's channels side by side, which the CPU's convolutions prefer."""
+    if column.ndim == 4 and column.is_cpu:
+        return column.contiguous(memory_format=torch.channels_last)
+    return column
+
+
+def _select(column: Tensor, rows: Tensor) -> Tensor:
+    """Keeps the order in memory, as `index_select` alone would not."""
+    if column.is_contiguous() or column.ndim != 4:
+        return column.index_select(0, rows)
+    return column.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2)
 
 
 def _starts(lengths: Array) -> Array:

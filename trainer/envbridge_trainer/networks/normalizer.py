@@ -13,6 +13,7 @@ _CLIP = 5.0
 # input for the rest of the run.
 _LARGEST_COUNTED = 1e12
 _SMALLEST_VARIANCE = 1e-20
+_VALUES_AT_ONCE = 2**17  # so that the float64 copies stay in the cache
 
 
 class RunningMoments(nn.Module):
@@ -73,4 +74,5 @@ class Normalizer(nn.Module):
 
     def update(self, obs: Sequence[Tensor]) -> None:
         for i, moments in self._moments.items():
-            moments.update(obs[i])
+            for piece in torch.split(obs[i], max(1, _VALUES_AT_ONCE // obs[i].shape[1])):
+                moments.update(piece)

@@ -48,8 +48,8 @@ class ImageEncoder(nn.Module):
             features = self.stack(torch.zeros(1, *spec.shape)).numel()
         self.dense = normal_linear(features, output_size, gain=1.41)
         self.activation = nn.ReLU() if kind == "resnet" else nn.LeakyReLU()
-        # On the CPU it speeds up 3x3 convolutions. With the large strides of the other types,
-        # reordering the pixels costs more than it saves.
+        # On the CPU it speeds up 3x3 convolutions. With the large strides of the other types, it
+        # pays only if the pixels are reordered once for many passes, as a rollout does.
         self.channels_last = kind in ("resnet", "match3")
 
     def forward(self, image: Tensor) -> Tensor:

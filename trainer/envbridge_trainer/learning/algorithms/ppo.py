@@ -6,15 +6,20 @@ import torch
 from torch import Tensor, nn
 
 from envbridge_protos.specs import BehaviorSpec
+from envbridge_trainer.devices import has_second_lane
 from envbridge_trainer.learning.adam import Adam
 from envbridge_trainer.learning.algorithm import Update
+from envbridge_trainer.learning.lanes import Body, Lanes, Term
 from envbridge_trainer.learning.losses import masked_mean, value_loss
 from envbridge_trainer.learning.on_policy import OnPolicy, policy_terms
 from envbridge_trainer.learning.returns import standardized
-from envbridge_trainer.learning.rollout import sequence_length
+from envbridge_trainer.learning.rollout import Batch
 from envbridge_trainer.learning.values import Appraiser
 from envbridge_trainer.networks import Critic, ValueHeads
 from envbridge_trainer.settings import BehaviorSettings, PPOSettings
+
+# Weights times rows in a minibatch. A smaller one is mostly Python, which runs one lane at a time.
+_WORTH_A_SECOND_LANE = 2e7
 
 
 class PPO(OnPolicy):
@@ -31,6 +36,9 @@ class PPO(OnPolicy):
         self._appraiser = Appraiser(self._values, len(signals), self.policy.memory_size)
         parameters = [*self.policy.parameters(), *self._critic.parameters()]
         self._optimizer = Adam(parameters, self._settings.max_grad_norm)
+        large = len(self._optimizer.weights) * self._settings.batch_size > _WORTH_A_SECOND_LANE
+        apart = isinstance(self._critic, Critic) and self._settings.max_grad_norm is None
+        self._lanes = Lanes(large and apart and has_second_lane(device))
 
     @property
     def networks(self) -> dict[str, nn.Module]:
@@ -41,8 +49,8 @@ class PPO(OnPolicy):
         this = self._begin_round(step)
         rollout, rates = this.rollout, this.rates
 
-        estimates = yield from this.paced(self._appraiser.estimate(rollout))
-        log_probs = yield from this.paced(self._starting_log_probs(this))
+        passes = self._starting_log_probs(this), self._appraiser.estimate(rollout)
+        log_probs, estimates = yield from this.paced(self._lanes.both_passes(*passes))
         values, last_values = estimates.values.cpu().numpy(), estimates.last_values.cpu().numpy()
         self._note_estimates(this, "Value", values)
 
@@ -51,23 +59,31 @@ class PPO(OnPolicy):
         returns = rollout.tensor(by_signal + values)
         advantages = rollout.tensor(standardized(by_signal.mean(1)))
 
-        for batch in this.minibatches():
-            encoding, distribution = self._evaluate(batch)
-            policy_loss, entropy = policy_terms(
-                distribution, batch, log_probs, advantages, rates.epsilon
-            )
-            if isinstance(self._critic, ValueHeads):
-                predicted = self._critic(encoding)
-            else:
-                memory = estimates.memory_for(batch)
-                predicted, _ = self._critic(batch.obs, memory, sequence_length(self.policy))
-            errors = value_loss(predicted, returns.index_select(0, batch.rows))
-            critic_loss = masked_mean(errors, batch.valid)
+        def critic_term(values: Tensor, batch: Batch) -> Term:
+            errors = value_loss(values, returns.index_select(0, batch.rows))
+            loss = masked_mean(errors, batch.valid)
+            return Term(0.5 * loss, [loss])
 
-            loss = policy_loss.add(critic_loss, alpha=0.5).sub(entropy, alpha=rates.beta)
-            self._optimizer.minimize(loss, rates.learning_rate)
+        def on_policy_body(batch: Batch) -> Term:
+            encoding, distribution = self._evaluate(batch)
+            loss, entropy = policy_terms(distribution, batch, log_probs, advantages, rates.epsilon)
+            term = Term(loss.sub(entropy, alpha=rates.beta), [loss])
+            if isinstance(self._critic, ValueHeads):
+                return term.plus(critic_term(self._critic(encoding), batch))
+            return term
+
+        def on_critic_body(batch: Batch) -> Term:
+            values, _ = self._values(batch.obs, estimates.memory_for(batch), rollout.length)
+            return critic_term(values, batch)
+
+        bodies = [Body(on_policy_body, slice(None))]
+        if isinstance(self._critic, Critic):
+            cut = sum(parameter.numel() for parameter in self.policy.parameters())
+            bodies = [Body(on_policy_body, slice(cut)), Body(on_critic_body, slice(cut, None))]
+        batches, rate = this.minibatches(), rates.learning_rate
+        for batch, losses in self._lanes.descend(batches, bodies, self._optimizer, rate):
             self._train_signals(this, batch)
-            this.note(batch, policy_loss, critic_loss)
+            this.note(batch, *losses)
             yield this.pay_per_minibatch
 
         yield from self._end_round(this, step)
