@@ -1,5 +1,6 @@
 """Two real Ray nodes that keep to the loopback. A line on standard input kills the second."""
 
+import inspect
 import sys
 
 # Without the first, Ray finds its own address by way of a public DNS server's.
@@ -23,7 +24,8 @@ def main():
     Node.start_api_server = lambda *_, **__: None
     node = {"node_ip_address": "127.0.0.1", "num_cpus": 2, "num_gpus": 0, "resources": {"TPU": 0}}
     node |= {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
-    cluster = Cluster(enable_token_auth=False)
+    has_tokens = "enable_token_auth" in inspect.signature(Cluster).parameters  # from Ray 2.61
+    cluster = Cluster(enable_token_auth=False) if has_tokens else Cluster()
     try:
         cluster.add_node(**node)
         second = cluster.add_node(**node)
