@@ -128,7 +128,7 @@ class Bridge:
             refusal = Refusal(str(error))
         except Refusal as error:
             refusal = error
-        except Exception as error:  # Unity would show nothing of gRPC's own UNKNOWN
+        except BaseException as error:  # Unity would show nothing of gRPC's own UNKNOWN
             log.exception("The trainer failed on a game's message.")
             refusal = Refusal(f"The trainer failed: {error!r}", grpc.StatusCode.INTERNAL)
         self._turn_away(line, refusal)
@@ -188,7 +188,7 @@ class Bridge:
             self._games[line] = game
         try:
             welcome = self._dispatcher.joined(game)
-        except Exception:
+        except BaseException:
             with self._lock:  # the handler turned it away, so it is not told that the game left
                 self._games.pop(line, None)
             raise

@@ -26,7 +26,7 @@ class Happening(Enum):
     OPENED = auto()  # a call has begun
     READ = auto()  # its request is here, or will never be
     CANCELLED = auto()  # it is `watched`, and the caller has given it up
-    DONE = auto()  # the end of `send` or of `watch`, with nothing to tell
+    DONE = auto()  # its reply or its failure has been sent
 
 
 class Call:
@@ -63,7 +63,8 @@ class CoreCalls:
 
     def __init__(self, server: Any, method: str) -> None:
         cygrpc: Any = import_module("grpc._cython.cygrpc")
-        self.open = 0  # the calls that are not over, with those that are watched counted twice
+        self.open = 0  # the calls that are not over
+        self._watches = 0
         self._core, self._method = cygrpc, method
         self._server, self._queue = server._state.server, cygrpc.CompletionQueue()
         self._server.register_completion_queue(self._queue)
@@ -73,7 +74,7 @@ class CoreCalls:
     @property
     def live(self) -> bool:
         """False once the server has stopped and its last call is over."""
-        return self._accepting or self.open > 0
+        return self._accepting or self.open + self._watches > 0
 
     def accept(self) -> None:
         """Asks for the first call. The others follow by themselves."""
@@ -89,7 +90,7 @@ class CoreCalls:
 
     def watch(self, call: Call) -> None:
         """Must come before the call's end."""
-        self.open += 1
+        self._watches += 1
         call._watched = True
         operation = self._core.ReceiveCloseOnServerOperation(0)
         call._call.start_server_batch((operation,), (Happening.CANCELLED, call))
@@ -114,10 +115,12 @@ class CoreCalls:
                 yield happening, call
                 if self.open == 1:  # a lone game does not pay for a look at an empty queue
                     return
+            elif happening is Happening.CANCELLED:
+                self._watches -= 1
+                if event.batch_operations[0].cancelled():
+                    yield happening, call
             else:
                 self.open -= 1
-                if happening is Happening.CANCELLED and event.batch_operations[0].cancelled():
-                    yield happening, call
 
 
 @cache

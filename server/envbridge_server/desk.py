@@ -72,7 +72,7 @@ class Desk:
                 self._hold(call, line, turn)
 
     def _admit(self, call: Call) -> None:
-        if self._calls.open - len(self._held) > self._most_calls:
+        if self._calls.open > self._most_calls:
             call.fail(grpc.StatusCode.RESOURCE_EXHAUSTED, "Too many calls are open at once.")
         else:
             self._calls.read(call)
@@ -93,11 +93,17 @@ class Desk:
     def _hold(self, call: Call, line: Line, turn: Turn) -> None:
         self._held[call] = turn
         self._calls.watch(call)
+        claim = threading.Lock()  # a pool that fails to start a thread may yet do the work
+
+        def conclude_once() -> None:
+            if claim.acquire(blocking=False):
+                self._conclude(call, line, turn)
+
         try:
-            self._pool.submit(self._conclude, call, line, turn)
+            self._pool.submit(conclude_once)
         except RuntimeError:  # the interpreter is exiting, or has no more threads
             turn.abandon()
-            self._conclude(call, line, turn)
+            conclude_once()
 
     def _conclude(self, call: Call, line: Line, turn: Turn) -> None:
         try:

@@ -34,7 +34,7 @@ class Dispatcher:
         try:
             with self._handler_lock:
                 self._handler.left(game)
-        except Exception:  # it would end the thread that notices the next game leave
+        except BaseException:  # it would end the thread that notices the next game leave
             log.exception("The trainer failed as %s left.", game)
 
     def submit(self, own: Sequence[Turn]) -> None:
@@ -60,7 +60,7 @@ class Dispatcher:
             with self._handler_lock:
                 if live := [turn for turn in turns if not (turn.game.gone or turn.answered)]:
                     self._handler.decide(live)
-        except Exception as error:
+        except BaseException as error:  # even sys.exit() must not end a port's only thread
             log.exception("The trainer failed while deciding.")
             for turn in turns:
                 turn.settle(Refusal(f"The trainer failed: {error}", grpc.StatusCode.INTERNAL))

@@ -1,7 +1,9 @@
 """The bridge over real gRPC, spoken to in raw messages as Unity would."""
 
 import socket
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import grpc
@@ -203,6 +205,27 @@ def test_a_held_game_does_not_hold_others_and_may_be_answered_from_any_thread(di
     assert not pending.done()
     turn.reset(b"data")
     assert pending.result().unity_input.rl_input.command == pb.RESET
+
+
+@pytest.mark.parametrize("limits", [Limits(games=40)])
+def test_games_that_are_released_together_may_all_ask_again(dial, handler):
+    games = [dial().shake_hands() for _ in range(40)]
+    handler.holding = True
+    with ThreadPoolExecutor(40) as pool:
+        played = [pool.submit(lambda g: [g.call(STEP) for _ in range(5)], game) for game in games]
+        for _ in range(5):
+            wait_until(lambda: len(handler.held) == 40 or any(each.done() for each in played))
+            turns, handler.held = handler.held, []
+            for turn in turns:
+                handler.answer(turn)
+    assert [len(each.result()) for each in played] == [5] * 40
+
+
+def test_a_handler_that_exits_costs_one_call(dial, handler):
+    answer, handler.answer = handler.answer, sys.exit
+    assert dial().shake_hands().refusal(STEP)[0] is grpc.StatusCode.INTERNAL
+    handler.answer = answer
+    assert dial().shake_hands().call(STEP).header.status == 200
 
 
 def test_a_game_that_goes_while_held_is_let_go(dial, handler):

@@ -51,6 +51,11 @@ def test_overfull_buffers_add_up_to_the_work_of_as_many_exact_ones():
     assert sum(steps) == 16 * 38 // 32 * 3 * 4
 
 
+def test_a_batch_larger_than_the_buffer_sees_each_row_only_num_epoch_times():
+    _, report = learn(ppo(num_epoch=3, batch_size=64, buffer_size=16), make_segments(SPEC, [128]))
+    assert report.samples == 3 * 128
+
+
 @pytest.mark.parametrize("network", [{}, {"memory": {"memory_size": 8, "sequence_length": 4}}])
 def test_two_lanes_learn_exactly_what_one_does(network, monkeypatch):
     monkeypatch.setattr(ppo_module, "_WORTH_A_SECOND_LANE", 0)

@@ -14,6 +14,11 @@ from envbridge_trainer.interface.messages import Weights
 from envbridge_trainer.interface.segments import Array
 
 
+def policy_rng(seed: int, actor: int = 0) -> np.random.Generator:
+    """Not `default_rng(seed)`, which a game that is given the same seed may be drawing from."""
+    return np.random.default_rng([seed % 2**32, actor, 1])
+
+
 class GraphPolicy:
     """A `LoadablePolicy` on the CPU. With no `rng` it takes the likeliest actions."""
 

@@ -12,7 +12,7 @@ from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_protos.steps import widen
 from envbridge_trainer.acting.decisions import ActingPolicy, Choice
-from envbridge_trainer.acting.graph_policy import GraphPolicy
+from envbridge_trainer.acting.graph_policy import GraphPolicy, policy_rng
 from envbridge_trainer.evaluation.choosing import choose_checkpoints, find_run, require_behavior
 from envbridge_trainer.interface.segments import Array
 from envbridge_trainer.settings import BehaviorSettings, RunSettings, read_config
@@ -53,7 +53,7 @@ def load_contestant(
         read_config(folder.configuration) if folder.configuration.is_file() else RunSettings()
     )
     if checkpoints := choose_checkpoints(source, results_dir, which):
-        rng = None if deterministic else np.random.default_rng(seed % 2**32)
+        rng = None if deterministic else policy_rng(seed)
         newest = max(checkpoints.values(), key=lambda each: each.info.created)
         contestant = Contestant(
             {n: partial(_from_checkpoint, c, rng) for n, c in checkpoints.items()},

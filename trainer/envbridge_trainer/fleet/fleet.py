@@ -69,6 +69,7 @@ class Fleet:
         self._standing: dict[type, Order] = {}  # what a new actor is told
         self._serials = itertools.count()
         self._replacements: Counter[int] = Counter()
+        self._retried: set[int] = set()  # the actors whose last end was to give up
         self._on_ray = posting.options.ray is not None
         self._count = 1
         self._closing = False
@@ -169,7 +170,9 @@ class Fleet:
         )
         lost = f"{member} was lost: {member.gave_up.rstrip('.') or member.cause}."
         # What worked on one node and then fails on another may be that node's fault alone.
-        if member.gave_up and not (self._on_ray and self._replacements[index]):
+        retry = self._on_ray and self._replacements[index] and index not in self._retried
+        self._retried = self._retried | {index} if member.gave_up else self._retried - {index}
+        if member.gave_up and not retry:
             fault = f"{member}: {member.gave_up}"
         elif 0 <= most <= self._replacements[index]:
             fault = f"{lost} It has reached --max-lifetime-restarts {most} (-1 lifts the limit)."

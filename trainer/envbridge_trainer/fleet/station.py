@@ -4,13 +4,11 @@ import itertools
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_server import Game, Welcome
 from envbridge_trainer.acting.actor import Actor
 from envbridge_trainer.acting.decisions import LoadablePolicy
-from envbridge_trainer.acting.graph_policy import GraphPolicy
+from envbridge_trainer.acting.graph_policy import GraphPolicy, policy_rng
 from envbridge_trainer.acting.role import Progress, Role
 from envbridge_trainer.acting.teams import Teams
 from envbridge_trainer.export.formats import model_format_for
@@ -39,7 +37,7 @@ class Station:
         self._posting, self._settings = posting, posting.settings
         self._listener = listener
         self._policies: dict[str, LoadablePolicy] = {}
-        self._rng = np.random.default_rng([posting.seed % 2**32, posting.serial])
+        self._rng = policy_rng(posting.seed, posting.serial)
         self._greeting = b""
         self._guests = itertools.count(posting.all_builds + posting.index, posting.count)
         # Bound once, since it is called for nearly every exchange.
@@ -108,8 +106,12 @@ class Station:
     def _policy(self, order: Assign, weights: Weights) -> LoadablePolicy:
         if order.graph is not None:
             return GraphPolicy(order.graph, weights, None if order.deterministic else self._rng)
+        import torch
+
         from envbridge_trainer.acting.torch_policy import TorchPolicy
 
+        if not self._posting.options.sync:  # where the learner has seeded it
+            torch.manual_seed(int(self._rng.integers(2**62)))
         # The setting names a device of the learner's machine. Another node takes what it has.
         device = None if self._posting.options.ray else self._settings.torch_settings.device
         return TorchPolicy(weights, order.deterministic, device)

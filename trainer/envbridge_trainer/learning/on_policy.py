@@ -139,7 +139,7 @@ class OnPolicy:
         Segments arrive whole, so a buffer is overfull, and its surplus seldom fills a minibatch.
         """
         settings = self._settings
-        per_buffer = settings.num_epoch * max(1, settings.buffer_size // settings.batch_size)
+        per_buffer = settings.num_epoch * (settings.buffer_size // settings.batch_size)
         self._owed += buffers * per_buffer
         epochs = settings.num_epoch * rollout.minibatch_count(settings.batch_size)
         due = max(epochs, int(self._owed))

@@ -27,9 +27,12 @@ class Inference(Direction):
         self._served_shapes: dict[str, dict[str, tuple[int, ...]]] = {}
 
     def start(self) -> None:
+        import torch
+
         from envbridge_trainer.devices import resolve_device
 
         resolve_device(self._settings.torch_settings.device)
+        torch.manual_seed(self._seed)  # for the weights of a behavior that has no checkpoint
         import_module("envbridge_trainer.export.acting_graph")  # before a game waits for it
 
     def stop(self) -> None:
