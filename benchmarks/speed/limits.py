@@ -1,10 +1,11 @@
 """Each scene's ceiling on this machine: the bare wire, and the update's floating-point work.
 
-Acting overlaps learning, so the lower of the two binds. The update is given one core, since the
-game and the actor need another.
+Acting overlaps learning, so the lower of the two binds. The update is given two cores, as if
+the game and the actor needed none.
 """
 
 import argparse
+import os
 import statistics
 import time
 import timeit
@@ -12,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from multiprocessing.queues import Queue
 from typing import Any
+from unittest.mock import patch
 
 import grpc
 import numpy as np
@@ -31,6 +33,7 @@ from envbridge_trainer.learning.algorithms import make_algorithm
 from envbridge_trainer.settings import BehaviorSettings
 
 _WIRE_SECONDS = 2
+_CORES = 2
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Limits:
 
     @property
     def update(self) -> float:
-        return self.flops_per_second / self.flops_per_step
+        return _CORES * self.flops_per_second / self.flops_per_step
 
     @property
     def ceiling(self) -> float:
@@ -110,7 +113,8 @@ def _flops_per_step(scene: TimedScene, spec: BehaviorSpec) -> float:
     steps = max(512, scene.config["hyperparameters"]["batch_size"])
     small = scene.config["hyperparameters"] | {"buffer_size": steps}
     settings = BehaviorSettings.model_validate(scene.config | {"hyperparameters": small})
-    algorithm = make_algorithm(spec, settings, torch.device("cpu"))
+    with patch.dict(os.environ, OMP_NUM_THREADS="1"):  # the counter would miss a second thread
+        algorithm = make_algorithm(spec, settings, torch.device("cpu"))
     algorithm.add(_segment(scene, steps))
     with FlopCounterMode(display=False) as counter:
         for _ in algorithm.update(0):
@@ -154,7 +158,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.speed.limits", description=__doc__)
     parser.add_argument("--only", action="append", choices=SCENES, help="may be repeated")
     header = ["Scene", "Bytes, request and reply", "Round trip, ms", "Wire, steps/s"]
-    header += ["MFLOP per step", "GFLOP/s", "Update, steps/s", "Ceiling, steps/s"]
+    header += ["MFLOP per step", "GFLOP/s, a core", "Update, steps/s", "Ceiling, steps/s"]
     rows = []
     for name in parser.parse_args().only or SCENES:
         found = measure(SCENES[name]())
