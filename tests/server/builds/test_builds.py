@@ -36,8 +36,9 @@ with open(sys.argv[4], "w") as log:
 sys.exit(3)
 """
 TRAINER = """
-import sys, time
+import signal, sys, time
 from envbridge_server.builds import BuildOptions, Builds
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 builds = Builds(None, BuildOptions(sys.argv[1]), [7000])
 try:
     builds.start()
