@@ -2,7 +2,7 @@
 
 grpcio's own loop passes each call between two threads three times, which costs a small game more
 than its policy does. The layer below that loop is not public, so this is the only module to touch
-it, and nothing is used that `is_supported` has not seen work.
+it, and only once `is_supported` has seen a whole call go through.
 """
 
 import logging

@@ -27,7 +27,7 @@ def resolve_device(name: str | None) -> torch.device:
 
 
 def _apple_gpu_or_cpu() -> str:
-    """A virtual Mac, as in CI, says that it has MPS and then has no memory there."""
+    """A virtual Mac may say that it has MPS and then have no memory there."""
     if torch.backends.mps.is_available():
         with suppress(RuntimeError):
             torch.ones(1, device="mps").item()
@@ -47,7 +47,8 @@ def set_up_learning(seed: int) -> None:
 
 def learner_threads() -> int:
     """For each of two lanes. Small networks gain little from many."""
-    cores = min(psutil.cpu_count(logical=False) or 2**16, _processors())
+    processors = _processors()
+    cores = min(psutil.cpu_count(logical=False) or processors, processors)
     return _threads_asked_for() or max(1, min(cores // 2, 4))
 
 

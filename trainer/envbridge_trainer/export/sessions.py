@@ -10,17 +10,16 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from envbridge_trainer.export.inputs import MASKS, MEMORY_IN, sensor_inputs
+from envbridge_trainer.export.weighted import one_thread_options
 
 
 class Session:
     """A model in onnxruntime, on one thread so that it never competes with training."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options = one_thread_options()
         # The graph is to be run as it is written, and older optimizers fail on some real models.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 4  # Failures are raised as well.
         self._session = onnxruntime.InferenceSession(
             model.SerializeToString(), options, providers=["CPUExecutionProvider"]
         )

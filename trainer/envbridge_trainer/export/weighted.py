@@ -10,13 +10,17 @@ from numpy.typing import NDArray
 _Arrays = Mapping[str, NDArray[Any]]
 
 
-class WeightedGraph:
-    """On the caller's thread alone, since batches of agents do not repay waking a second."""
+def one_thread_options() -> Any:
+    """Batches of agents do not repay waking a second thread, which would compete with training."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4  # Failures are raised as well.
+    return options
 
+
+class WeightedGraph:
     def __init__(self, graph: bytes, weights: _Arrays) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.log_severity_level = 4  # Failures are raised as well.
+        options = one_thread_options()
         # Counts are for the learner. Any other weight that the graph does not read is an error.
         weights = {name: x for name, x in weights.items() if x.dtype.kind == "f"}
         # onnxruntime may go on reading them, and does not keep them alive.

@@ -121,9 +121,8 @@ class OnPolicy:
         settings = self._settings
         segments = Segments.join(self._buffer)
         # The games go on while this is learned from. A buffer has fewer real steps if it is padded.
-        steps_per_buffer = len(segments) * settings.buffer_size / (settings.buffer_size - self.room)
-        allowance = steps_per_buffer * self._supplements.lag
         buffers = 1 - self.room / settings.buffer_size
+        allowance = len(segments) / buffers * self._supplements.lag
         self._buffer, self.room = [], settings.buffer_size
         self.policy.normalizer.update([torch.from_numpy(column) for column in segments.obs])
         rollout = Rollout(segments, self.policy, self._device)
