@@ -18,16 +18,11 @@ def flatten(parameters: Sequence[nn.Parameter], flat: Tensor | None = None) -> T
         flat = parameters[0].new_empty(sum(p.numel() for p in parameters))
         if flat.is_cuda:  # cuDNN then copies an LSTM's weights for each call, and says so
             warnings.filterwarnings("ignore", "RNN module weights are not part of single")
-    for parameter, view in zip(parameters, _views(flat, parameters), strict=True):
-        parameter.data = view.copy_(parameter.detach())
-        parameter.grad = None  # which tells an optimiser that it no longer has them
-    return flat
-
-
-def _views(flat: Tensor, parameters: Sequence[nn.Parameter]) -> list[Tensor]:
     offsets = itertools.accumulate((p.numel() for p in parameters), initial=0)
-    pairs = zip(parameters, offsets, strict=False)
-    return [flat.as_strided(p.shape, p.stride(), offset) for p, offset in pairs]
+    for parameter, offset in zip(parameters, offsets, strict=False):
+        view = flat.as_strided(parameter.shape, parameter.stride(), offset)
+        parameter.data = view.copy_(parameter.detach())
+    return flat
 
 
 class Adam:
@@ -45,40 +40,46 @@ class Adam:
         self._parameters = list(parameters)
         self._max_norm = max_norm
         self.weights = flatten(self._parameters)
-        self._gradient, self._mean, self._square = (torch.zeros_like(self.weights) for _ in "123")
-        self._vectors = self.weights, self._gradient, self._mean, self._square
+        self._addresses = [parameter.data_ptr() for parameter in self._parameters]
+        self._mean, self._square = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
         self._steps = 0
-        self._gradients = _views(self._gradient, self._parameters)
-        self._attach_gradients()
 
     def minimize(self, loss: Tensor, learning_rate: float) -> None:
-        """One step down the gradient of `loss`. Other parameters gather no gradient."""
-        self.prepare()
-        torch.autograd.backward(loss, inputs=self._parameters)
-        if self._max_norm is not None:
-            self._gradient *= (self._max_norm / (self._gradient.norm() + 1e-6)).clamp(max=1.0)
-        self._steps += 1
-        _step(self._vectors, self._steps, learning_rate)
+        """One step down the gradient of `loss`. No parameter's `grad` is touched."""
+        self.claim()
+        self.step(self.gradient(loss), learning_rate)
 
-    def prepare(self) -> None:
-        """Takes the parameters back if need be, and clears their gradients."""
-        if any(p.grad is not own for p, own in zip(self._parameters, self._gradients, strict=True)):
+    def claim(self) -> None:
+        """Takes the parameters back, if another optimiser has had its turn."""
+        if [parameter.data_ptr() for parameter in self._parameters] != self._addresses:
             flatten(self._parameters, self.weights)
-            self._attach_gradients()
-        self._gradient.zero_()
+
+    def gradient(self, loss: Tensor) -> Tensor:
+        """Laid out as `weights` is."""
+        return _flat_gradient(loss, self._parameters)
+
+    def step(self, gradient: Tensor, learning_rate: float) -> None:
+        if self._max_norm is not None:
+            gradient = gradient * (self._max_norm / (gradient.norm() + 1e-6)).clamp(max=1.0)
+        self._steps += 1
+        _step(self.weights, self._mean, self._square, gradient, self._steps, learning_rate)
 
     def next_step(self, learning_rate: float) -> Callable[[Tensor, slice], None]:
-        """`minimize` in parts, each a loss and the only span of `weights` that it depends on.
+        """`minimize` in parts, each a loss and the only span of the parameters that it depends on.
 
-        Call `prepare` before the first. Each span may go at its own pace, on its own thread.
+        Call `claim` before the first. Each span may go at its own pace, on its own thread.
         """
         assert self._max_norm is None, "the norm is of all spans together"
         number = self._steps = self._steps + 1
 
         def minimize(loss: Tensor, span: slice) -> None:
-            self._gradient[span].zero_()
-            torch.autograd.backward(loss)
-            _step([vector[span] for vector in self._vectors], number, learning_rate)
+            gradient = _flat_gradient(loss, self._parameters[span])
+            start = int(self._parameters[span][0].storage_offset())
+            weights, mean, square = (
+                vector[start : start + len(gradient)]
+                for vector in (self.weights, self._mean, self._square)
+            )
+            _step(weights, mean, square, gradient, number, learning_rate)
 
         return minimize
 
@@ -90,13 +91,26 @@ class Adam:
         self._square.copy_(state["square"])
         self._steps = int(state["steps"])
 
-    def _attach_gradients(self) -> None:
-        for parameter, gradient in zip(self._parameters, self._gradients, strict=True):
-            parameter.grad = gradient
+
+def _flat_gradient(loss: Tensor, parameters: Sequence[nn.Parameter]) -> Tensor:
+    gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+    return torch.cat(list(map(_in_memory_order, gradients, parameters)))
 
 
-def _step(vectors: Sequence[Tensor], number: int, learning_rate: float) -> None:
-    weights, gradient, mean, square = vectors
+def _in_memory_order(gradient: Tensor, parameter: Tensor) -> Tensor:
+    if not parameter.is_contiguous():
+        gradient = gradient.permute(sorted(range(parameter.ndim), key=parameter.stride)[::-1])
+    return gradient.reshape(-1)
+
+
+def _step(
+    weights: Tensor,
+    mean: Tensor,
+    square: Tensor,
+    gradient: Tensor,
+    number: int,
+    learning_rate: float,
+) -> None:
     correction = math.sqrt(1 - _BETA2**number)
     mean.lerp_(gradient, 1 - _BETA1)
     square.mul_(_BETA2).addcmul_(gradient, gradient, value=1 - _BETA2)

@@ -5,8 +5,8 @@ all wait for the one that was pushed aside. One lane may fall a minibatch behind
 """
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import reduce
 from itertools import starmap
 from typing import Any, NamedTuple, TypeVar
@@ -15,10 +15,13 @@ import torch
 from torch import Tensor
 
 from envbridge_trainer.learning.adam import Adam
+from envbridge_trainer.learning.on_policy import Round
 from envbridge_trainer.learning.rollout import Batch
+from envbridge_trainer.learning.tape import taped
 
 First = TypeVar("First")
 Second = TypeVar("Second")
+Learned = tuple[Tensor, list[Tensor]]  # a minibatch's sequences and losses
 
 
 class Term(NamedTuple):
@@ -32,7 +35,7 @@ class Term(NamedTuple):
 
 
 class Body(NamedTuple):
-    """A network's term for a batch, and where its weights lie among the optimiser's."""
+    """A network's term for a batch, and where its parameters lie among the optimiser's."""
 
     term: Callable[[Batch], Term]
     span: slice
@@ -49,26 +52,12 @@ class Lanes:
     def __init__(self, two: bool) -> None:
         self._helper = ThreadPoolExecutor(1, "second lane", _set_up_thread) if two else None
 
-    def descend(
-        self, batches: Iterable[Batch], bodies: Sequence[Body], optimizer: Adam, rate: float
-    ) -> Iterator[tuple[Batch, list[Tensor]]]:
-        """Takes a gradient step on each batch, and yields it with its losses."""
+    def descend(self, this: Round, bodies: Sequence[Body], optimizer: Adam) -> Iterator[Learned]:
+        """Takes a gradient step on each minibatch."""
+        optimizer.claim()
         if self._helper is None:
-            for batch in batches:
-                total = reduce(Term.plus, [body.term(batch) for body in bodies])
-                optimizer.minimize(total.value, rate)
-                yield batch, total.losses
-            return
-        first, second = bodies
-        under_way: deque[tuple[Batch, list[Tensor], Future[list[Tensor]]]] = deque()
-        optimizer.prepare()
-        for batch in batches:
-            minimize = optimizer.next_step(rate)
-            pending = self._helper.submit(second.learn, batch, minimize)
-            under_way.append((batch, first.learn(batch, minimize), pending))
-            if len(under_way) > 1:
-                yield _finished(*under_way.popleft())
-        yield from starmap(_finished, under_way)
+            return _in_one_lane(this, bodies, optimizer)
+        return _in_two_lanes(this, bodies, optimizer, self._helper)
 
     def both_passes(
         self, first: Generator[int, None, First], second: Generator[int, None, Second]
@@ -89,10 +78,35 @@ class Lanes:
         return results[first], results[second]
 
 
-def _finished(
-    batch: Batch, losses: list[Tensor], pending: "Future[list[Tensor]]"
-) -> tuple[Batch, list[Tensor]]:
-    return batch, losses + pending.result()
+def _in_one_lane(this: Round, bodies: Sequence[Body], optimizer: Adam) -> Iterator[Learned]:
+    def differentiate(sequences: Tensor) -> list[Tensor]:
+        batch = this.rollout.batch(sequences)
+        total = reduce(Term.plus, [body.term(batch) for body in bodies])
+        return [optimizer.gradient(total.value), *total.losses]
+
+    work = taped(differentiate, [optimizer.weights], this.batch_size)
+    for sequences in this.minibatches():
+        gradient, *losses = work(sequences)
+        optimizer.step(gradient, this.rates.learning_rate)
+        yield sequences, losses
+
+
+def _in_two_lanes(
+    this: Round, bodies: Sequence[Body], optimizer: Adam, helper: Executor
+) -> Iterator[Learned]:
+    first, second = bodies
+    under_way: deque[tuple[Tensor, list[Tensor], Future[list[Tensor]]]] = deque()
+    for batch in map(this.rollout.batch, this.minibatches()):
+        minimize = optimizer.next_step(this.rates.learning_rate)
+        pending = helper.submit(second.learn, batch, minimize)
+        under_way.append((batch.sequences, first.learn(batch, minimize), pending))
+        if len(under_way) > 1:
+            yield _finished(*under_way.popleft())
+    yield from starmap(_finished, under_way)
+
+
+def _finished(sequences: Tensor, losses: list[Tensor], pending: "Future[list[Tensor]]") -> Learned:
+    return sequences, losses + pending.result()
 
 
 def _set_up_thread() -> None:

@@ -17,13 +17,13 @@ def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Te
     above = unbounded.clamp(max=math.log1p(clip))
     # Once a deviation has shrunk to almost nothing, an unbounded ratio overflows.
     below = unbounded.clamp(math.log1p(-clip) if clip < 1 else -math.inf, 20)
-    bounded = torch.where(cost.signbit(), above, below)
+    bounded = torch.where(cost < 0, above, below)
     return torch.where(bounded == unbounded, log_ratio, bounded).exp() * cost
 
 
 def value_loss(values: Tensor, returns: Tensor) -> Tensor:
     """(V - G)², both [N, signals]. ML-Agents writes a clip here that has no effect."""
-    return torch.nn.functional.mse_loss(values, returns, reduction="none")
+    return (values - returns).square()
 
 
 def clipped_value_loss(values: Tensor, old: Tensor, returns: Tensor, clip: float) -> Tensor:

@@ -46,7 +46,7 @@ class Round:
         self.rollout, self.rates = rollout, rates
         self.transitions = Transitions.from_segments(rollout.segments, rollout.device)
         self.metrics = rates.metrics()
-        self._settings = settings
+        self.batch_size = settings.batch_size
         self._minibatches = minibatches
         cost_of_pass = _COST_OF_A_PASS * minibatches / settings.num_epoch
         cost = minibatches + passes * cost_of_pass + _COST_OF_CLONING * cloning_minibatches
@@ -64,18 +64,19 @@ class Round:
             result: Result = done.value
             return result
 
-    def minibatches(self) -> Iterator[Batch]:
-        epochs = map(self.rollout.shuffled, repeat(self._settings.batch_size))
+    def minibatches(self) -> Iterator[Tensor]:
+        """The sequences of each."""
+        epochs = map(self.rollout.shuffled, repeat(self.batch_size))
         return islice(chain.from_iterable(epochs), self._minibatches)
 
-    def note(self, batch: Batch, *losses: Tensor) -> None:
-        self._losses += [loss.detach() for loss in losses]
+    def note(self, sequences: Tensor, losses: Sequence[Tensor]) -> None:
+        self._losses.append(torch.stack(list(losses)).detach())
         self._gradient_steps += 1
-        self._samples += len(batch.rows)
+        self._samples += len(sequences) * self.rollout.length
 
     def report(self, losses: Sequence[str]) -> Report:
         """`losses` names those given to `note`. ML-Agents logs their absolute values."""
-        means = torch.stack(self._losses).view(-1, len(losses)).abs().mean(0).tolist()
+        means = torch.stack(self._losses).abs().mean(0).tolist()
         named = {f"Losses/{name} Loss": mean for name, mean in zip(losses, means, strict=True)}
         return Report(self.metrics | named, self._gradient_steps, self._samples)
 
@@ -201,10 +202,11 @@ class OnPolicy:
         encoding, _ = self.policy.body(batch.obs, batch.memory, sequence_length(self.policy))
         return encoding, self.policy.action_model(encoding, batch.forbidden)
 
-    def _train_signals(self, this: Round, batch: Batch) -> None:
+    def _train_signals(self, this: Round, sequences: Tensor) -> None:
         if self._supplements.learns:
-            rows = batch.rows if batch.valid is None else batch.rows[batch.valid]
-            self._supplements.train_signals(this.transitions.select(rows))
+            rows, valid = this.rollout.rows(sequences)
+            real = rows if valid is None else rows[valid]
+            self._supplements.train_signals(this.transitions.select(real))
 
     def _end_round(self, this: Round, step: int) -> Iterator[float]:
         """Cloning has its turn."""

@@ -81,24 +81,28 @@ class Rollout:
     def minibatch_count(self, batch_size: int) -> int:
         return minibatch_count(self.segments.lengths, self.length, batch_size)
 
-    def shuffled(self, batch_size: int) -> Iterator[Batch]:
-        """One epoch. As in ML-Agents, what does not fill a last minibatch is left out."""
+    def shuffled(self, batch_size: int) -> Sequence[Tensor]:
+        """Each minibatch's sequences, for one epoch. As in ML-Agents, a remainder is left out."""
         order = torch.randperm(len(self.starts)).to(self.device)
         parts = torch.split(order, max(1, batch_size // self.length))
-        return map(self._batch, parts[: self.minibatch_count(batch_size)])
+        return parts[: self.minibatch_count(batch_size)]
 
     def in_order(self) -> Iterator[Batch]:
         """Every row once, for passes without gradients."""
         order = torch.arange(len(self.starts), device=self.device)
-        return map(self._batch, torch.split(order, max(1, self.rows_per_pass // self.length)))
+        return map(self.batch, torch.split(order, max(1, self.rows_per_pass // self.length)))
 
-    def _batch(self, sequences: Tensor) -> Batch:
-        rows, valid = sequences, None
-        if self.length > 1:
-            steps = torch.arange(self.length, device=self.device)
-            sizes = self._sizes[sequences, None]
-            rows = (self._starts[sequences, None] + torch.minimum(steps, sizes - 1)).flatten()
-            valid = (steps < sizes).flatten()
+    def rows(self, sequences: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Their `rows` and `valid`, as in a `Batch`."""
+        if self.length == 1:
+            return sequences, None
+        steps = torch.arange(self.length, device=self.device)
+        sizes = self._sizes[sequences, None]
+        rows = self._starts[sequences, None] + torch.minimum(steps, sizes - 1)
+        return rows.flatten(), (steps < sizes).flatten()
+
+    def batch(self, sequences: Tensor) -> Batch:
+        rows, valid = self.rows(sequences)
         return Batch(
             sequences,
             rows,

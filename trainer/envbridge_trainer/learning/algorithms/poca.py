@@ -59,7 +59,7 @@ class POCA(OnPolicy):
         returns = rollout.tensor(lambda_returns)
         advantages = rollout.tensor(standardized((lambda_returns - baselines).mean(1)))
 
-        for batch in this.minibatches():
+        for batch in map(rollout.batch, this.minibatches()):
             _, distribution = self._evaluate(batch)
             policy_loss, entropy = policy_terms(
                 distribution, batch, log_probs, advantages, rates.epsilon
@@ -74,8 +74,8 @@ class POCA(OnPolicy):
 
             loss = policy_loss + 0.5 * (critic_loss + 0.5 * baseline_loss) - rates.beta * entropy
             self._optimizer.minimize(loss, rates.learning_rate)
-            self._train_signals(this, batch)
-            this.note(batch, policy_loss, critic_loss, baseline_loss)
+            self._train_signals(this, batch.sequences)
+            this.note(batch.sequences, [policy_loss, critic_loss, baseline_loss])
             yield this.pay_per_minibatch
 
         del self._entries

@@ -78,12 +78,11 @@ class PPO(OnPolicy):
 
         bodies = [Body(on_policy_body, slice(None))]
         if isinstance(self._critic, Critic):
-            cut = sum(parameter.numel() for parameter in self.policy.parameters())
+            cut = len(list(self.policy.parameters()))
             bodies = [Body(on_policy_body, slice(cut)), Body(on_critic_body, slice(cut, None))]
-        batches, rate = this.minibatches(), rates.learning_rate
-        for batch, losses in self._lanes.descend(batches, bodies, self._optimizer, rate):
-            self._train_signals(this, batch)
-            this.note(batch, *losses)
+        for sequences, losses in self._lanes.descend(this, bodies, self._optimizer):
+            self._train_signals(this, sequences)
+            this.note(sequences, losses)
             yield this.pay_per_minibatch
 
         yield from self._end_round(this, step)

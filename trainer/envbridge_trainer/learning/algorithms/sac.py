@@ -18,6 +18,7 @@ from envbridge_trainer.learning.replay_file import load_replay, save_replay
 from envbridge_trainer.learning.rollout import sequence_length
 from envbridge_trainer.learning.schedules import scheduled
 from envbridge_trainer.learning.supplements import Supplements
+from envbridge_trainer.learning.tape import taped
 from envbridge_trainer.learning.transitions import Transitions
 from envbridge_trainer.networks import Critic, Policy
 from envbridge_trainer.networks.twin_q import TwinQ
@@ -65,6 +66,8 @@ class SAC:
         self._critic_optimizer = Adam([*self._value.parameters(), *self._q.parameters()])
         self._target_weights = flatten(list(self._target.parameters()))
         self._value_weights = self._critic_optimizer.weights[: len(self._target_weights)]
+        weights = self._policy_optimizer.weights, self._critic_optimizer.weights
+        self._differentiate = taped(self._gradients, weights, self._settings.batch_size)
 
         period = self._settings.steps_per_update
         self._stint = min(_GRADIENT_STEPS_PER_UPDATE, math.ceil(_MOST_STEPS_PER_UPDATE / period))
@@ -136,6 +139,18 @@ class SAC:
 
     def _gradient_step(self, sample: Sample, rate: float) -> Tensor:
         """Returns the numbers that `_metrics` names."""
+        with torch.no_grad():
+            rewards = self._supplements.rewards(sample.transitions)
+        self._policy_optimizer.claim()
+        policy_gradient, critic_gradient, numbers = self._differentiate((sample, rewards))
+        self._policy_optimizer.step(policy_gradient, rate)
+        self._critic_optimizer.step(critic_gradient, rate)
+        self._target_weights.lerp_(self._value_weights, self._settings.tau)
+        return numbers.clone()
+
+    def _gradients(self, given: tuple[Sample, Tensor]) -> list[Tensor]:
+        """The policy's, the critics', and the numbers, from a sample and its rewards."""
+        sample, rewards = given
         transitions, valid, log_alpha = sample.transitions, sample.valid, self._entropy.log_alpha
         obs = self.policy.normalizer.forward(transitions.obs)
         encoding, _ = self.policy.body.forward(obs, sample.memory, sample.length)
@@ -151,7 +166,7 @@ class SAC:
         values, _ = self._value.forward(obs, None, sample.length)
         with torch.no_grad():
             alpha = log_alpha.exp()
-            rewards, future = self._supplements.rewards(transitions), self._next_values(obs, sample)
+            future = self._next_values(obs, sample)
             q_target = losses.q_target(rewards, future, transitions.terminated, self._discounts)
             value_target = losses.value_target(expected, log_probs, alpha * self._shares)
 
@@ -161,13 +176,13 @@ class SAC:
         policy_loss = losses.policy_loss(expected, log_probs, alpha)
         alpha_loss = losses.coefficient_loss(log_alpha, log_probs.detach(), self._target_entropies)
 
-        # The policy first: its gradient passes through the Q networks as they are now.
-        self._policy_optimizer.minimize(masked_mean(policy_loss + alpha_loss, valid), rate)
-        self._critic_optimizer.minimize(critic_losses.sum(), rate)
-        self._target_weights.lerp_(self._value_weights, self._settings.tau)
+        gradients = [
+            self._policy_optimizer.gradient(masked_mean(policy_loss + alpha_loss, valid)),
+            self._critic_optimizer.gradient(critic_losses.sum()),
+        ]
         with torch.no_grad():
             means = masked_mean(policy_loss, valid), masked_mean(distribution.entropy(), valid)
-            return torch.cat([critic_losses, torch.stack(means), values.mean(0)])
+            return [*gradients, torch.cat([critic_losses, torch.stack(means), values.mean(0)])]
 
     def _next_values(self, obs: list[Tensor], sample: Sample) -> Tensor:
         """The target's V(s'), [N, S]. With memory it reads each sequence from its first row on."""

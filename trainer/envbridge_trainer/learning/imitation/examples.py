@@ -23,7 +23,7 @@ class Examples:
 
     def shuffled(self, batch_size: int) -> Iterator[Attempt]:
         """One epoch. Each minibatch is put to the policy only when it is asked for."""
-        return self._attempts(self._rollout.shuffled(batch_size))
+        return self._attempts(map(self._rollout.batch, self._rollout.shuffled(batch_size)))
 
     def in_order(self) -> Iterator[Attempt]:
         return self._attempts(self._rollout.in_order())
