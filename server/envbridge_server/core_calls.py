@@ -69,20 +69,20 @@ class CoreCalls:
         self._server, self._queue = server._state.server, cygrpc.CompletionQueue()
         self._server.register_completion_queue(self._queue)
         self._server.register_method(method)
-        self._accepting = False
+        self._accepts = 0  # the calls that have been asked for and have not come
 
     @property
     def live(self) -> bool:
         """False once the server has stopped and its last call is over."""
-        return self._accepting or self.open + self._watches > 0
+        return self._accepts + self.open + self._watches > 0
 
     def accept(self) -> None:
-        """Asks for the first call. The others follow by themselves."""
-        self._accepting = False
+        """Asks for the first calls. The others follow by themselves."""
         with suppress(ValueError):  # the server is stopping
-            queue, tag = self._queue, (Happening.OPENED, None)
-            self._server.request_registered_call(queue, queue, self._method, tag)
-            self._accepting = True
+            while self._accepts < 2:  # with one to spare, a lone game never waits for this
+                queue, tag = self._queue, (Happening.OPENED, None)
+                self._server.request_registered_call(queue, queue, self._method, tag)
+                self._accepts += 1
 
     def read(self, call: Call) -> None:
         operation = self._core.ReceiveMessageOperation(0)
@@ -97,6 +97,7 @@ class CoreCalls:
 
     def happenings(self, most: int) -> Iterator[tuple[Happening, Call]]:
         """Waits for one, then gives those that need no waiting for."""
+        self.accept()
         deadline = None
         for _ in range(most):
             event, deadline = self._queue.poll(deadline), 0.0
@@ -104,11 +105,12 @@ class CoreCalls:
                 return
             happening, call = event.tag
             if happening is Happening.OPENED:
+                self._accepts -= 1
                 if not event.success:
-                    self._accepting = False
                     return
                 self.open += 1
-                self.accept()  # first, so that a call that is waiting shows before this one's read
+                if not self._accepts:
+                    self.accept()  # first, so that a waiting call shows before this one's read
                 yield happening, Call(self._core, event.call)
             elif happening is Happening.READ:
                 call.request = event.batch_operations[0].message()

@@ -1,7 +1,7 @@
 """What the bridge asks of whoever answers the games."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -43,13 +43,14 @@ class Turn:
     a game that has left.
     """
 
-    __slots__ = ("_claim", "_ready", "_reply", "ends_game", "game", "step", "taken")
+    __slots__ = ("_claim", "_ready", "_reply", "ends_game", "game", "on_reply", "step", "taken")
 
     def __init__(self, game: Game, step: Step) -> None:
         self.game = game
         self.step = step
         self.taken = False
         self.ends_game = False
+        self.on_reply: Callable[[Turn], None] | None = None  # the bridge's, if the game plays on
         self._reply: bytes | Refusal = b""
         self._claim = threading.Lock()
         self._ready = threading.Lock()
@@ -91,6 +92,8 @@ class Turn:
         if self._claim.acquire(blocking=False):
             self._reply, self.ends_game = reply, ends_game
             self._ready.release()
+            if self.on_reply and not (ends_game or isinstance(reply, Refusal)):
+                self.on_reply(self)
 
     def wait(self) -> bytes | Refusal:
         """The encoded reply, once there is one."""

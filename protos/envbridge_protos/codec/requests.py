@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from envbridge_protos.generated.communicator_objects_pb2 import UnityRLCapabilitiesProto
 from envbridge_protos.specs import BehaviorSpec
@@ -25,7 +26,7 @@ class Hello:
     def package_major(self) -> int | None:
         return major_version(self.package_version)
 
-    @property
+    @cached_property
     def legacy_actions(self) -> bool:
         """Whether the game reads its actions from the deprecated field."""
         return not self.capabilities.hybridActions

@@ -234,31 +234,43 @@ class Actor:
                     )
                 else:  # in real time, not even the first weights are waited for
                     actions[turn][full_name] = idle_actions(self._specs[name], steps.decisions)
+        records = []
         for name, shares in asked.items():
-            replies = self.roles[name].decide([part for _, _, part in shares])
+            replies, record = self.roles[name].decide([part for _, _, part in shares])
+            records.append(record)
             for (turn, full_name, _), reply in zip(shares, replies, strict=True):
                 if reply is not None:
                     actions[turn][full_name] = reply
-        for turn in turns:
-            self._reply(turn, actions[turn])
+        # Replies go first, so that the games simulate while the books are kept.
+        sent = [(t.game, t.game.exchanges, self._reply(t, actions[t])) for t in turns]
+        for record in records:
+            record()
+        for game, exchange, was_reset in sent:
+            self._tidy(game, exchange, was_reset)
 
-    def _reply(self, turn: Turn, actions: dict[str, ActionBuffers]) -> None:
-        game, seat = turn.game, self._seats[turn.game]
+    def _reply(self, turn: Turn, actions: dict[str, ActionBuffers]) -> bool:
+        """Returns whether the game was reset instead."""
+        seat = self._seats[turn.game]
         side_channel = b"".join(seat.outbox)
         seat.outbox.clear()
-        if seat.must_reset:
-            seat.must_reset = False
+        reset, seat.must_reset = seat.must_reset, False
+        if reset:
+            turn.reset(side_channel)
+        else:
+            turn.answer(actions, side_channel)
+        return reset
+
+    def _tidy(self, game: Game, exchange: int, was_reset: bool) -> None:
+        if was_reset:
             for cast in self._casts():
                 cast.forget(game.id)
-            turn.reset(side_channel)
             return
-        if game.exchanges % CUT_AFTER_EXCHANGES == 0:
+        if exchange % CUT_AFTER_EXCHANGES == 0:
             for cast in self._casts():
-                cast.sweep(game.id, game.exchanges)
-        for name, team in seat.behaviors.values():
+                cast.sweep(game.id, exchange)
+        for name, team in self._seats[game].behaviors.values():
             for cast in self.roles[name].casts if name in self.roles else ():
                 cast.trim(game.id, team, self._limits.agents)
-        turn.answer(actions, side_channel)
 
     def _report(self) -> None:
         for name, role in list(self.roles.items()):

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +10,17 @@ import numpy as np
 from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_protos.steps import BehaviorSteps, DecisionSteps, TerminalSteps
-from envbridge_trainer.acting.decisions import ActingPolicy, Choice, Requests
+from envbridge_trainer.acting.decisions import ActingPolicy, Choice, Request, choose_together
 from envbridge_trainer.acting.episodes import Episode, Outcome
 from envbridge_trainer.acting.groups import Groups
 from envbridge_trainer.acting.recorder import Recorder
-from envbridge_trainer.acting.screening import Steps, find_blocked_branch, find_faults, zero_faults
+from envbridge_trainer.acting.screening import (
+    Steps,
+    find_blocked_branch,
+    find_faults,
+    finite,
+    zero_faults,
+)
 from envbridge_trainer.interface.segments import Array
 from envbridge_trainer.throttle import Throttle
 
@@ -32,6 +38,11 @@ class Part(NamedTuple):
     team: int
     exchange: int
     steps: BehaviorSteps
+
+
+class Decided(NamedTuple):
+    replies: list[ActionBuffers | None]  # for each part; None for one with only endings
+    record: Callable[[], None]  # due once they are sent, before the cast is used again
 
 
 class _Asking(NamedTuple):
@@ -68,48 +79,17 @@ class Cast:
         with_groupmates = bool(recorder and recorder.with_groupmates)
         self._groups = Groups(with_groupmates) if follows_groups or with_groupmates else None
 
-    def decide(self, parts: Sequence[Part]) -> list[ActionBuffers | None]:
-        """One forward pass for all parts. A part with only endings gets None."""
-        asking = []
-        for index, part in enumerate(parts):
-            # Endings first: an id that ends may ask again in the same message, for a new episode.
-            ended = self._take_ended(part) if len(part.steps.terminals) else None
-            asked = self._continue(part) if len(part.steps.decisions) else None
-            if self._groups:
-                _update_groups(self._groups, ended, asked)
-            if ended:
-                self._end(ended)
-            if asked:
-                asking.append((index, *asked))
-        replies: list[ActionBuffers | None] = [None] * len(parts)
-        if not asking:
-            return replies
+    def decide(self, parts: Sequence[Part]) -> Decided:
+        """One forward pass for all parts. Whatever the games need not wait for is put off."""
+        requests = [self._request(part) for part in parts]
+        chosen = iter(choose_together(self.policy, [each for each in requests if each]))
+        choices = [next(chosen) if request else None for request in requests]
 
-        requests = Requests.join([steps for _, steps, _, _ in asking])
-        memory = None
-        if self.policy.memory_size:
-            everyone = [episode for _, _, episodes, _ in asking for episode in episodes]
-            blank = np.zeros(self.policy.memory_size, np.float32)
-            memory = np.array([blank if e.memory is None else e.memory for e in everyone])
-        choice = self.policy.choose(requests.obs, requests.forbidden, memory)
-        if choice.memory is not None:
-            for episode, row in zip(everyone, choice.memory, strict=True):
-                episode.memory = row
+        def record() -> None:
+            for each in zip(parts, requests, choices, strict=True):
+                self._record(*each)
 
-        start = 0
-        for index, steps, episodes, faulty in asking:
-            rows = slice(start, start + len(steps))
-            start = rows.stop
-            actions = choice.for_game
-            if len(asking) > 1:
-                actions = ActionBuffers(actions.continuous[rows], actions.discrete[rows])
-            replies[index] = actions
-            if self._groups:
-                self._groups.acted(episodes, choice.continuous[rows], actions.discrete)
-            if self.recorder:
-                decided = self._decided(parts[index], choice, memory, rows)
-                self.recorder.add_decisions(episodes, steps, decided, faulty)
-        return replies
+        return Decided([choice.for_game if choice else None for choice in choices], record)
 
     def cut(self, game: int) -> None:
         """Closes a game's open segments, while its episodes go on."""
@@ -160,6 +140,41 @@ class Cast:
 
     def _teams(self, game: int) -> list[dict[int, Episode]]:
         return [agents for (owner, _), agents in self._episodes.items() if owner == game]
+
+    def _request(self, part: Part) -> Request | None:
+        steps = part.steps.decisions
+        if not len(steps):
+            return None
+        memory = self._recall(part) if self.policy.memory_size else None
+        return Request(list(map(finite, steps.compact_obs)), steps.forbidden, memory)
+
+    def _recall(self, part: Part) -> Array:
+        agents = self._episodes.get((part.game, part.team), {})
+        ended = set(part.steps.terminals.agent_id.tolist())
+        ids = part.steps.decisions.agent_id.tolist()
+        episodes = [None if agent in ended else agents.get(agent) for agent in ids]
+        blank = np.zeros(self.policy.memory_size, np.float32)
+        return np.array([blank if e is None or e.memory is None else e.memory for e in episodes])
+
+    def _record(self, part: Part, request: Request | None, choice: Choice | None) -> None:
+        # Endings first: an id that ends may ask again in the same message, for a new episode.
+        ended = self._take_ended(part) if len(part.steps.terminals) else None
+        asked = self._continue(part) if request else None
+        if self._groups:
+            _update_groups(self._groups, ended, asked)
+        if ended:
+            self._end(ended)
+        if not (asked and request and choice):
+            return
+        steps, episodes, faulty = asked
+        if choice.memory is not None:
+            for episode, row in zip(episodes, choice.memory, strict=True):
+                episode.memory = row
+        if self._groups:
+            self._groups.acted(episodes, choice.continuous, choice.for_game.discrete)
+        if self.recorder:
+            decided = self._decided(part, choice, request.memory)
+            self.recorder.add_decisions(episodes, steps, decided, faulty)
 
     def _continue(self, part: Part) -> _Asking:
         steps, faulty = self._screen(part, part.steps.decisions)
@@ -224,19 +239,17 @@ class Cast:
             )
         return zero_faults(steps), faults.agents
 
-    def _decided(
-        self, part: Part, choice: Choice, memory: Array | None, rows: slice
-    ) -> dict[str, Array | int]:
+    def _decided(self, part: Part, choice: Choice, memory: Array | None) -> dict[str, Array | int]:
         decided: dict[str, Array | int] = {
             "exchange": part.exchange,
             "version": self.policy.version,
         }
         if self._spec.action_spec.continuous_size:
-            decided["continuous"] = choice.continuous[rows]
+            decided["continuous"] = choice.continuous
         if self._spec.action_spec.discrete_branches:
-            decided["discrete"] = choice.for_game.discrete[rows]
+            decided["discrete"] = choice.for_game.discrete
         if memory is not None:
-            decided["memory"] = memory[rows]
+            decided["memory"] = memory
         return decided
 
 

@@ -1,13 +1,12 @@
 """One behavior's waiting agents from all games as one batch, and what a policy makes of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from envbridge_protos.actions import ActionBuffers
-from envbridge_protos.steps import DecisionSteps
 from envbridge_trainer.interface.messages import Weights
 from envbridge_trainer.interface.segments import Array, join_observations
 
@@ -38,27 +37,41 @@ class LoadablePolicy(ActingPolicy, Protocol):
     def load(self, weights: Weights) -> None: ...
 
 
-@dataclass(frozen=True)
-class Requests:
+class Request(NamedTuple):
+    """What a policy needs to decide for N agents."""
+
     obs: Sequence[Array]
     forbidden: Array | None
-
-    @staticmethod
-    def join(batches: Sequence[DecisionSteps]) -> "Requests":
-        if len(batches) == 1:
-            return Requests(batches[0].compact_obs, batches[0].forbidden)
-        sensors = zip(*(batch.compact_obs for batch in batches), strict=True)
-        return Requests([join_observations(sensor) for sensor in sensors], _join_masks(batches))
+    memory: Array | None
 
 
-def _join_masks(batches: Sequence[DecisionSteps]) -> Array | None:
-    masks = [batch.forbidden for batch in batches]
+def choose_together(policy: ActingPolicy, requests: Sequence[Request]) -> list[Choice]:
+    """Each request's share of one forward pass."""
+    if len(requests) < 2:
+        return [policy.choose(*request) for request in requests]
+    sizes = [len(request.obs[0]) for request in requests]
+    obs, masks, memories = zip(*requests, strict=True)
+    whole = policy.choose(
+        [join_observations(sensor) for sensor in zip(*obs, strict=True)],
+        _join_masks(masks, sizes),
+        np.concatenate(memories) if policy.memory_size else None,
+    )
+    return [_share(whole, slice(*ends)) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+def _share(whole: Choice, rows: slice) -> Choice:
+    actions = ActionBuffers(whole.for_game.continuous[rows], whole.for_game.discrete[rows])
+    memory = None if whole.memory is None else whole.memory[rows]
+    return Choice(actions, whole.continuous[rows], memory)
+
+
+def _join_masks(masks: Sequence[Array | None], sizes: Sequence[int]) -> Array | None:
     choices = next((mask.shape[1] for mask in masks if mask is not None), None)
     if choices is None:
         return None
     return np.concatenate(
         [
-            np.zeros((len(batch), choices), bool) if mask is None else mask
-            for batch, mask in zip(batches, masks, strict=True)
+            np.zeros((size, choices), bool) if mask is None else mask
+            for size, mask in zip(sizes, masks, strict=True)
         ]
     )

@@ -48,9 +48,10 @@ class GraphPolicy:
         if memory is not None:
             feed[MEMORY_IN] = memory[:, None]
         for_game, continuous, discrete, next_memory = self._session.run(feed)
+        sampled = finite(continuous)
         return Choice(
-            ActionBuffers(finite(for_game), discrete),
-            finite(continuous),
+            ActionBuffers(for_game if sampled is continuous else finite(for_game), discrete),
+            sampled,
             None if memory is None else finite(next_memory),
         )
 

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.specs import BehaviorSpec
-from envbridge_trainer.acting.cast import Cast, Part
+from envbridge_trainer.acting.cast import Cast, Decided, Part
 from envbridge_trainer.acting.decisions import ActingPolicy
 from envbridge_trainer.acting.episodes import Outcome
 from envbridge_trainer.acting.pacing import Pacer
@@ -66,7 +65,7 @@ class Role:
     def casts(self) -> list[Cast]:
         return [self.cast, *self.teams.opponents.values()] if self.teams else [self.cast]
 
-    def decide(self, parts: Sequence[Part]) -> list[ActionBuffers | None]:
+    def decide(self, parts: Sequence[Part]) -> Decided:
         teams = self.teams
         if self.pacer and not self.realtime:
             recorded = [part for part in parts if part.team == teams.learning] if teams else parts

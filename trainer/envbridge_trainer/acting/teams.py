@@ -2,10 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.specs import BehaviorSpec
-from envbridge_trainer.acting.cast import Cast, Part
+from envbridge_trainer.acting.cast import Cast, Decided, Part
 from envbridge_trainer.acting.decisions import LoadablePolicy
 from envbridge_trainer.interface.messages import Lineup, Weights
 
@@ -40,25 +41,32 @@ class Teams:
                 self._frozen[team] = self._make_policy(weights)
             self._cast_of(team).policy = self._frozen[team]
 
-    def decide(self, parts: Sequence[Part]) -> list[ActionBuffers | None]:
+    def decide(self, parts: Sequence[Part]) -> Decided:
         """One forward pass for each team."""
         places: defaultdict[int, list[int]] = defaultdict(list)
         for place, part in enumerate(parts):
             places[part.team].append(place)
         replies: dict[int, ActionBuffers | None] = {}
+        decisions: dict[int, Decided] = {}
         for team, own in sorted(places.items()):
-            cast = self._cast_of(team)
-            before = cast.transitions
-            replies.update(zip(own, cast.decide([parts[place] for place in own]), strict=True))
-            self._steps[team] += cast.transitions - before
-            if cast is not self._learners:
-                cast.outcomes.clear()
-        return [replies[place] for place in range(len(parts))]
+            decisions[team] = self._cast_of(team).decide([parts[place] for place in own])
+            replies.update(zip(own, decisions[team].replies, strict=True))
+        in_order = [replies[place] for place in range(len(parts))]
+        return Decided(in_order, partial(self._record, decisions))
 
     def take_steps(self) -> dict[int, int]:
         """By team, since the last call. A team that has only just asked is there with 0."""
         steps, self._steps = self._steps, Counter()
         return dict(steps)
+
+    def _record(self, decisions: dict[int, Decided]) -> None:
+        for team, decided in decisions.items():
+            cast = self._cast_of(team)
+            before = cast.transitions
+            decided.record()
+            self._steps[team] += cast.transitions - before
+            if cast is not self._learners:
+                cast.outcomes.clear()
 
     def _cast_of(self, team: int) -> Cast:
         if team == self.learning:
