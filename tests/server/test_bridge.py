@@ -221,6 +221,19 @@ def test_games_that_are_released_together_may_all_ask_again(dial, handler):
     assert [len(each.result()) for each in played] == [5] * 40
 
 
+@pytest.mark.parametrize("bridge", ["desk"], indirect=True)
+def test_a_reply_does_not_wait_for_the_rest_of_the_handlers_work(dial, handler):
+    answer, heard = handler.answer, threading.Event()
+    handler.answer = lambda turn: (answer(turn), heard.wait())
+    caller = dial().shake_hands()
+    try:
+        assert caller.call(STEP, timeout=30).header.status == 200
+        following = caller.call.future(LATER_STEP)
+    finally:
+        heard.set()
+    assert following.result().header.status == 200
+
+
 def test_a_handler_that_exits_costs_one_call(dial, handler):
     answer, handler.answer = handler.answer, sys.exit
     assert dial().shake_hands().refusal(STEP)[0] is grpc.StatusCode.INTERNAL

@@ -28,7 +28,7 @@ class Echo:
 
 class Stage:
     def __init__(self, horizon=100, pace=NEVER_BEHIND, realtime=False, **limits):
-        self.parts, self.outcomes, self.steps = [], [], 0
+        self.parts, self._outcomes, self.steps = [], [], 0
         self._recording = Recording(horizon, pace, realtime)
         self.actor = Actor(self, Limits(**limits), realtime)
         self.bridge = Bridge(self.actor)
@@ -46,8 +46,13 @@ class Stage:
 
     def progressed(self, name, progress):
         self.steps += progress.steps
-        self.outcomes += progress.outcomes
+        self._outcomes += progress.outcomes
         self.parts += [progress.segments] if progress.segments else []
+
+    @property
+    def outcomes(self):
+        with self.actor.lock:  # a game has its reply before its step is recorded
+            return self._outcomes
 
     @property
     def role(self):

@@ -76,6 +76,26 @@ def test_memory_is_per_agent_and_starts_afresh_with_each_episode(stage):
     assert remembered == {10: 0, 11: 1, 20: 0, 21: 1, 30: 0}
 
 
+def test_games_that_share_a_forward_pass_keep_their_own_actions_and_memory(stage):
+    stage = stage(horizon=1)
+    (_, old), (_, new) = stage.join(), stage.join()
+    old.decide(np.array([[10], [20]]))
+    with stage.actor.lock:
+        stage.actor.paused = True
+    with ThreadPoolExecutor() as pool:
+        replies = pool.map(lambda g, x: g.decide(np.array(x)), (old, new), ([[11], [21]], [[30]]))
+        wait_until(lambda: len(stage.actor._held) == 2)
+        with stage.actor.lock:
+            stage.actor.paused = False
+            stage.actor.serve()
+    assert [reply.continuous.tolist() for reply in replies] == [[[11], [21]], [[30]]]
+    old.decide(np.array([[12], [22]]))
+    new.decide(np.array([[31]]))
+    segments = stage.segments()
+    remembered = dict(zip(segments.obs[0][:, 0], segments.memory[:, 0], strict=True))
+    assert remembered == {10: 0, 20: 0, 11: 1, 21: 1, 30: 0}
+
+
 def test_an_agent_that_asks_and_then_ends_in_one_message_keeps_both_rewards(stage):
     stage = stage()
     name, brain = f"{NAME}?team=0", [wire.brain(f"{NAME}?team=0", 1, ())]

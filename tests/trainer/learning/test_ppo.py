@@ -12,6 +12,7 @@ from envbridge_protos.demos import read_demo
 from envbridge_trainer.learning.algorithms import ppo as ppo_module
 from envbridge_trainer.learning.algorithms.ppo import PPO
 from envbridge_trainer.learning.student import Student
+from envbridge_trainer.learning.tape import replay
 from envbridge_trainer.settings import BehaviorSettings
 from tests.trainer.learning.segments import finish, make_segments
 from tests.trainer.policies import behavior, sensor
@@ -59,6 +60,7 @@ def test_a_batch_larger_than_the_buffer_sees_each_row_only_num_epoch_times():
 @pytest.mark.parametrize("network", [{}, {"memory": {"memory_size": 8, "sequence_length": 4}}])
 def test_two_lanes_learn_exactly_what_one_does(network, monkeypatch):
     monkeypatch.setattr(ppo_module, "_WORTH_A_SECOND_LANE", 0)
+    monkeypatch.setattr(replay, "_LARGEST", 0)  # as for any minibatch that is worth a second lane
     outcomes, threads = [], set()
     for two in False, True:
         monkeypatch.setattr(ppo_module, "has_second_lane", lambda _, two=two: two)

@@ -50,7 +50,7 @@ class Recorder(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         if not self._fault:
             try:
-                self._follow(func.overloadpacket.__name__, args, kwargs or {}, result)
+                self._follow(func, args, kwargs or {}, result)
             except Exception as error:  # such as a form of a kernel that the table does not know
                 self._fault = f"{func}: {error}"
         return result
@@ -61,12 +61,13 @@ class Recorder(TorchDispatchMode):
         return Recording(*self._graph.finish(list(map(self._name, results))), self._noises)
 
     def _follow(
-        self, kernel: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any
+        self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any
     ) -> None:
         if not isinstance(result, Tensor):
             raise Unrecordable("its result is not one tensor")
-        if not result.numel():
+        if not result.numel() and torch.Tag.dynamic_output_shape not in func.tags:
             return
+        kernel = func.overloadpacket.__name__
         storage, view = _storage(result), _view(result)
         operands = [x for x in leaves([args, list(kwargs.values())]) if isinstance(x, Tensor)]
         names = {self._name(x) for x in operands if x.numel()}

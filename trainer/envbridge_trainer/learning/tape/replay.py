@@ -22,13 +22,13 @@ log = logging.getLogger(__name__)
 Given = TypeVar("Given")
 Work = Callable[[Given], Sequence[Tensor]]
 
-# Weights times rows. Past this the arithmetic outweighs the calls, and torch has more threads.
+# Weights times rows. Past this the arithmetic outweighs the calls.
 _LARGEST = 2e7
 
 
 def taped(work: Work[Given], weights: Sequence[Tensor], rows: int) -> Work[Given]:
     """`work` on a `Tape`, if its weights are on the CPU and few enough for that to pay."""
-    small = sum(map(len, weights)) * rows <= _LARGEST
+    small = sum(map(len, weights)) * rows <= _LARGEST / torch.get_num_threads()  # a replay has one
     return Tape(work) if small and weights[0].is_cpu else work
 
 
