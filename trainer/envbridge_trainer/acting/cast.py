@@ -18,7 +18,6 @@ from envbridge_trainer.acting.screening import (
     Steps,
     find_blocked_branch,
     find_faults,
-    finite,
     zero_faults,
 )
 from envbridge_trainer.interface.segments import Array
@@ -47,8 +46,8 @@ class Decided(NamedTuple):
 
 class _Asking(NamedTuple):
     steps: DecisionSteps
-    episodes: list[Episode]
     faulty: list[int]
+    request: Request
 
 
 class _Ending(NamedTuple):
@@ -81,12 +80,12 @@ class Cast:
 
     def decide(self, parts: Sequence[Part]) -> Decided:
         """One forward pass for all parts. Whatever the games need not wait for is put off."""
-        requests = [self._request(part) for part in parts]
-        chosen = iter(choose_together(self.policy, [each for each in requests if each]))
-        choices = [next(chosen) if request else None for request in requests]
+        asking = [self._ask(part) if len(part.steps.decisions) else None for part in parts]
+        chosen = iter(choose_together(self.policy, [asked.request for asked in asking if asked]))
+        choices = [next(chosen) if asked else None for asked in asking]
 
         def record() -> None:
-            for each in zip(parts, requests, choices, strict=True):
+            for each in zip(parts, asking, choices, strict=True):
                 self._record(*each)
 
         return Decided([choice.for_game if choice else None for choice in choices], record)
@@ -141,12 +140,10 @@ class Cast:
     def _teams(self, game: int) -> list[dict[int, Episode]]:
         return [agents for (owner, _), agents in self._episodes.items() if owner == game]
 
-    def _request(self, part: Part) -> Request | None:
-        steps = part.steps.decisions
-        if not len(steps):
-            return None
+    def _ask(self, part: Part) -> _Asking:
+        steps, faulty = self._screen(part, part.steps.decisions)
         memory = self._recall(part) if self.policy.memory_size else None
-        return Request(list(map(finite, steps.compact_obs)), steps.forbidden, memory)
+        return _Asking(steps, faulty, Request(steps.compact_obs, steps.forbidden, memory))
 
     def _recall(self, part: Part) -> Array:
         agents = self._episodes.get((part.game, part.team), {})
@@ -156,28 +153,26 @@ class Cast:
         blank = np.zeros(self.policy.memory_size, np.float32)
         return np.array([blank if e is None or e.memory is None else e.memory for e in episodes])
 
-    def _record(self, part: Part, request: Request | None, choice: Choice | None) -> None:
+    def _record(self, part: Part, asked: _Asking | None, choice: Choice | None) -> None:
         # Endings first: an id that ends may ask again in the same message, for a new episode.
         ended = self._take_ended(part) if len(part.steps.terminals) else None
-        asked = self._continue(part) if request else None
+        episodes = self._continue(part, asked.steps) if asked else []
         if self._groups:
-            _update_groups(self._groups, ended, asked)
+            _update_groups(self._groups, ended, episodes, asked)
         if ended:
             self._end(ended)
-        if not (asked and request and choice):
+        if not (asked and choice):
             return
-        steps, episodes, faulty = asked
         if choice.memory is not None:
             for episode, row in zip(episodes, choice.memory, strict=True):
                 episode.memory = row
         if self._groups:
             self._groups.acted(episodes, choice.continuous, choice.for_game.discrete)
         if self.recorder:
-            decided = self._decided(part, choice, request.memory)
-            self.recorder.add_decisions(episodes, steps, decided, faulty)
+            decided = self._decided(part, choice, asked.request.memory)
+            self.recorder.add_decisions(episodes, asked.steps, decided, asked.faulty)
 
-    def _continue(self, part: Part) -> _Asking:
-        steps, faulty = self._screen(part, part.steps.decisions)
+    def _continue(self, part: Part, steps: DecisionSteps) -> list[Episode]:
         if (blocked := find_blocked_branch(steps, self._spec)) and self._mask_warnings.due():
             log.warning(
                 "Game %d, %s: agent %d forbids every choice of branch %d, so it gets any of them. "
@@ -200,7 +195,7 @@ class Cast:
             episode.last_exchange = exchange
             episodes.append(episode)
         self.transitions += len(episodes) - begun
-        return _Asking(steps, episodes, faulty)
+        return episodes
 
     def _take_ended(self, part: Part) -> _Ending:
         steps, faulty = self._screen(part, _endings(part.steps))
@@ -253,14 +248,17 @@ class Cast:
         return decided
 
 
-def _update_groups(groups: Groups, ended: _Ending | None, asked: _Asking | None) -> None:
-    for entries in (ended, asked):
-        if entries:
-            groups.note(entries.episodes, entries.steps)
+def _update_groups(
+    groups: Groups, ended: _Ending | None, episodes: list[Episode], asked: _Asking | None
+) -> None:
+    if ended:
+        groups.note(ended.episodes, ended.steps)
+    if asked:
+        groups.note(episodes, asked.steps)
     if ended:
         groups.end(ended.episodes)
     if asked:
-        groups.regroup(asked.episodes, asked.steps)
+        groups.regroup(episodes, asked.steps)
 
 
 def _endings(steps: BehaviorSteps) -> TerminalSteps:

@@ -47,12 +47,15 @@ class GraphPolicy:
             feed[FORBIDDEN] = _filled(shape, 0) if forbidden is None else forbidden.astype("f")
         if memory is not None:
             feed[MEMORY_IN] = memory[:, None]
-        for_game, continuous, discrete, next_memory = self._session.run(feed)
-        sampled = finite(continuous)
+        results = self._session.run(feed)
+        for_game = continuous = none = np.empty((rows, 0), np.float32)
+        if self._normal:
+            for_game, continuous = results["for_game"], finite(results["continuous"])
+            if continuous is not results["continuous"]:
+                for_game = finite(for_game)
+        next_memory = None if memory is None else finite(results["memory"])
         return Choice(
-            ActionBuffers(for_game if sampled is continuous else finite(for_game), discrete),
-            sampled,
-            None if memory is None else finite(next_memory),
+            ActionBuffers(for_game, results.get("discrete", none)), continuous, next_memory
         )
 
 

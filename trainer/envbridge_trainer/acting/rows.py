@@ -8,6 +8,8 @@ from envbridge_protos.steps import widen
 from envbridge_trainer.interface.segments import Array
 
 _FIRST_CAPACITY = 64
+# Between two messages numpy drops out of the cache, so several are written at one go.
+_ROWS_PER_WRITING = 256
 
 
 class Rows:
@@ -18,28 +20,43 @@ class Rows:
         self._columns = dict(blanks)
         self._capacity = 0
         self._free: list[int] = []
+        self._unwritten: list[tuple[list[int], Mapping[str, Array | int]]] = []
+        self._unwritten_rows = 0
 
     def add(self, count: int, values: Mapping[str, Array | int]) -> list[int]:
-        """Writes `count` rows and returns their numbers. Columns left out hold anything."""
+        """Returns the new rows' numbers. `values` must not change. Other columns hold anything."""
         if len(self._free) < count:
             self._grow(count)
         rows = self._free[-count:]
         del self._free[-count:]
-        index = np.array(rows)
-        for name, value in values.items():
-            column = self._columns[name]
-            if column.ndim == 4 and isinstance(value, np.ndarray) and value.dtype != column.dtype:
-                # A sensor may stop being exact in 8 bits at any step.
-                column, value = widen(column), widen(value)
-                self._columns[name] = column
-            column[index] = value
+        self._unwritten.append((rows, values))
+        self._unwritten_rows += count
+        if self._unwritten_rows >= _ROWS_PER_WRITING:
+            self._write()
         return rows
 
     def read(self, name: str, rows: Array) -> Array:
+        self._write()
         return self._columns[name].take(rows, axis=0)
 
     def release(self, rows: Sequence[int]) -> None:
         self._free += rows
+
+    def _write(self) -> None:
+        for rows, values in self._unwritten:
+            index = np.array(rows)
+            for name, value in values.items():
+                column = self._columns[name]
+                if (
+                    column.ndim == 4
+                    and isinstance(value, np.ndarray)
+                    and value.dtype != column.dtype
+                ):
+                    # A sensor may stop being exact in 8 bits at any step.
+                    column, value = widen(column), widen(value)
+                    self._columns[name] = column
+                column[index] = value
+        self._unwritten, self._unwritten_rows = [], 0
 
     def _grow(self, count: int) -> None:
         capacity = max(_FIRST_CAPACITY, 2 * self._capacity, self._capacity + count)

@@ -53,7 +53,7 @@ def find_blocked_branch(steps: DecisionSteps, spec: BehaviorSpec) -> tuple[int, 
 
 
 def finite(values: Array) -> Array:
-    """The values, with zeros for those that a game or a network has let overflow."""
+    """The values, with zeros where a network has overflowed."""
     return values if _surely_sound(values) else _zeroed(values)
 
 

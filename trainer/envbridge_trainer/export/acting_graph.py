@@ -16,8 +16,8 @@ from envbridge_trainer.restoring import policy_from
 def acting_graph(weights: Weights) -> bytes:
     """For any weights of this shape. They are external data, named as in the `state_dict`.
 
-    The outputs are the game's continuous actions, those as sampled, the choices and the memory.
-    One that the policy does not have is there with no columns.
+    Its outputs are those that the policy has of `for_game`, `continuous` (the same as sampled),
+    `discrete` and `memory`.
     """
     graph, policy = OnnxGraph(), policy_from(weights.blueprint, weights.tensors)
     trace = Trace(graph, OPERATORS | _FOR_ONNXRUNTIME, policy.state_dict(keep_vars=True))
@@ -25,8 +25,8 @@ def acting_graph(weights: Weights) -> bytes:
         results = _decide(trace, policy)
         values = trace.write(results)
     for name, value in values.items():
-        dtype = TensorProto.INT32 if name == "discrete" else TensorProto.FLOAT
-        graph.output(name, graph.add("Cast", value, to=dtype), results[name].shape[1:], dtype)
+        dtype = TensorProto.INT64 if name == "discrete" else TensorProto.FLOAT
+        graph.output(name, value, results[name].shape[1:], dtype)
     data: bytes = graph.model().SerializeToString()
     return data
 
@@ -38,18 +38,15 @@ def _decide(trace: Trace, policy: Policy) -> dict[str, Tensor]:
     size = policy.memory_size
     memory = trace.input(MEMORY_IN, (size,), declared=(1, size)) if size else None
     encoding, memory = policy.body(policy.normalizer(obs), memory)
-    distribution, nothing = policy.action_model(encoding, forbidden), encoding[:, 0:0]
-    for_game = continuous = nothing
+    distribution = policy.action_model(encoding, forbidden)
+    results = {} if memory is None else {"memory": memory}
     if gaussian := distribution.gaussian:
         gaussian.log_sigma = trace.follow(gaussian.log_sigma)
-        continuous = gaussian.sample()
-        for_game = policy.action_model.to_game(continuous)
-    return {
-        "for_game": for_game,
-        "continuous": continuous,
-        "discrete": distribution.branches.sample() if distribution.branches else nothing,
-        "memory": nothing if memory is None else memory,
-    }
+        results["continuous"] = gaussian.sample()
+        results["for_game"] = policy.action_model.to_game(results["continuous"])
+    if distribution.branches:
+        results["discrete"] = distribution.branches.sample()
+    return results or {"nothing": encoding}  # a graph must have an output
 
 
 def _drawn_by_the_actor(name: str) -> Operator:

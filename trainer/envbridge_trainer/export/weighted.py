@@ -1,7 +1,6 @@
 """Runs an acting graph with one set of weights. Needs neither torch nor onnx."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 import onnxruntime
@@ -29,5 +28,7 @@ class WeightedGraph:
         session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         # Without the batch axis.
         self.inputs = {each.name: tuple(each.shape[1:]) for each in session.get_inputs()}
-        outputs = [each.name for each in session.get_outputs()]
-        self.run: Callable[[_Arrays], list[NDArray[Any]]] = partial(session.run, outputs)
+        self._session, self._outputs = session, [each.name for each in session.get_outputs()]
+
+    def run(self, feed: _Arrays) -> dict[str, NDArray[Any]]:
+        return dict(zip(self._outputs, self._session.run(self._outputs, feed), strict=True))
