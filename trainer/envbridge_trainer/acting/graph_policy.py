@@ -27,7 +27,6 @@ class GraphPolicy:
         self.load(weights)
         inputs = self._session.inputs
         self._sensors = [name for name in inputs if name.startswith("obs_")]
-        self._forbidden, self._normal, self._uniform = map(inputs.get, (FORBIDDEN, NORMAL, UNIFORM))
         self.memory_size = inputs[MEMORY_IN][1] if MEMORY_IN in inputs else 0
 
     def load(self, weights: Weights) -> None:
@@ -36,20 +35,21 @@ class GraphPolicy:
 
     def choose(self, obs: Sequence[Array], forbidden: Array | None, memory: Array | None) -> Choice:
         rows, rng = len(obs[0]), self._rng
-        feed: dict[str, Array] = dict(zip(self._sensors, map(widen, obs), strict=True))
-        if self._normal:
-            shape = (rows, *self._normal)
-            feed[NORMAL] = rng.standard_normal(shape, np.float32) if rng else _filled(shape, 0)
-        if self._uniform and self._forbidden:
-            shape = (rows, *self._uniform)
-            feed[UNIFORM] = rng.random(shape, np.float32) if rng else _filled(shape, 0.5)
-            shape = (rows, *self._forbidden)
-            feed[FORBIDDEN] = _filled(shape, 0) if forbidden is None else forbidden.astype("f")
+        bound = self._session.for_rows(rows)
+        feed = bound.inputs
+        for name, sensor in zip(self._sensors, obs, strict=True):
+            feed[name][...] = widen(sensor)
+        if NORMAL in feed:
+            feed[NORMAL][...] = rng.standard_normal(feed[NORMAL].shape, np.float32) if rng else 0
+        if UNIFORM in feed:
+            feed[UNIFORM][...] = rng.random(feed[UNIFORM].shape, np.float32) if rng else 0.5
+            feed[FORBIDDEN][...] = 0 if forbidden is None else forbidden
         if memory is not None:
-            feed[MEMORY_IN] = memory[:, None]
-        results = self._session.run(feed)
+            feed[MEMORY_IN][:, 0] = memory
+        bound.run()
+        results = {name: output.copy() for name, output in bound.outputs.items()}
         for_game = continuous = none = np.empty((rows, 0), np.float32)
-        if self._normal:
+        if NORMAL in feed:
             for_game, continuous = results["for_game"], finite(results["continuous"])
             if continuous is not results["continuous"]:
                 for_game = finite(for_game)
@@ -57,7 +57,3 @@ class GraphPolicy:
         return Choice(
             ActionBuffers(for_game, results.get("discrete", none)), continuous, next_memory
         )
-
-
-def _filled(shape: tuple[int, ...], value: float) -> Array:
-    return np.full(shape, value, np.float32)

@@ -1,12 +1,17 @@
 """Runs an acting graph with one set of weights. Needs neither torch nor onnx."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
 _Arrays = Mapping[str, NDArray[Any]]
+
+_TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
+_MOST_KEPT_BYTES = 2**22
 
 
 def one_thread_options() -> Any:
@@ -15,6 +20,19 @@ def one_thread_options() -> Any:
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 4  # Failures are raised as well.
     return options
+
+
+class BoundRun:
+    """Each run reads and writes these very arrays, which must be contiguous."""
+
+    def __init__(self, session: Any, inputs: _Arrays, outputs: _Arrays) -> None:
+        self.inputs, self.outputs = inputs, outputs
+        self.size = sum(array.nbytes for array in (*inputs.values(), *outputs.values()))
+        binding = session.io_binding()
+        for bind, arrays in (binding.bind_input, inputs), (binding.bind_output, outputs):
+            for name, array in arrays.items():
+                bind(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
+        self.run: Callable[[], None] = partial(session.run_with_iobinding, binding)
 
 
 class WeightedGraph:
@@ -26,9 +44,20 @@ class WeightedGraph:
         self._weights = [onnxruntime.OrtValue.ortvalue_from_numpy(x) for x in weights.values()]
         options.add_external_initializers(list(weights), self._weights)
         session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        self._session = session
         # Without the batch axis.
         self.inputs = {each.name: tuple(each.shape[1:]) for each in session.get_inputs()}
-        self._session, self._outputs = session, [each.name for each in session.get_outputs()]
+        self._bound: dict[int, BoundRun] = {}
 
-    def run(self, feed: _Arrays) -> dict[str, NDArray[Any]]:
-        return dict(zip(self._outputs, self._session.run(self._outputs, feed), strict=True))
+    def for_rows(self, rows: int) -> BoundRun:
+        """Binding takes as long as a small run, so each number of rows keeps its arrays."""
+        if rows not in self._bound:
+            if sum(bound.size for bound in self._bound.values()) > _MOST_KEPT_BYTES:
+                self._bound.clear()
+            inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
+            self._bound[rows] = BoundRun(self._session, _blank(inputs, rows), _blank(outputs, rows))
+        return self._bound[rows]
+
+
+def _blank(declared: Sequence[Any], rows: int) -> _Arrays:
+    return {x.name: np.empty((rows, *x.shape[1:]), _TYPES[x.type]) for x in declared}

@@ -14,7 +14,7 @@ import onnxruntime
 import torch
 from torch import Tensor
 
-from envbridge_trainer.export.weighted import one_thread_options
+from envbridge_trainer.export.weighted import BoundRun, one_thread_options
 from envbridge_trainer.learning.tape.recording import Recorder, Recording, Unrecordable, leaves
 
 log = logging.getLogger(__name__)
@@ -74,22 +74,23 @@ class Tape(Generic[Given]):
 class _Replay:
     def __init__(self, recording: Recording, expected: Sequence[Tensor]) -> None:
         """Raises unless a first run gives the `expected` results."""
-        self._recording = recording  # keeps alive what is bound by its address
+        self._noises = recording.noises
         self._results = [each.new_empty(each.shape) for each in expected]
-        self._session = _session(recording.model)
-        self._binding = self._session.io_binding()
-        for name, tensor in recording.inputs.items():
-            self._binding.bind_input(name, *_place(tensor))
-        for output, tensor in zip(self._session.get_outputs(), self._results, strict=True):
-            self._binding.bind_output(output.name, *_place(tensor))
-        self._session.run_with_iobinding(self._binding)
+        session = _session(recording.model)
+        outputs = zip(session.get_outputs(), self._results, strict=True)
+        self._bound = BoundRun(
+            session,
+            {name: tensor.numpy() for name, tensor in recording.inputs.items()},
+            {output.name: tensor.numpy() for output, tensor in outputs},
+        )
+        self._bound.run()
         if not all(map(_agree, self._results, expected)):
             raise Unrecordable("a replay gave other results")
 
     def run(self) -> Sequence[Tensor]:
-        for noise in self._recording.noises:
+        for noise in self._noises:
             noise.normal_()
-        self._session.run_with_iobinding(self._binding)
+        self._bound.run()
         return self._results
 
 
@@ -103,7 +104,3 @@ def _session(model: bytes) -> Any:
 def _agree(ours: Tensor, theirs: Tensor) -> bool:
     """Up to rounding, which in a sum that cancels is relative to the terms and not to the sum."""
     return torch.allclose(ours, theirs, rtol=1e-3, atol=1e-6 + 1e-4 * theirs.abs().max().item())
-
-
-def _place(tensor: Tensor) -> tuple[object, ...]:
-    return "cpu", 0, tensor.numpy().dtype.type, list(tensor.shape), tensor.data_ptr()
