@@ -20,6 +20,7 @@ import grpc
 log = logging.getLogger(__name__)
 
 _TRIAL_SECONDS = 2.0
+_ACCEPTS = 2  # with one to spare, a lone game is answered before the next is asked for
 
 
 class Happening(Enum):
@@ -77,9 +78,9 @@ class CoreCalls:
         return self._accepts + self.open + self._watches > 0
 
     def accept(self) -> None:
-        """Asks for the first calls. The others follow by themselves."""
+        """Asks for more calls. Do so once; `happenings` goes on with it."""
         with suppress(ValueError):  # the server is stopping
-            while self._accepts < 2:  # with one to spare, a lone game never waits for this
+            while self._accepts < _ACCEPTS:
                 queue, tag = self._queue, (Happening.OPENED, None)
                 self._server.request_registered_call(queue, queue, self._method, tag)
                 self._accepts += 1

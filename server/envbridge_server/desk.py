@@ -41,8 +41,8 @@ class Desk:
         self._calls = CoreCalls(server, EXCHANGE_METHOD)
         self._stages, self._line_of, self._pool = stages, line_of, pool
         self._most_calls = most_calls
-        self._asked: dict[Turn, tuple[Call, Line]] = {}
         self._held: dict[Call, Turn] = {}
+        self._unsent: dict[Turn, Call] = {}  # of those that the handler is deciding
         self._thread_id: int | None = None
 
     def start(self) -> None:
@@ -56,29 +56,32 @@ class Desk:
             self._serve_once()  # a call that a variable kept alive would keep the server too
 
     def _serve_once(self) -> None:
-        asked = self._asked
+        asked: list[tuple[Call, Line, Turn]] = []
         for happening, call in self._calls.happenings(_HAPPENINGS_PER_CALL * self._most_calls):
             if happening is Happening.OPENED:
                 self._admit(call)
             elif happening is Happening.READ:
                 line = self._line_of(call.peer)
                 if turn := self._receive(call, line):
-                    asked[turn], turn.on_reply = (call, line), self._send_at_once
+                    asked.append((call, line, turn))
+                    self._unsent[turn], turn.on_reply = call, self._send_at_once
             elif turn := self._held.get(call):
                 turn.abandon()
         if asked:
-            self._stages.submit(list(asked))
-        while asked:
-            turn, (call, line) = asked.popitem()
-            if turn.answered:
+            self._stages.submit([turn for _, _, turn in asked])
+        for call, line, turn in asked:
+            if not self._unsent.pop(turn, None):
+                # Only now, since a game is not silent while its next call waits for this thread.
+                self._stages.conclude(line, turn)
+            elif turn.answered:
                 self._conclude(call, line, turn)
             else:
                 self._hold(call, line, turn)
 
-    def _send_at_once(self, turn: Turn) -> None:
+    def _send_at_once(self, turn: Turn, reply: bytes) -> None:
         """The game then simulates while the handler does the rest of its work."""
-        if threading.get_ident() == self._thread_id and turn in self._asked:
-            self._conclude(*self._asked.pop(turn), turn)
+        if threading.get_ident() == self._thread_id and (call := self._unsent.pop(turn, None)):
+            call.send(reply)
 
     def _admit(self, call: Call) -> None:
         if self._calls.open > self._most_calls:

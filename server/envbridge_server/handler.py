@@ -39,8 +39,8 @@ class Refusal(Exception):
 class Turn:
     """One message from a game, which stays frozen until it is answered.
 
-    Answer now or later, from any thread. Only the first answer counts, so it is harmless to answer
-    a game that has left.
+    Answer now or later, from any thread. The game may go on at once, before `decide` has returned.
+    Only the first answer counts, so it is harmless to answer a game that has left.
     """
 
     __slots__ = ("_claim", "_ready", "_reply", "ends_game", "game", "on_reply", "step", "taken")
@@ -50,7 +50,8 @@ class Turn:
         self.step = step
         self.taken = False
         self.ends_game = False
-        self.on_reply: Callable[[Turn], None] | None = None  # the bridge's, if the game plays on
+        # For the bridge: `settle` calls it with a reply after which the game plays on.
+        self.on_reply: Callable[[Turn, bytes], None] | None = None
         self._reply: bytes | Refusal = b""
         self._claim = threading.Lock()
         self._ready = threading.Lock()
@@ -92,8 +93,8 @@ class Turn:
         if self._claim.acquire(blocking=False):
             self._reply, self.ends_game = reply, ends_game
             self._ready.release()
-            if self.on_reply and not (ends_game or isinstance(reply, Refusal)):
-                self.on_reply(self)
+            if self.on_reply and not ends_game and not isinstance(reply, Refusal):
+                self.on_reply(self, reply)
 
     def wait(self) -> bytes | Refusal:
         """The encoded reply, once there is one."""

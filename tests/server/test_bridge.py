@@ -222,13 +222,14 @@ def test_games_that_are_released_together_may_all_ask_again(dial, handler):
 
 
 @pytest.mark.parametrize("bridge", ["desk"], indirect=True)
-def test_a_reply_does_not_wait_for_the_rest_of_the_handlers_work(dial, handler):
+def test_a_reply_does_not_wait_for_the_rest_of_the_handlers_work(dial, bridge, handler):
     answer, heard = handler.answer, threading.Event()
     handler.answer = lambda turn: (answer(turn), heard.wait())
     caller = dial().shake_hands()
     try:
         assert caller.call(STEP, timeout=30).header.status == 200
         following = caller.call.future(LATER_STEP)
+        assert [game.silence for _, game in bridge._connected()] == [0]  # or it would seem paused
     finally:
         heard.set()
     assert following.result().header.status == 200

@@ -1,15 +1,18 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from unittest.mock import Mock
 
 import grpc
 import numpy as np
 import pytest
 
 from envbridge_client import RefusedError, ResetRequested, Sensor
+from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.rpc import EXCHANGE_METHOD
 from envbridge_server import games
 from envbridge_trainer.acting import actor as actor_module
 from envbridge_trainer.acting import cast
+from envbridge_trainer.acting.rows import Rows
 from envbridge_trainer.interface.messages import Pace
 from tests.protos import wire
 from tests.support import wait_until
@@ -94,6 +97,21 @@ def test_games_that_share_a_forward_pass_keep_their_own_actions_and_memory(stage
     segments = stage.segments()
     remembered = dict(zip(segments.obs[0][:, 0], segments.memory[:, 0], strict=True))
     assert remembered == {10: 0, 20: 0, 11: 1, 21: 1, 30: 0}
+
+
+def test_a_game_whose_step_could_not_be_recorded_is_refused_and_leaves_no_gap(stage, monkeypatch):
+    stage = stage()
+    _, agents = stage.join()
+    agents.decide(np.array([[1]]))
+    agents.decide(np.array([[2]]), reward=2)
+    with stage.actor.lock:
+        monkeypatch.setattr(Rows, "add", Mock(side_effect=MemoryError("no room")))
+    agents.decide(np.array([[3]]), reward=3)
+    with stage.actor.lock:
+        monkeypatch.undo()
+    with pytest.raises(EnvbridgeError, match="The trainer failed: no room"):
+        agents.decide(np.array([[4]]), reward=4)
+    assert stage.transitions() == [(1, 2, 2, False)]
 
 
 def test_an_agent_that_asks_and_then_ends_in_one_message_keeps_both_rewards(stage):

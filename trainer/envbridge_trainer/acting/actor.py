@@ -63,6 +63,7 @@ class _Seat:
     behaviors: dict[str, tuple[str, int]] = field(default_factory=dict)  # full name: name, team
     outbox: deque[bytes] = field(default_factory=lambda: deque(maxlen=_MOST_QUEUED_BROADCASTS))
     must_reset: bool = False
+    fault: str = ""  # why its next turn is refused
 
 
 class Actor:
@@ -172,6 +173,8 @@ class Actor:
 
     def _receive(self, turn: Turn) -> None:
         game, step = turn.game, turn.step
+        if fault := self._seats[game].fault:
+            raise EnvbridgeError(fault)
         for full_name in sorted(step.announced):  # the wire's map has no order
             name, team = split_behavior_name(full_name)
             self._meet(name, team, step.announced[full_name], game)
@@ -241,12 +244,17 @@ class Actor:
             for (turn, full_name, _), reply in zip(shares, replies, strict=True):
                 if reply is not None:
                     actions[turn][full_name] = reply
-        # Replies go first, so that the games simulate while the books are kept.
-        sent = [(t.game, t.game.exchanges, self._reply(t, actions[t])) for t in turns]
-        for record in records:
-            record()
-        for game, exchange, was_reset in sent:
-            self._tidy(game, exchange, was_reset)
+        try:
+            # Replies go first, so that the games simulate while their steps are recorded.
+            sent = [(t.game, t.game.exchanges, self._reply(t, actions[t])) for t in turns]
+            for record in records:
+                record()
+            for game, exchange, was_reset in sent:
+                self._tidy(game, exchange, was_reset)
+        except Exception as error:  # to play on would join steps that do not follow each other
+            for turn in turns:
+                self._seats[turn.game].fault = f"The trainer failed: {error}"
+            raise
 
     def _reply(self, turn: Turn, actions: dict[str, ActionBuffers]) -> bool:
         """Returns whether the game was reset instead."""

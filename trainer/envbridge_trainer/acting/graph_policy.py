@@ -51,7 +51,7 @@ class GraphPolicy:
         for_game = continuous = none = np.empty((rows, 0), np.float32)
         if NORMAL in feed:
             for_game, continuous = results["for_game"], finite(results["continuous"])
-            if continuous is not results["continuous"]:
+            if continuous is not results["continuous"]:  # or both are sound
                 for_game = finite(for_game)
         next_memory = None if memory is None else finite(results["memory"])
         return Choice(
