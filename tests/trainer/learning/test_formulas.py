@@ -89,6 +89,12 @@ def test_rewards_are_scaled_by_the_deviation_of_their_discounted_sums():
     assert scaled.tolist() == approx([2 / deviation, 2 / deviation, 6 / deviation])
 
 
+def test_adam_takes_a_sparse_gradient():
+    table = torch.nn.Embedding.from_pretrained(torch.ones(3, 2), freeze=False, sparse=True)
+    Adam(table.parameters()).minimize(table(torch.tensor([1])).sum(), 0.1)
+    assert table.weight[:, 0].tolist() == pytest.approx([1, 0.9, 1])
+
+
 @pytest.mark.parametrize("max_norm", [None, 0.1])
 def test_adam_equals_torchs(max_norm):
     def network():

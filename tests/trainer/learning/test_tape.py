@@ -163,10 +163,16 @@ def test_a_lasting_change_is_made_once_in_each_call():
     assert [tape(torch.ones(1))[0].item() for _ in range(3)] == [2, 4, 6]
 
 
-def test_a_kernel_that_onnxruntime_gets_wrong_is_found_out(monkeypatch):
+def test_a_kernel_that_onnxruntime_gets_wrong_is_found_out_beside_larger_values(monkeypatch):
     monkeypatch.setitem(kernels.KERNELS, "exp", kernels.KERNELS["tanh"])
-    tape = Tape(lambda x: [x.exp()])
-    assert [tape(torch.zeros(1))[0].item() for _ in range(2)] == [1, 1]
+    tape = Tape(lambda x: [torch.cat([x.exp(), x + 1e6])])
+    assert [tape(torch.zeros(100))[0][0].item() for _ in range(2)] == [1, 1]
+
+
+def test_a_first_call_that_overflows_only_puts_the_recording_off():
+    tape = Tape(work := Counted(torch.exp))
+    results = [tape(torch.tensor(x))[0].item() for x in (1e9, 0.0, 0.0)]
+    assert (results, work.calls) == ([float("inf"), 1, 1], 2)
 
 
 def test_only_small_work_on_the_cpu_is_taped():

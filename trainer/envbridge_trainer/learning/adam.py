@@ -100,7 +100,7 @@ def _flat_gradient(loss: Tensor, parameters: Sequence[nn.Parameter]) -> Tensor:
 def _in_memory_order(gradient: Tensor, parameter: Tensor) -> Tensor:
     if not parameter.is_contiguous():
         gradient = gradient.permute(sorted(range(parameter.ndim), key=parameter.stride)[::-1])
-    return gradient.reshape(-1)
+    return gradient.to_dense().reshape(-1)
 
 
 def _step(

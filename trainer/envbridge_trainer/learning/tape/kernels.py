@@ -83,11 +83,6 @@ def _select(op: Writer, x: Tensor, axis: int, index: int) -> str:
     return _reshape(op, _slice(op, x, axis, index, index + 1))
 
 
-def _select_backward(op: Writer, slope: Tensor, shape: list[int], axis: int, index: int) -> str:
-    margins = [index % shape[axis], shape[axis] - 1 - index % shape[axis]]
-    return op("Pad", op("Unsqueeze", slope, [axis]), margins, None, [axis])
-
-
 def _index(op: Writer, x: Tensor, indices: Sequence[Tensor]) -> str:
     (rows,) = indices
     if rows.dtype == torch.bool:
@@ -125,14 +120,13 @@ def _softmax_backward(op: Writer, slope: Tensor, y: Tensor, axis: int, _: object
 
 
 # These make the same values each time, whatever they are given.
-FILLS = {"new_zeros", "ones_like", "scalar_tensor", "zeros", "zeros_like"}
+FILLS = {"new_zeros", "ones_like", "zeros_like"}
 
 # By the kernel's name in `torch.ops.aten`. Each covers the forms that the networks and losses use.
 KERNELS: dict[str, Kernel] = {
     "_softmax": lambda op, x, axis, _: op("Softmax", x, axis=axis),
     "_softmax_backward_data": _softmax_backward,
     "_to_copy": _cast,
-    "_unsafe_view": _reshape,
     "add": _as("Add"),
     "addcmul": lambda op, x, a, b, value=1: op("Add", x, _scaled(op, op("Mul", a, b), value)),
     "addmm": lambda op, bias, a, b: _product(op, a, b, bias),
@@ -141,7 +135,6 @@ KERNELS: dict[str, Kernel] = {
     "bmm": _as("MatMul"),
     "cat": lambda op, parts, axis=0: op("Concat", *[x for x in parts if x.numel()], axis=axis),
     "clamp": _as("Clip"),
-    "clone": lambda op, x, **_: op("Identity", x),
     "div": _as("Div"),
     "eq": _as("Equal"),
     "exp": _as("Exp"),
@@ -165,7 +158,6 @@ KERNELS: dict[str, Kernel] = {
     "rsub": lambda op, x, y: op("Sub", y, x),
     "scatter_add": _scatter_add,
     "select": _select,
-    "select_backward": _select_backward,
     "silu": lambda op, x: op("Mul", x, op("Sigmoid", x)),
     "silu_backward": _silu_backward,
     "slice": _slice,

@@ -77,10 +77,11 @@ class Recorder(TorchDispatchMode):
         if not in_place and view in self._names[storage]:
             return
         kernel = kernel.removesuffix("_")
+        random = torch.Tag.nondeterministic_seeded in func.tags
         if kernel == "randn_like":
             self._noises.append(_copy(result))
             name = self._graph.input(self._noises[-1])
-        elif kernel in FILLS or (kernel in KERNELS and names <= self._constants):
+        elif kernel in FILLS or (names <= self._constants and not random):
             self._constants.add(name := self._graph.input(_copy(result)))
         elif kernel in KERNELS:
             name = KERNELS[kernel](Writer(self._graph, self._name, result), *args, **kwargs)

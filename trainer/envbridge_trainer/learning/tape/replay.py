@@ -24,6 +24,7 @@ Work = Callable[[Given], Sequence[Tensor]]
 
 # Weights times rows. Past this the arithmetic outweighs the calls.
 _LARGEST = 2e7
+_PIECES = 8
 
 
 def taped(work: Work[Given], weights: Sequence[Tensor], rows: int) -> Work[Given]:
@@ -63,6 +64,9 @@ class Tape(Generic[Given]):
     def _record(self, slots: Given) -> Sequence[Tensor]:
         with Recorder() as recorder:
             results = self._work(slots)
+        self._replay = None
+        if not all(result.isfinite().all() for result in results):  # nothing to check a replay by
+            return results
         try:
             self._replay, self._slots = _Replay(recorder.finish(results), results), leaves(slots)
         except Exception as error:  # onnxruntime's have no class in common
@@ -73,7 +77,7 @@ class Tape(Generic[Given]):
 
 class _Replay:
     def __init__(self, recording: Recording, expected: Sequence[Tensor]) -> None:
-        """Raises unless a first run gives the `expected` results."""
+        """Raises unless a first run gives the `expected` results. It sees one side of each clip."""
         self._noises = recording.noises
         self._results = [each.new_empty(each.shape) for each in expected]
         session = _session(recording.model)
@@ -102,5 +106,6 @@ def _session(model: bytes) -> Any:
 
 
 def _agree(ours: Tensor, theirs: Tensor) -> bool:
-    """Up to rounding, which in a sum that cancels is relative to the terms and not to the sum."""
-    return torch.allclose(ours, theirs, rtol=1e-3, atol=1e-6 + 1e-4 * theirs.abs().max().item())
+    """Up to rounding, and piece by piece, since a critic's gradient may dwarf its policy's."""
+    pieces = zip(ours.flatten().chunk(_PIECES), theirs.flatten().chunk(_PIECES), strict=True)
+    return all((a - b).abs().max() <= 1e-6 + 1e-3 * b.abs().max() for a, b in pieces)
