@@ -8,6 +8,7 @@ import torch
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.specs import BehaviorSpec
+from envbridge_trainer.cores import processors
 
 
 def resolve_device(name: str | None) -> torch.device:
@@ -47,21 +48,15 @@ def set_up_learning(seed: int) -> None:
 
 def learner_threads() -> int:
     """For each of two lanes. Small networks gain little from many."""
-    processors = _processors()
-    cores = min(psutil.cpu_count(logical=False) or processors, processors)
+    given = len(processors())
+    cores = min(psutil.cpu_count(logical=False) or given, given)
     return _threads_asked_for() or max(1, min(cores // 2, 4))
 
 
 def has_second_lane(device: torch.device) -> bool:
-    return device.type == "cpu" and _processors() > 1 and not _threads_asked_for()
+    return device.type == "cpu" and len(processors()) > 1 and not _threads_asked_for()
 
 
 def _threads_asked_for() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return max(1, int(asked)) if asked.isdecimal() else 0
-
-
-def _processors() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

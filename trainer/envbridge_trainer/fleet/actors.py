@@ -47,7 +47,7 @@ def make_actors(posting: Posting, listener: Listener) -> Actors:
         raise EnvbridgeError(f"--actors must be 1 or more, not {options.actors}.")
     if options.ray is None and posting.program is not None:  # a node has its own disk
         find_executable(posting.program)
-    if options.ray is None and options.actors in (None, 1):
+    if options.has_one_actor:
         return LocalActor(posting, listener)
     _check_fleet(posting)
     if options.ray is None:

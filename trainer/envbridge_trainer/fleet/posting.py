@@ -16,6 +16,7 @@ class Posting:
     index: int = 0
     count: int = 1  # of the run's actors
     serial: int = 0  # unlike the index, never given to a replacement
+    core: int | None = None  # for its threads to keep to
 
     @property
     def program(self) -> str | None:

@@ -11,6 +11,7 @@ from envbridge_trainer.acting.decisions import LoadablePolicy
 from envbridge_trainer.acting.graph_policy import GraphPolicy, policy_rng
 from envbridge_trainer.acting.role import Progress, Role
 from envbridge_trainer.acting.teams import Teams
+from envbridge_trainer.cores import keep_to
 from envbridge_trainer.export.formats import model_format_for
 from envbridge_trainer.fleet.posting import Posting
 from envbridge_trainer.interface.actors import (
@@ -77,6 +78,8 @@ class Station:
         return self.actor.roles[behavior].progress(flush=True)
 
     def welcome(self, game: Game) -> Welcome:
+        if self._posting.core is not None:  # this is the thread that will serve the game
+            keep_to(self._posting.core)
         game.id += self._posting.serial * _GAME_IDS_PER_ACTOR  # each bridge counts from 1
         offset = next(self._guests) if game.worker is None else game.worker
         seed = (self._posting.seed + offset) % 2**31

@@ -19,6 +19,7 @@ class LearnerSetup:
     checkpoints: CheckpointSettings
     seed: int
     device: str | None
+    core: int | None = None  # to keep to
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from envbridge_trainer.cores import keep_to
 from envbridge_trainer.learning.adam import Adam
 from envbridge_trainer.learning.on_policy import Round
 from envbridge_trainer.learning.rollout import Batch
@@ -110,5 +111,6 @@ def _finished(sequences: Tensor, losses: list[Tensor], pending: "Future[list[Ten
 
 
 def _set_up_thread() -> None:
+    keep_to(None)
     torch.set_flush_denormal(True)  # as in the learner's own
     torch.get_num_threads()  # a new thread takes up torch's count only when asked for it

@@ -9,6 +9,7 @@ import traceback
 from typing import Any, BinaryIO
 
 from envbridge_trainer.child_processes import settle_in_child
+from envbridge_trainer.cores import keep_to
 
 
 class _Outbox:
@@ -57,6 +58,8 @@ def main() -> None:
     from envbridge_trainer.learning.link import HEARTBEAT_SECONDS
 
     set_up_learning(setup.seed)
+    if setup.core is not None and torch.get_num_threads() == 1:
+        keep_to(setup.core)
     torch.set_flush_denormal(True)  # Adam's moments decay into them, and they are slow
     try:
         learner = Learner(setup, outbox.send)

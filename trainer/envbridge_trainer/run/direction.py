@@ -31,10 +31,15 @@ class Direction(ABC):
     """The actors' `Listener`. Other threads hold `actors.lock` to call it."""
 
     def __init__(
-        self, settings: RunSettings, options: RunOptions, folder: RunFolder, seed: int
+        self,
+        settings: RunSettings,
+        options: RunOptions,
+        folder: RunFolder,
+        seed: int,
+        core: int | None = None,
     ) -> None:
         logs = None if settings.checkpoint_settings.inference else folder.logs
-        self.actors = make_actors(Posting(settings, options, seed, logs), self)
+        self.actors = make_actors(Posting(settings, options, seed, logs, core=core), self)
         self.paused = False
         self._greetings = 0
         self.courses: dict[str, Course] = {}

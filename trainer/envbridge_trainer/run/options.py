@@ -28,3 +28,8 @@ class RunOptions:
     # Acting processes. None is one, in the run's own process, or on Ray one for each node.
     actors: int | None = None
     ray: str | None = None  # the address of the cluster to place them on
+
+    @property
+    def has_one_actor(self) -> bool:
+        """In the run's own process."""
+        return self.ray is None and self.actors in (None, 1)

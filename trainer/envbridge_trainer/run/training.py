@@ -6,6 +6,7 @@ from typing import Any
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.acting.role import Progress, Recording
+from envbridge_trainer.cores import Cores, share_out
 from envbridge_trainer.interface.actors import Broadcast, Found, StopRecording
 from envbridge_trainer.interface.messages import (
     Began,
@@ -41,7 +42,8 @@ class Training(Direction):
     def __init__(
         self, settings: RunSettings, options: RunOptions, folder: RunFolder, seed: int
     ) -> None:
-        super().__init__(settings, options, folder, seed)
+        self._cores = share_out() if options.has_one_actor and not options.sync else Cores()
+        super().__init__(settings, options, folder, seed, self._cores.acting)
         self._journal = Journal(folder)
         self._league = League(SnapshotFiles(folder), self._earlier_state.get("self_play"), seed)
         self._warned_of_group_rewards: set[str] = set()
@@ -60,7 +62,9 @@ class Training(Direction):
             self._league.remove_old_snapshots()
         self._journal.write_configuration(self._settings)
         device = self._settings.torch_settings.device
-        setup = LearnerSetup(self._folder.path, checkpoints, self._seed, device)
+        setup = LearnerSetup(
+            self._folder.path, checkpoints, self._seed, device, self._cores.learning
+        )
         link = (InlineLink if self._options.sync else ProcessLink)(setup, self._receive)
         self._journal.warm_up()
         with self.actors.lock:
