@@ -29,7 +29,7 @@ def processors() -> frozenset[int]:
 
 def share_out() -> Cores:
     """For one process at a time. Any other roams, and so finds whichever core is idle."""
-    if sys.platform == "linux" and len(processors()) == 2 and _claim():
+    if len(processors()) == 2 and _claim():
         return Cores(*sorted(processors()))
     return Cores()
 
@@ -44,13 +44,8 @@ def keep_to(core: int | None) -> None:
 
 @cache
 def _claim() -> socket.socket | None:
-    try:
-        claim = socket.socket(socket.AF_UNIX)
-    except OSError:
-        return None
-    try:
-        claim.bind(_CLAIM)
-    except OSError:
-        claim.close()
-        return None
-    return claim
+    if sys.platform == "linux":
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as claim:
+            claim.bind(_CLAIM)
+            return claim.dup()
+    return None

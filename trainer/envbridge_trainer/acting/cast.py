@@ -14,12 +14,7 @@ from envbridge_trainer.acting.decisions import ActingPolicy, Choice, Request, ch
 from envbridge_trainer.acting.episodes import Episode, Outcome
 from envbridge_trainer.acting.groups import Groups
 from envbridge_trainer.acting.recorder import Recorder
-from envbridge_trainer.acting.screening import (
-    Steps,
-    find_blocked_branch,
-    find_faults,
-    zero_faults,
-)
+from envbridge_trainer.acting.screening import Steps, find_blocked_branch, find_faults, zero_faults
 from envbridge_trainer.interface.segments import Array
 from envbridge_trainer.throttle import Throttle
 
