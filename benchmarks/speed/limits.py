@@ -116,7 +116,8 @@ def _flops_per_step(scene: TimedScene, spec: BehaviorSpec) -> float:
     with patch.dict(os.environ, OMP_NUM_THREADS="1"):  # the counter would miss a second thread
         algorithm = make_algorithm(spec, settings, torch.device("cpu"))
     algorithm.add(_segment(scene, steps))
-    with FlopCounterMode(display=False) as counter:
+    untaped = patch("envbridge_trainer.learning.tape.replay._LARGEST", 0)  # it would miss replays
+    with untaped, FlopCounterMode(display=False) as counter:
         for _ in algorithm.update(0):
             pass
     return float(counter.get_total_flops() / steps)
