@@ -1,6 +1,6 @@
 """On a Linux machine of just two cores, one is for acting and the other for learning.
 
-Left alone they keep trading places, and each finds its cache cold. With more cores there is room.
+There a small game runs a little faster with the two kept apart. Other machines are left alone.
 """
 
 import os

@@ -52,8 +52,8 @@ class Round:
         cost = minibatches + passes * cost_of_pass + _COST_OF_CLONING * cloning_minibatches
         self.pay_per_minibatch = allowance / cost
         self._pay_per_row = self.pay_per_minibatch * cost_of_pass / len(rollout)
-        self._losses: list[Tensor] = []
-        self._gradient_steps = self._samples = 0
+        self._losses: list[Tensor] = []  # a row for each gradient step
+        self._samples = 0
 
     def paced(self, rows_done: Generator[int, None, Result]) -> Generator[float, None, Result]:
         """Passes on a pass without gradients, with the steps that its rows earn the games."""
@@ -71,14 +71,13 @@ class Round:
 
     def note(self, sequences: Tensor, losses: Sequence[Tensor]) -> None:
         self._losses.append(torch.stack(list(losses)).detach())
-        self._gradient_steps += 1
         self._samples += len(sequences) * self.rollout.length
 
     def report(self, losses: Sequence[str]) -> Report:
         """`losses` names those given to `note`. ML-Agents logs their absolute values."""
         means = torch.stack(self._losses).abs().mean(0).tolist()
         named = {f"Losses/{name} Loss": mean for name, mean in zip(losses, means, strict=True)}
-        return Report(self.metrics | named, self._gradient_steps, self._samples)
+        return Report(self.metrics | named, len(self._losses), self._samples)
 
 
 class OnPolicy:
