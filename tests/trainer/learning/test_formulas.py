@@ -103,7 +103,8 @@ def test_adam_equals_torchs(max_norm):
         return torch.nn.Sequential(*layers).to(memory_format=torch.channels_last)
 
     ours, theirs = network(), network()
-    optimizer, reference = Adam(ours.parameters(), max_norm), torch.optim.Adam(theirs.parameters())
+    optimizer = Adam([*ours.parameters(), *ours[0].parameters()], max_norm)  # one listed twice
+    reference = torch.optim.Adam(theirs.parameters())
     for _ in range(20):
         batch = torch.randn(5, 3, 3, 3)
         optimizer.minimize(ours(batch).square().mean(), 1e-3)

@@ -37,7 +37,7 @@ class Adam:
 
         Optimisers may share parameters: each takes them back when its turn comes.
         """
-        self._parameters = list(parameters)
+        self._parameters = list(dict.fromkeys(parameters))  # networks may have layers in common
         self._max_norm = max_norm
         self.weights = flatten(self._parameters)
         self._addresses = [parameter.data_ptr() for parameter in self._parameters]
