@@ -67,6 +67,24 @@ def test_a_lost_node_costs_the_run_nothing_but_time(nodes, tmp_path):
     assert only_shelf(command.results).kept()[-1].info.step >= 2500
 
 
+def test_a_replacement_that_finds_no_game_is_tried_once_more_and_then_done_without(nodes, tmp_path):
+    build = mock_build(tmp_path)
+    flags = "--env", build, "--num-envs", 2, "--ray", nodes[0]
+    command = Command(tmp_path, config_for(max_steps=10**9, summary_freq=500), *flags)
+    try:
+        command.wait_for(r"(?s)(Game \d+ connected.*){2}")
+        build.unlink()
+        children_with("ray::EnvbridgeActor")[0].kill()
+        command.wait_for(rf"{build.name}.* Going on with 1 of 2 actors")
+        summaries = command.output.count("Step: ")
+        wait_until(lambda: command.output.count("Step: ") > summaries)
+        command.process.terminate()
+        assert command.wait() == 0
+    finally:
+        command.close()
+    assert command.output.count("Replacing it.") == 2
+
+
 def test_nothing_on_the_nodes_outlives_a_killed_run(nodes, tmp_path):
     flags = "--env", mock_build(tmp_path, wrapped=True), "--ray", nodes[0]
     command = Command(tmp_path, config_for(max_steps=10**9), *flags)

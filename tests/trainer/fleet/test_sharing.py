@@ -2,15 +2,18 @@
 
 import random
 from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 
 from envbridge_protos import ActionSpec, BehaviorSpec, Limits
+from envbridge_protos.side_channels import join_records
 from envbridge_trainer.acting.pacing import Pacer
 from envbridge_trainer.acting.role import Recording
+from envbridge_trainer.fleet.outpost import _Reporter
 from envbridge_trainer.fleet.roster import Roster
 from envbridge_trainer.fleet.shares import Shares
-from envbridge_trainer.fleet.wire import Mailbox
+from envbridge_trainer.fleet.wire import Mailbox, SideChannelData
 from envbridge_trainer.interface.actors import Assign, Broadcast, Found, Reject, StopRecording
 from envbridge_trainer.interface.messages import Lineup, Pace, Weights
 
@@ -94,6 +97,17 @@ def test_only_the_newest_weights_wait_for_a_slow_actor():
             mailbox.put(Broadcast(b"same"))
     assert mailbox.take(0) == [weights(99), weights(99, "B"), *[Broadcast(b"same")] * 2]
     assert mailbox.take(0) == []
+
+
+def test_side_channel_data_is_dropped_only_while_the_run_is_far_behind(caplog):
+    mailbox, data = Mailbox(), join_records([(uuid4(), b"hello")])
+    reporter = _Reporter(mailbox, serial=0)
+    for _ in range(10_005):
+        reporter.side_channel(data)
+    assert len(mailbox.take(0)) == 10_000
+    assert caplog.text.count("some is dropped") == 1
+    reporter.side_channel(data)
+    assert mailbox.take(0) == [SideChannelData(data)]
 
 
 class Member:
