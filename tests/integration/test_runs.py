@@ -3,7 +3,7 @@
 import json
 import shutil
 import struct
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from uuid import UUID
 
 import grpc
@@ -87,6 +87,19 @@ def test_the_folder_is_laid_out_as_ml_agents_lays_it_out(live_trainer):
         *(f"Policy/{name}" for name in ("Entropy", "Learning Rate", "Epsilon", "Beta")),
         *(f"Policy/Extrinsic {name}" for name in ("Reward", "Value Estimate")),
     }
+
+
+def test_steps_between_the_last_save_and_the_goodbye_do_not_count(live_trainer):
+    trainer, played_on = live_trainer(config_for(max_steps=100, summary_freq=200)), Future()
+    wind_down = trainer.run._wind_down
+    trainer.run._wind_down = lambda finished: (played_on.result(), wind_down(finished))
+    try:
+        assert play("hybrid", trainer.port, steps=500).steps >= 500
+    finally:
+        played_on.set_result(None)
+    (behavior,) = trainer.wait().behaviors
+    assert behavior.step == behavior.checkpoint_step == 128
+    assert not scalars(trainer.folder, "Environment/Cumulative Reward")
 
 
 def test_a_run_is_not_overwritten_unasked(live_trainer):

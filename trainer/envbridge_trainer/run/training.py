@@ -116,6 +116,8 @@ class Training(Direction):
             self._journal.write_timers(seconds, gauges)
 
     def progressed(self, name: str, progress: Progress) -> None:
+        if self.ended.is_set() and not self.courses[name].training:
+            return  # games play on until they are sent away, for a time that differs each run
         if progress.segments and not self.courses[name].training:
             progress = progress._replace(steps=0, segments=None)  # on its way at the last save
         if progress.segments:
