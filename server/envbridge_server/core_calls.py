@@ -160,7 +160,7 @@ def _try_a_call() -> None:
             call: Any = channel.unary_unary("/trial/Echo")
             reply = call(b"from ", timeout=_TRIAL_SECONDS)
     finally:
-        server.stop(None)
+        server.stop(_TRIAL_SECONDS).wait()  # with no grace, gRPC may print that it was cut off
         thread.join(_TRIAL_SECONDS)
     if faults or thread.is_alive() or not reply.startswith(b"from ipv4:"):
         raise RuntimeError(faults or reply)
