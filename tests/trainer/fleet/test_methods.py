@@ -8,26 +8,16 @@ import yaml
 from envbridge_client.mock import play
 from envbridge_client.mock.scenes.aiming import Hybrid
 from envbridge_client.mock.scenes.teams import Sacrifice
-from tests.integration.support import Command, config_for, wait_for_exit
+from tests.integration.support import config_for, wait_for_exit
+from tests.integration.test_sac import sac
 from tests.reliability.support import AGENTS, Player, tiny
 from tests.support import ROOT, require_tool, wait_until
 from tests.trainer.fleet.support import step_of
 
-SAC = {
-    "trainer_type": "sac",
-    "hyperparameters": {
-        "batch_size": 64,
-        "learning_rate": 0.005,
-        "steps_per_update": 8,
-        "init_entcoef": 0.05,
-    },
-    "network_settings": Hybrid.config["network_settings"],
-}
-
 
 @pytest.mark.parametrize(
     ("scene", "config"),
-    [(Hybrid, {"default_settings": SAC}), (Sacrifice, config_for(Sacrifice()))],
+    [(Hybrid, sac(Hybrid())), (Sacrifice, config_for(Sacrifice()))],
     ids=["sac", "poca"],
 )
 def test_the_games_of_both_actors_learn(live_trainer, scene, config):
@@ -59,19 +49,16 @@ def test_in_real_time_neither_holds_its_game_and_both_count_what_they_drop(live_
     wait_until(lambda: trainer.status().behaviors[0].updates >= 3)
 
 
-def test_each_launches_a_godot_of_its_own(tmp_path):
+def test_each_launches_a_godot_of_its_own(train):
     godot, example = require_tool("godot3-server"), ROOT / "examples" / "godot"
     config = yaml.safe_load((example / "docking.yaml").read_text(encoding="utf-8"))
     config["behaviors"]["Docking"] |= {"max_steps": 10**9, "target_reward": 0.5}
     flags = ["--engine", "godot", "--no-graphics", "--num-envs", 2, "--actors", 2]
-    command = Command(tmp_path, config, *flags, "--env", godot, "--env-args", "--path", example)
-    try:
-        for actor in 0, 1:
-            command.wait_for(rf"Actor {actor}: Game \d+ connected")
-        children = command.children()
-        assert command.wait() == 0
-    finally:
-        command.close()
+    command = train(config, *flags, "--env", godot, "--env-args", "--path", example)
+    for actor in 0, 1:
+        command.wait_for(rf"Actor {actor}: Game \d+ connected")
+    children = command.children()
+    assert command.wait() == 0
     wait_for_exit(children)
     assert "reached its target_reward" in command.output
     assert (command.results / "Docking.onnx").exists()

@@ -103,15 +103,12 @@ def test_episodes_of_one_lesson_do_not_pass_the_next(live_trainer):
     assert trainer.stop().lessons == {"level": "1"}
 
 
-def test_builds_are_split_and_the_run_finishes(tmp_path):
+def test_builds_are_split_and_the_run_finishes(train, tmp_path):
     flags = "--env", mock_build(tmp_path), "--num-envs", 3, "--actors", 2
-    command = Command(tmp_path, config_for(max_steps=4000), *flags)
-    try:
-        command.wait_for(r"(?s)(Game \d+ connected.*){3}")
-        children = command.children()
-        assert command.wait() == 0
-    finally:
-        command.close()
+    command = train(config_for(max_steps=4000), *flags)
+    command.wait_for(r"(?s)(Game \d+ connected.*){3}")
+    children = command.children()
+    assert command.wait() == 0
     wait_for_exit(children)
     assert "[WARNING]" not in command.output
     logs = sorted(path.name for path in command.results.glob("run_logs/Player-*"))

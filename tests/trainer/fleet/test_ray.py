@@ -67,21 +67,18 @@ def test_a_lost_node_costs_the_run_nothing_but_time(nodes, tmp_path):
     assert only_shelf(command.results).kept()[-1].info.step >= 2500
 
 
-def test_a_replacement_that_finds_no_game_is_tried_once_more_and_then_done_without(nodes, tmp_path):
+def test_a_replacement_that_finds_no_game_is_tried_twice_then_done_without(nodes, train, tmp_path):
     build = mock_build(tmp_path)
     flags = "--env", build, "--num-envs", 2, "--ray", nodes[0]
-    command = Command(tmp_path, config_for(max_steps=10**9, summary_freq=500), *flags)
-    try:
-        command.wait_for(r"(?s)(Game \d+ connected.*){2}")
-        build.unlink()
-        children_with("ray::EnvbridgeActor")[0].kill()
-        command.wait_for(rf"{build.name}.* Going on with 1 of 2 actors")
-        summaries = command.output.count("Step: ")
-        wait_until(lambda: command.output.count("Step: ") > summaries)
-        command.process.terminate()
-        assert command.wait() == 0
-    finally:
-        command.close()
+    command = train(config_for(max_steps=10**9, summary_freq=500), *flags)
+    command.wait_for(r"(?s)(Game \d+ connected.*){2}")
+    build.unlink()
+    children_with("ray::EnvbridgeActor")[0].kill()
+    command.wait_for(rf"{build.name}.* Going on with 1 of 2 actors")
+    summaries = command.output.count("Step: ")
+    wait_until(lambda: command.output.count("Step: ") > summaries)
+    command.process.terminate()
+    assert command.wait() == 0
     assert command.output.count("Replacing it.") == 2
 
 

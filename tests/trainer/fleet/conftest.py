@@ -1,0 +1,3 @@
+from tests.integration.conftest import train
+
+__all__ = ["train"]
