@@ -1,10 +1,19 @@
 import os
+import uuid
 
 import pytest
 
 from tests.support import SHARED, needs_shared
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some tests import onnxruntime themselves
+
+
+@pytest.fixture(autouse=True)
+def rescue_dir(tmp_path_factory, monkeypatch):
+    """No test may write to the home folder."""
+    path = tmp_path_factory.getbasetemp() / "rescue" / uuid.uuid4().hex
+    monkeypatch.setenv("ENVBRIDGE_RESCUE_DIR", str(path))
+    return path
 
 
 @pytest.fixture

@@ -1,18 +1,24 @@
 """A disk that fills, files that are damaged, and names that make poor paths."""
 
 import errno
+import os
 import shutil
 import subprocess
+import threading
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
 from envbridge_client import RefusedError
 from envbridge_protos.errors import EnvbridgeError
+from envbridge_trainer.settings import read_config
 from envbridge_trainer.storage import shelf as shelf_module
 from envbridge_trainer.storage.folder import RunFolder
+from envbridge_trainer.storage.summaries import read_summaries
 from tests.integration.test_runs import scalars
 from tests.reliability.support import Player, shelf_of, tiny
+from tests.support import wait_until
 
 
 @pytest.fixture
@@ -47,8 +53,22 @@ def full_disk(tmp_path):
         subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+@pytest.fixture
+def no_room(monkeypatch):
+    """A set of folders in which no file can be written."""
+    full, real = set(), Path.open
+
+    def open_(path, mode="r", *args, **kwargs):
+        if mode in ("wb", "ab") and any(path.is_relative_to(folder) for folder in list(full)):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return real(path, mode, *args, **kwargs)
+
+    monkeypatch.setattr(Path, "open", open_)
+    return full
+
+
 def test_a_full_disk_warns_keeps_the_checkpoint_and_training_goes_on(
-    full_disk, live_trainer, caplog
+    full_disk, live_trainer, caplog, rescue_dir
 ):
     trainer = live_trainer(tiny(checkpoint_interval=256, keep_checkpoints=1, summary_freq=32))
     shelf = shelf_of(trainer.folder)
@@ -65,14 +85,17 @@ def test_a_full_disk_warns_keeps_the_checkpoint_and_training_goes_on(
         player.play(20)
     (status,) = trainer.stop().behaviors
 
-    assert "Earlier checkpoints are untouched, and training goes on" in caplog.text
-    assert caplog.text.count("Could not write to") == 1
+    assert caplog.text.count("Earlier checkpoints are untouched.") == 1
+    assert caplog.text.count("Could not write the run's logs") == 1
+    assert not list(rescue_dir.glob("*"))
+    steps = [record.step for record in read_summaries(trainer.run.folder.summaries)]
+    assert steps == list(range(32, status.step + 1, 32))
     assert status.updates > 15
     assert [kept.info.step for kept in shelf.kept()] == [status.step]
     assert max(scalars(trainer.folder, "Policy/Entropy")) > status.step - 128
 
 
-def test_a_disk_that_is_full_at_the_end_is_an_error_and_the_run_can_resume(full_disk, live_trainer):
+def test_a_disk_that_is_full_at_the_end_loses_nothing(no_room, live_trainer, tmp_path, rescue_dir):
     hyperparameters = {"batch_size": 16, "buffer_size": 512, "save_replay_buffer": True}
     sac = {"trainer_type": "sac", "hyperparameters": hyperparameters | {"steps_per_update": 64}}
     trainer = live_trainer(tiny(**sac))
@@ -80,12 +103,41 @@ def test_a_disk_that_is_full_at_the_end_is_an_error_and_the_run_can_resume(full_
         player.play(5)
         trainer.run.checkpoint()
         player.play(5)
-    with full_disk(), pytest.raises(EnvbridgeError, match="Earlier checkpoints are untouched"):
+    no_room.add(tmp_path / "results")
+    with pytest.raises(EnvbridgeError, match=r"No space left.*Nothing is lost.*--resume brings"):
         trainer.stop()
+    with pytest.raises(EnvbridgeError, match=r"latest state is in .* cannot be moved back"):
+        live_trainer(tiny({"resume": True}, **sac))
+    no_room.clear()
     resumed = live_trainer(tiny({"resume": True}, **sac))
     with Player(resumed.port) as player:
         player.step()
-    assert resumed.stop().behaviors[0].step == 32
+    assert resumed.stop().behaviors[0].step == 72
+    assert shelf_of(resumed.folder).labels() == ["32", "72"]
+    assert shelf_of(resumed.folder).kept()[-1].model.exists()
+    assert not list(rescue_dir.glob("*"))
+
+
+@pytest.mark.parametrize("way_out", ["free space", "another folder"])
+def test_with_no_room_anywhere_the_run_waits(no_room, live_trainer, tmp_path, rescue_dir, way_out):
+    trainer = live_trainer(tiny())
+    with Player(trainer.port) as player:
+        player.play(21)
+    no_room.update([tmp_path / "results", rescue_dir])
+    trainer.run.stop()
+    wait_until(lambda: trainer.run.needs_room)
+    if way_out == "free space":
+        no_room.clear()
+        trainer.wait()
+        folder = trainer.folder
+    else:
+        trainer.run.save_elsewhere(tmp_path / "usb")
+        with pytest.raises(EnvbridgeError, match=r"Nothing is lost.*--results-dir .*usb"):
+            trainer.wait()
+        (folder,) = (tmp_path / "usb").iterdir()
+    assert shelf_of(folder).load().info.step == 160
+    assert shelf_of(folder).model.exists()
+    assert RunFolder(folder).configuration.exists()
 
 
 def test_saves_that_find_no_room_for_the_model_stay_in_order(live_trainer, monkeypatch):
@@ -96,8 +148,66 @@ def test_saves_that_find_no_room_for_the_model_stay_in_order(live_trainer, monke
     with Player(trainer.port) as player, monkeypatch.context() as patch:
         patch.setattr(shelf_module, "write_atomically", no_room)
         player.play(17)
-    kept = shelf_of(trainer.folder).kept()
-    assert [(k.info.serial, k.info.step) for k in kept] == [(n, 32 * n) for n in (1, 2, 3, 4)]
+        with pytest.raises(EnvbridgeError, match="No space"):
+            trainer.run.checkpoint()
+    assert shelf_of(trainer.folder).labels() == ["32", "64", "96", "128"]
+
+
+def test_no_game_waits_for_a_slow_disk(live_trainer, monkeypatch):
+    syncing, disk_is_done = threading.Event(), threading.Event()
+    monkeypatch.setattr(os, "fsync", lambda _: (syncing.set(), disk_is_done.wait()))
+    trainer = live_trainer(tiny(summary_freq=32), checkpoint_seconds=0.01)
+    try:
+        with Player(trainer.port) as player:
+            player.play_until(syncing.is_set)
+            player.play(100)
+    finally:
+        disk_is_done.set()
+    (status,) = trainer.stop().behaviors
+    assert status.updates >= 8
+    assert shelf_of(trainer.folder).load().info.step == status.step
+
+
+@pytest.mark.parametrize("how", ["moved", "deleted"])
+def test_a_folder_that_goes_away_is_made_again_as_a_whole_run(live_trainer, tmp_path, how):
+    config = tiny(summary_freq=80) | {"environment_parameters": {"level": 7}}
+    trainer = live_trainer(config)
+    with Player(trainer.port) as player:
+        player.play_until(lambda: shelf_of(trainer.folder).best())
+        trainer.run.checkpoint()
+        if how == "moved":
+            trainer.folder.rename(tmp_path / "old")
+        else:
+            shutil.rmtree(trainer.folder)
+        trainer.run.checkpoint()
+        with pytest.raises(EnvbridgeError, match="Another envbridge"):
+            live_trainer(tiny({"resume": True}))
+        player.play(20)
+    (status,) = trainer.stop().behaviors
+    folder, steps = RunFolder(trainer.folder), list(range(80, status.step + 1, 80))
+    assert read_config(folder.configuration) == trainer.run.settings
+    assert shelf_of(folder.path).best().model.exists()
+    assert [record.step for record in read_summaries(folder.summaries)] == steps
+    assert set(scalars(folder.path, "Environment/Lesson Number/level")) == set(steps)
+
+
+def test_a_run_does_not_write_over_another_that_took_its_place(live_trainer, tmp_path, rescue_dir):
+    first = live_trainer(tiny())
+    with Player(first.port) as player:
+        player.play(5)
+        first.run.checkpoint()
+        first.folder.rename(tmp_path / "old")
+        second = live_trainer(tiny())
+        with Player(second.port) as other:
+            other.play(9)
+        second.stop()
+        player.play(20)
+    with pytest.raises(EnvbridgeError, match=r"now holds another run.*Nothing is lost"):
+        first.stop()
+    live_trainer(tiny({"resume": True})).stop()
+    assert shelf_of(second.folder).labels() == ["64"]
+    (rescued,) = rescue_dir.glob("displaced/*")
+    assert shelf_of(rescued).load().info.step == 192
 
 
 def test_a_run_resumes_past_damaged_files_and_says_so(live_trainer, caplog):
@@ -128,15 +238,17 @@ def test_force_removes_the_runs_own_files_and_no_others(live_trainer):
         (run / name).write_bytes(b"mine")
     before = {path for path in results.rglob("*") if path.is_file()}
 
-    live_trainer(tiny({"force": True})).stop()
+    forced = live_trainer(tiny({"force": True}))
+    with Player(forced.port, "Runner") as player:
+        player.play(20)
+    forced.stop()
     removed = {path.relative_to(run).as_posix() for path in before if not path.exists()}
     assert {name for name in removed if not name.startswith("Walker/events.")} == {
         "Walker.onnx",
         "Walker/Walker-32.onnx",
         "Walker/Walker-32.safetensors",
-        "run_logs/timers.json",
     }
-    assert not RunFolder(run).holds_training()
+    assert [each.info.behavior for each in RunFolder(run).load(None, "")] == ["Runner"]
 
 
 def test_behaviors_that_the_disk_cannot_tell_apart_do_not_share_checkpoints(live_trainer):

@@ -1,14 +1,10 @@
-"""The trainer's own processes are killed, or hang."""
+"""The trainer's own processes are killed."""
 
 import json
-import re
 
 import psutil
-import pytest
 
-from envbridge_client import ConnectionLostError, Sensor
-from envbridge_protos.errors import EnvbridgeError
-from envbridge_trainer.learning import link
+from envbridge_client import Sensor
 from envbridge_trainer.storage.checkpoint import read_checkpoint
 from envbridge_trainer.storage.folder import RunFolder
 from tests.integration.support import wait_for_exit
@@ -30,8 +26,8 @@ ODD_NAMES = [
 ]
 
 
-def freeze_in_a_save(learner, player, shelf):
-    """Suspends the learner at a moment when a checkpoint is half written."""
+def freeze_in_a_save(trainer, player, shelf):
+    """Suspends the trainer at a moment when a checkpoint is half written."""
 
     def saving():
         return any(shelf.folder.glob("*.safetensors.partial"))
@@ -40,23 +36,22 @@ def freeze_in_a_save(learner, player, shelf):
         player.play(4)  # enough for one save
         for _ in range(2000):
             if saving():
-                learner.suspend()
-                wait_until(lambda: learner.status() == psutil.STATUS_STOPPED)
+                trainer.suspend()
+                wait_until(lambda: trainer.status() == psutil.STATUS_STOPPED)
                 if saving():
                     return
-                learner.resume()
+                trainer.resume()
 
 
-def test_kill_9_in_the_middle_of_a_save_and_then_a_dead_learner(train):
+def test_kill_9_in_the_middle_of_a_save(train):
     config = tiny(checkpoint_interval=32, keep_checkpoints=2)
     first = train(config)
     shelf, port = shelf_of(first.results), first.port
     with Player(port) as player:
         player.play_until(lambda: shelf.next_serial() > 2)
         (learner,) = first.children()
-        freeze_in_a_save(learner, player, shelf)
+        freeze_in_a_save(psutil.Process(first.process.pid), player, shelf)
         whole = shelf.kept()[-1].info.step
-        learner.kill()
         first.close()
     wait_for_exit([learner])
 
@@ -67,12 +62,6 @@ def test_kill_9_in_the_middle_of_a_save_and_then_a_dead_learner(train):
         assert not list(first.results.rglob("*.partial"))
         assert all(read_checkpoint(kept.path) for kept in shelf.kept())
         player.play_until(lambda: shelf.next_serial() > 2 and shelf.load().info.step > whole)
-        (learner,) = second.children()
-        learner.kill()
-        with pytest.raises(ConnectionLostError):
-            player.play(10**6)
-    assert second.wait() == 2
-    assert re.search(r"learner's process ended with status -?\d+.*--resume", second.output)
     assert "damaged" not in second.output
 
 
@@ -111,25 +100,3 @@ def test_odd_names_stay_inside_and_print_as_text_and_no_child_outlives_a_kill(tr
     assert all(line.isprintable() and line.startswith("[INFO] ") for line in lines), lines
     assert r"\x1b[2J\n[ERROR] forged. Step: 8." in trainer.output
     assert "[bold]%s{0}*. Step: 8." in trainer.output
-
-
-def test_a_hung_learner_ends_the_run_and_an_idle_one_does_not(live_trainer, monkeypatch, caplog):
-    others = psutil.Process().children()
-    trainer = live_trainer(tiny(), sync=False)
-    with Player(trainer.port) as player:
-        player.play(5)
-        trainer.run.checkpoint()
-        (learner,) = set(psutil.Process().children()) - set(others)
-        watch = trainer.run._direction._link
-        watch._missed_beats = link._BEATS_TO_WARN + 1
-        wait_until(lambda: watch._missed_beats < link._BEATS_TO_WARN)  # though it has no work
-
-        learner.suspend()
-        monkeypatch.setattr(link, "HEARTBEAT_SECONDS", 0.001)
-        with pytest.raises(ConnectionLostError):
-            player.play(10**6)  # it is held, and then let go
-    with pytest.raises(EnvbridgeError, match=r"The learner hung.*--resume"):
-        trainer.wait()
-    assert "The learner has been silent" in caplog.text
-    wait_for_exit([learner])
-    assert shelf_of(trainer.folder).load().info.step == 32

@@ -6,8 +6,8 @@ from pytest import approx
 
 from envbridge_trainer.acting.episodes import Outcome
 from envbridge_trainer.interface.messages import Weights
-from envbridge_trainer.run.course import Course
 from envbridge_trainer.run.league import League, expected_result
+from envbridge_trainer.run.progress import BehaviorProgress
 from envbridge_trainer.settings import BehaviorSettings
 from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.snapshots import SnapshotFiles
@@ -27,9 +27,9 @@ def league_of(tmp_path):
         settings = BehaviorSettings.model_validate({"self_play": usual | self_play})
         league = League(SnapshotFiles(RunFolder(tmp_path)), state, seed=0)
         for name, own in teams.items():
-            course = Course(name, None, settings)
-            course.begin(0, training=True)
-            league.enter(course, weights(name, 0), own[0])
+            progress = BehaviorProgress(name, None, settings)
+            progress.begin(0, training=True)
+            league.enter(progress, weights(name, 0), own[0])
             league.advance(name, dict.fromkeys(own, 0))
         return league
 
@@ -63,7 +63,7 @@ def test_beating_ones_current_self_gains_nothing(league_of):
     league.note_weights(weights("A", 5))
     league.rate("A", [WIN])
     assert league.pools["A"].elo == 1200
-    assert league.advance("A", {1: 2001}).lineups[0].opponents[1].version == 5
+    assert league.advance("A", {1: 2001}).lineups[0].opponents[1].tensors["w"][0] == 5
 
 
 def test_snapshots_follow_the_learners_steps_and_swaps_the_opponents(league_of):
@@ -72,7 +72,7 @@ def test_snapshots_follow_the_learners_steps_and_swaps_the_opponents(league_of):
         league.note_weights(weights("A", version))
         assert league.advance("A", {0: 10}).lineups == []
     assert league.advance("A", {1: 5}).lineups == []
-    drawn = {league.advance("A", {1: 6}).lineups[0].opponents[1].version for _ in range(40)}
+    drawn = {league.advance("A", {1: 6}).lineups[0].opponents[1].tensors["w"][0] for _ in range(40)}
     assert drawn == {6, 8, 10}
 
 
@@ -85,7 +85,7 @@ def test_teams_take_turns_and_one_that_is_done_has_none(league_of):
         (2, []),
         (2, [0]),
     ]
-    league.pools["B"].course.training = False
+    league.pools["B"].progress.training = False
     assert league.advance("A", {1: 1}).team_changed
     turns = [league.learning_team]
     for name in "CA":
@@ -110,14 +110,14 @@ def test_a_resume_keeps_late_behaviors_and_skips_a_damaged_snapshot(league_of, t
     league = league_of({"A": [0, 1], "Late": [1]}, save_steps=0)
     league.note_weights(weights("A", 5))
     league.advance("A", {0: 1})
-    league.write_snapshots()
+    SnapshotFiles(RunFolder(tmp_path)).write_missing(league.snapshots())
     files = tmp_path / "run_logs/self_play"
     (files / "A-1.safetensors").write_bytes(b"damaged")
 
     resumed = league_of({"A": [0, 1]}, league.state())
     assert "A-1.safetensors is damaged" in caplog.text
     assert resumed.advance("A", {1: 2001}).lineups[0].opponents[1].tensors["w"][0] == 5
-    resumed.remove_old_snapshots()
+    SnapshotFiles(RunFolder(tmp_path)).keep_only([{"self_play": resumed.state()}])
     assert sorted(path.stem for path in files.iterdir()) == ["A-2", "Late-1"]
 
 

@@ -70,6 +70,27 @@ def test_where_a_run_starts(parse, flags, config, start):
     assert (read.resume, read.resume_from, read.initialize_from) == start
 
 
+@pytest.mark.parametrize(
+    ("flags", "config", "start"),
+    [
+        ("--force", "resume: true", (True, False, False)),
+        ("--force", "resume_from: 5, inference: true", (True, False, False)),
+        ("--resume", "force: true", (False, True, False)),
+        ("", "force: true", (True, False, False)),
+        ("", "force: true, train_model: false", (False, False, False)),
+    ],
+)
+def test_a_flag_beats_the_file_and_a_saved_force_is_ignored(parse, flags, config, start):
+    read = parse(flags, f"checkpoint_settings: {{{config}}}").checkpoint_settings
+    assert (read.force, read.resume, read.inference) == start
+
+
+def test_initialize_from_beats_an_init_path_that_is_not_in_that_run(parse, caplog):
+    read = parse("--initialize-from a", "behaviors: {A: {init_path: b/A.pt}, B: {init_path: B.pt}}")
+    assert [each.init_path for each in read.behaviors.values()] == [None, "B.pt"]
+    assert "c.yaml:1: behaviors.A.init_path: is overridden by --initialize-from" in caplog.text
+
+
 @pytest.mark.parametrize("flags", ["--load", "--train", "--torch", "--tensorflow"])
 def test_deprecated_flags_warn(parse, flags, caplog):
     parse(flags)

@@ -11,8 +11,8 @@ from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.cores import processors
 
 
-def resolve_device(name: str | None) -> torch.device:
-    """None means CUDA or else MPS, if there is one."""
+def resolve_device(name: str | None, origin: str = "--torch-device") -> torch.device:
+    """None means CUDA or else MPS, if there is one. `origin` says where the name was given."""
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else _apple_gpu_or_cpu())
     try:
@@ -21,7 +21,7 @@ def resolve_device(name: str | None) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).strip().splitlines()[0][:200].rstrip(".")
         raise EnvbridgeError(
-            f"The torch device {name!r} cannot be used here: {cause}. "
+            f"{origin}: the torch device {name!r} cannot be used here: {cause}. "
             "Give --torch-device cpu, or install a build of torch that has it."
         ) from None
     return device

@@ -9,11 +9,13 @@ from torch import Tensor
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.specs import BehaviorSpec
+from envbridge_trainer.export.formats import export_model
 from envbridge_trainer.interface.messages import Weights
 from envbridge_trainer.interface.segments import Array
 from envbridge_trainer.networks import Policy
 from envbridge_trainer.settings import BehaviorSettings
 from envbridge_trainer.shapes import describe, same_shapes
+from envbridge_trainer.storage.checkpoint import Checkpoint
 from envbridge_trainer.storage.sources import Source
 from envbridge_trainer.transfer import grow, read_mlagents_checkpoint, read_mlagents_step
 
@@ -28,6 +30,12 @@ def policy_from(blueprint: Mapping[str, Any], tensors: Mapping[str, Array]) -> P
         policy = Policy.from_blueprint(blueprint)
     policy.load_state_dict(as_tensors(tensors))
     return policy
+
+
+def export_checkpoint(checkpoint: Checkpoint) -> bytes:
+    """The ONNX model for the engine that it was trained with."""
+    policy = policy_from(checkpoint.info.blueprint, checkpoint.part("policy"))
+    return export_model(policy, checkpoint.info.model_format)
 
 
 def require_same_shapes(behavior: str, stored: BehaviorSpec, now: BehaviorSpec, fix: str) -> None:

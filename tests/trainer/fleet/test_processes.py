@@ -10,8 +10,8 @@ import pytest
 
 from envbridge_client import Game, Sensor
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_trainer.interface.messages import Experience
-from envbridge_trainer.learning.link import ProcessLink
+from envbridge_trainer.learner.links import ProcessLink
+from envbridge_trainer.learner.messages import Experience
 from tests.integration.support import Command, config_for, only_shelf, wait_for_exit
 from tests.reliability.support import AGENTS, Player, shelf_of, tiny
 from tests.support import wait_until

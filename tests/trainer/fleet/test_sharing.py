@@ -13,9 +13,10 @@ from envbridge_trainer.acting.role import Recording
 from envbridge_trainer.fleet.outpost import _Reporter
 from envbridge_trainer.fleet.roster import Roster
 from envbridge_trainer.fleet.shares import Shares
-from envbridge_trainer.fleet.wire import Mailbox, SideChannelData
+from envbridge_trainer.fleet.wire import SideChannelData, subject
 from envbridge_trainer.interface.actors import Assign, Broadcast, Found, Reject, StopRecording
 from envbridge_trainer.interface.messages import Lineup, Pace, Weights
+from envbridge_trainer.util.mailbox import Mailbox
 
 BUFFER, GRAIN, CHUNK = 1000, 32, 4
 
@@ -89,7 +90,7 @@ def test_a_split_pace_neither_stalls_nor_floods_the_learner(games, seed):
 
 
 def test_only_the_newest_weights_wait_for_a_slow_actor():
-    mailbox = Mailbox()
+    mailbox = Mailbox(subject)
     for version in range(100):
         mailbox.put(weights(version))
         mailbox.put(weights(version, "B"))
@@ -100,7 +101,7 @@ def test_only_the_newest_weights_wait_for_a_slow_actor():
 
 
 def test_side_channel_data_is_dropped_only_while_the_run_is_far_behind(caplog):
-    mailbox, data = Mailbox(), join_records([(uuid4(), b"hello")])
+    mailbox, data = Mailbox(subject), join_records([(uuid4(), b"hello")])
     reporter = _Reporter(mailbox, serial=0)
     for _ in range(10_005):
         reporter.side_channel(data)

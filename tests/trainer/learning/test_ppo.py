@@ -9,9 +9,9 @@ from pytest import approx
 from envbridge_client.mock import make_scene
 from envbridge_client.mock.demonstration import record_expert
 from envbridge_protos.demos import read_demo
+from envbridge_trainer.learner.behavior import BehaviorLearner
 from envbridge_trainer.learning.algorithms import ppo as ppo_module
 from envbridge_trainer.learning.algorithms.ppo import PPO
-from envbridge_trainer.learning.student import Student
 from envbridge_trainer.learning.tape import replay
 from envbridge_trainer.settings import BehaviorSettings
 from tests.trainer.learning.segments import finish, make_segments
@@ -119,7 +119,7 @@ def test_a_buffer_smaller_than_a_batch_is_learned_from():
 
 
 def test_an_update_that_is_not_finite_is_undone_and_the_next_one_works(caplog):
-    student = Student("Walker", ppo({"normalize": True}), step=2**31)
+    student = BehaviorLearner("Walker", ppo({"normalize": True}), step=2**31)
     before, good = student.settled, make_segments(SPEC, [40])
     student.add(dataclasses.replace(good, reward=np.full(40, np.inf, "f")))
     with np.errstate(all="ignore"):

@@ -10,16 +10,17 @@ from torch import tensor
 from envbridge_client.sensors import Sensor
 from envbridge_protos.specs import ActionSpec, BehaviorSpec
 from envbridge_trainer.acting.pacing import Pacer
-from envbridge_trainer.interface.messages import Begin, LearnerSetup
+from envbridge_trainer.learner.behavior import BehaviorLearner
+from envbridge_trainer.learner.messages import Begin
+from envbridge_trainer.learner.restore import restore
 from envbridge_trainer.learning.adam import Adam
 from envbridge_trainer.learning.algorithms import sac_losses as losses
 from envbridge_trainer.learning.algorithms.sac import SAC
-from envbridge_trainer.learning.origins import restore
-from envbridge_trainer.learning.student import Student
 from envbridge_trainer.networks import ActionDistribution
 from envbridge_trainer.networks.distributions import Branches, Gaussian
 from envbridge_trainer.networks.twin_q import TwinQ
-from envbridge_trainer.settings import BehaviorSettings, CheckpointSettings, NetworkSettings
+from envbridge_trainer.settings import BehaviorSettings, NetworkSettings
+from envbridge_trainer.storage.sources import file_source
 from tests.trainer.learning.segments import finish, make_segments
 from tests.trainer.test_transfer import CHECKPOINTS, FOLDER, imported
 
@@ -151,8 +152,8 @@ def test_games_are_slowed_evenly_and_the_debt_is_bounded(agents, horizon, monkey
 
     monkeypatch.setattr(sac, "_gradient_step", gradient_step)
     clock = SimpleNamespace(perf_counter=lambda: count.learned)
-    monkeypatch.setattr("envbridge_trainer.learning.student.time", clock)
-    student = Student("A", sac, step=0)
+    monkeypatch.setattr("envbridge_trainer.learner.behavior.time", clock)
+    student = BehaviorLearner("A", sac, step=0)
     pacer = Pacer(student.pace())
     while count.learned < 1000:
         count.idle += 1
@@ -177,9 +178,7 @@ def test_it_starts_from_a_policy_that_ml_agents_trained_with_ppo(tmp_path):
     path = FOLDER / "hybrid.pt"
     sac = make_sac(spec, network, batch_size=64)
     settings = BehaviorSettings(trainer_type="sac", network_settings=network, init_path=str(path))
-    restore(
-        sac, Begin("A", settings, spec, {}), LearnerSetup(tmp_path, CheckpointSettings(), 0, None)
-    )
+    restore(sac, Begin("A", settings, spec, {}, file_source(path)))
     obs = [torch.rand(8, *sensor.shape) for sensor in spec.observation_specs]
     before, _ = imported(path, spec, network).act(obs, deterministic=True)
     after, _ = sac.policy.act(obs, deterministic=True)

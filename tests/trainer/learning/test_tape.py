@@ -10,8 +10,8 @@ from pytest import approx
 from envbridge_client.mock import make_scene
 from envbridge_client.mock.demonstration import record_expert
 from envbridge_protos.demos import read_demo
+from envbridge_trainer.learner.behavior import BehaviorLearner
 from envbridge_trainer.learning.algorithms import make_algorithm
-from envbridge_trainer.learning.student import Student
 from envbridge_trainer.learning.tape import kernels, replay, taped
 from envbridge_trainer.learning.tape.replay import Tape
 from envbridge_trainer.settings import BehaviorSettings
@@ -55,7 +55,7 @@ def train(spec, trainer, hyperparameters=None, **settings):
         segments.forbidden[::2, :1] = update > 0
         algorithm.add(segments)
         metrics.append(finish(algorithm.update(step=update))[1].metrics)
-    return Student("A", algorithm, 0).settled, metrics
+    return BehaviorLearner("A", algorithm, 0).settled, metrics
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 import errno
 import os
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ import pytest
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.storage import checkpoint as checkpoint_module
 from envbridge_trainer.storage.checkpoint import Checkpoint, CheckpointInfo
-from envbridge_trainer.storage.folder import RunFolder, RunInUseError
+from envbridge_trainer.storage.folder import RunFolder, RunInUseError, RunLock
 
 
 def checkpoint(step, serial):
@@ -87,7 +89,7 @@ def test_a_failed_save_changes_nothing(shelf, monkeypatch):
     assert {path: path.read_bytes() for path in shelf.folder.iterdir()} == before
 
 
-def test_clearing_removes_only_what_the_run_wrote(shelf, tmp_path):
+def test_its_own_files_are_only_those_that_the_run_wrote(shelf, tmp_path):
     others = [
         tmp_path / "notes.txt",
         shelf.folder / "favorite.onnx",
@@ -95,12 +97,46 @@ def test_clearing_removes_only_what_the_run_wrote(shelf, tmp_path):
     ]
     for path in others:
         path.write_text("mine")
-    RunFolder(tmp_path).clear()
-    assert {path for path in tmp_path.rglob("*") if path.is_file()} == set(others)
+    files = {path for path in tmp_path.rglob("*") if path.is_file()}
+    assert files - set(RunFolder(tmp_path).own_files()) == set(others)
+
+
+def test_interim_checkpoints_replace_each_other_and_push_out_no_other(shelf):
+    for step in (410, 420):
+        shelf.save(checkpoint(step, 0).with_info(interim=True), b"%d" % step, keep=3)
+    assert shelf.labels() == ["200", "300", "400", "420", "best"]
+    assert shelf.model.read_bytes() == b"420"
+    shelf.save(checkpoint(500, 0), b"", keep=3)
+    shelf.save(checkpoint(500, 0).with_info(interim=True), b"", keep=3)
+    shelf.save(checkpoint(510, 0).with_info(interim=True), b"", keep=3)
+    assert shelf.labels() == ["300", "400", "500", "510", "best"]
+
+
+def test_a_checkpoint_whose_export_failed_has_no_older_model_beside_it(shelf, caplog):
+    shelf.save_best(checkpoint(450, 5), None)
+    shelf.save(checkpoint(400, 5), None, keep=3)
+    assert not shelf.best().model.exists()
+    assert not shelf.kept()[-1].model.exists()
+    assert "Walker.onnx is still the model of an earlier checkpoint" in caplog.text
+
+
+def test_a_held_file_is_named_and_does_not_fail_the_save(shelf, monkeypatch, caplog):
+    def unlink(path, missing_ok=False, real=Path.unlink):
+        if path.name == "Walker-200.onnx":
+            raise PermissionError(errno.EACCES, "Access is denied", str(path))
+        real(path, missing_ok)
+
+    with monkeypatch.context() as held:
+        held.setattr(Path, "unlink", unlink)
+        held.setattr(time, "sleep", lambda _: None)
+        shelf.save(checkpoint(500, 0), b"", keep=3)
+    assert "Walker-200.onnx: Access is denied. Close any program" in caplog.text
+    shelf.save(checkpoint(600, 0), b"", keep=3)
+    assert shelf.labels() == ["400", "500", "600", "best"]
 
 
 def test_one_writer_at_a_time(tmp_path):
-    with RunFolder(tmp_path).locked(), pytest.raises(RunInUseError), RunFolder(tmp_path).locked():
+    with RunLock(RunFolder(tmp_path)), pytest.raises(RunInUseError), RunLock(RunFolder(tmp_path)):
         pass
-    with RunFolder(tmp_path).locked():
+    with RunLock(RunFolder(tmp_path)):
         assert (tmp_path / "run_logs").is_dir()

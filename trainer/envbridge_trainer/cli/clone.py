@@ -19,11 +19,11 @@ from envbridge_trainer.settings import (
     dump_config,
     read_config,
 )
-from envbridge_trainer.storage.atomic import write_atomically
+from envbridge_trainer.storage.atomic import describe_failure
 from envbridge_trainer.storage.checkpoint import Checkpoint, CheckpointInfo
-from envbridge_trainer.storage.folder import RunFolder
+from envbridge_trainer.storage.checkpointer import Checkpointer, Save
+from envbridge_trainer.storage.folder import RunFolder, RunLock
 from envbridge_trainer.storage.names import run_path
-from envbridge_trainer.storage.training_status import write_training_status
 
 if TYPE_CHECKING:
     from envbridge_trainer.learning.imitation.offline import Clone
@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
     settings = config.behavior(name) if config else BehaviorSettings()
     device = resolve_device(args.torch_device or (config.torch_settings.device if config else None))
     folder = RunFolder(run_path(args.results_dir, args.run_id))
-    with folder.locked():
+    with RunLock(folder) as lock:
         if folder.holds_training() and not args.force:
             raise EnvbridgeError(
                 f"{folder.path} already holds a run. Overwrite it with --force, or choose another "
@@ -74,13 +74,17 @@ def run(args: argparse.Namespace) -> int:
         result = clone(recordings, settings, device, args.epochs)
         where = CheckpointSettings(run_id=args.run_id, results_dir=args.results_dir)
         changes = {"behaviors": {name: settings}, "checkpoint_settings": where}
-        _save(folder, name, result.policy, (config or RunSettings()).model_copy(update=changes))
+        _save(
+            folder, lock, name, result.policy, (config or RunSettings()).model_copy(update=changes)
+        )
     report = _report(name, result, folder)
     print(json.dumps(report, indent=2) if args.json else _text(report))
     return 0
 
 
-def _save(folder: RunFolder, name: str, policy: "Policy", settings: RunSettings) -> None:
+def _save(
+    folder: RunFolder, lock: RunLock, name: str, policy: "Policy", settings: RunSettings
+) -> None:
     """An earlier run goes only once there is a model to take its place."""
     from envbridge_trainer.export.formats import export_model
 
@@ -100,12 +104,10 @@ def _save(folder: RunFolder, name: str, policy: "Policy", settings: RunSettings)
     model = export_model(policy, info.model_format)
     tensors = {f"policy.{key}": tensor.numpy() for key, tensor in policy.state_dict().items()}
     try:
-        folder.clear()
-        folder.shelf(name).save(Checkpoint(info, tensors), model, keep=1)
-        write_atomically(folder.configuration, dump_config(settings))
-        write_training_status(folder, info.run_state)
+        checkpointer = Checkpointer(folder, lock, dump_config(settings), replaces=True)
+        checkpointer.save(Save(Checkpoint(info, tensors), model))
     except OSError as error:
-        raise EnvbridgeError(f"Could not save to {folder.path}: {error.strerror}.") from None
+        raise EnvbridgeError(f"Could not save {describe_failure(error, folder.path)}") from None
 
 
 def _report(name: str, result: "Clone", folder: RunFolder) -> dict[str, Any]:

@@ -37,7 +37,17 @@ def run(args: argparse.Namespace) -> int:
     show_logs("stdout")
     scene = make_scene(_SCENE)
     log.info("%s", (type(scene).__doc__ or _SCENE).splitlines()[0])
-    with Run(_settings(scene, args), RunOptions(port=0)) as training:
+    demo = Run(_settings(scene, args), RunOptions(port=0))
+    if any(
+        each.has_checkpoints()
+        for each in demo.folder.shelves()
+        if each.folder.name != scene.behavior
+    ):
+        raise EnvbridgeError(
+            f"{demo.folder.path} holds a run of your own, which the demo would replace. "
+            "Give the demo another --results-dir."
+        )
+    with demo as training:
         assert training.port is not None
         with _game(training.port, training.stop), _slow_game(training.port) as picture:
             state = play(training, picture)

@@ -10,8 +10,9 @@ from envbridge_client.godot import EDITOR_PORT, Adapter
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_server import Bridge, Security
 from envbridge_server.builds import BuildOptions
+from envbridge_trainer.cli.run_settings import run_settings
 from envbridge_trainer.run.engine import Engine
-from envbridge_trainer.settings import EnvSettings, RunSettings, from_flags
+from envbridge_trainer.settings import EnvSettings, RunSettings
 
 _CONNECT_SECONDS = 10  # the bridge is in this process, and already listens
 
@@ -38,7 +39,7 @@ def settings_and_engine(args: argparse.Namespace) -> tuple[RunSettings, Engine]:
         return _for_gym(args)
     if args.gym_envs is not None:
         raise EnvbridgeError("--gym-envs counts the copies of an environment. Name it with --gym.")
-    settings = from_flags(args)
+    settings = run_settings(args)
     if args.engine != "godot":
         return settings, Engine()
     if args.host or args.tls_cert or args.token_file or args.game_token_file:
@@ -120,7 +121,7 @@ def _for_gym(args: argparse.Namespace) -> tuple[RunSettings, Engine]:
     if args.env_path is not None:
         raise EnvbridgeError("--gym and --env each name the game to launch. Give one of them.")
     # A build for --num-envs to count, though not one to write into the run's configuration.
-    settings = from_flags(argparse.Namespace(**vars(args) | {"env_path": sys.executable}))
+    settings = run_settings(argparse.Namespace(**vars(args) | {"env_path": sys.executable}))
     check(args.gym)
     return _on_free_ports(settings, env_path=None), GymEngine(args.gym, copies)
 

@@ -21,7 +21,7 @@ from envbridge_trainer.evaluation.evaluator import Evaluator
 from envbridge_trainer.evaluation.recording import Demonstration
 from envbridge_trainer.evaluation.report import describe, summarize
 from envbridge_trainer.run.channels import Channels
-from envbridge_trainer.run.curriculum import Curriculum
+from envbridge_trainer.run.start import restore_curriculum
 from envbridge_trainer.throttle import Throttle
 
 log = logging.getLogger(__name__)
@@ -82,8 +82,8 @@ def _welcome(contestant: Contestant, args: argparse.Namespace, seed: int) -> Wel
     engine = settings.engine_settings
     if args.time_scale:
         engine = engine.model_copy(update={"time_scale": args.time_scale})
-    curriculum = Curriculum(settings.environment_parameters, seed, state.get("lessons"))
-    for name, value in (state.get("overrides", {}) | dict(args.parameter)).items():
+    curriculum = restore_curriculum(settings, seed, state)
+    for name, value in args.parameter:
         curriculum.override(name, value)
     side_channel = Channels(engine, ()).opening + curriculum.side_channel()
     return Welcome(seed, settings.env_settings.num_areas, side_channel)

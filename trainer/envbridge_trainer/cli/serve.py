@@ -6,7 +6,6 @@ that were going resume by themselves.
 
 import argparse
 import logging
-import math
 import threading
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,6 +18,7 @@ from envbridge_trainer.cli.network_flags import (
     tls_context,
 )
 from envbridge_trainer.cli.signals import stopping_on_signals
+from envbridge_trainer.cli.train import add_checkpoint_minutes
 from envbridge_trainer.display.logs import show_logs
 from envbridge_trainer.run.options import EDITOR_PORT, RunOptions
 from envbridge_trainer.service.client import CONTROL_PORT
@@ -43,13 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--max-runs", ServiceOptions.most_runs, "how many may be going at once"),
     ):
         add(flag, type=int, default=default, metavar="N", help=f"{meaning} (default: {default})")
-    add(
-        "--checkpoint-minutes",
-        type=float,
-        default=ServiceOptions.checkpoint_seconds / 60,
-        metavar="N",
-        help="save this often, beside checkpoint_interval; 0 for never (default: %(default)g)",
-    )
+    add_checkpoint_minutes(add)
     add("--realtime", action="store_true", help="never hold CONFIG's games for the learner")
     add = parser.add_argument_group("what a submitted config may use").add_argument
     for flag, meaning in (
@@ -97,8 +91,6 @@ def run(args: argparse.Namespace) -> int:
 def _options(args: argparse.Namespace, settings: RunSettings) -> ServiceOptions:
     if args.max_runs < 1:
         raise EnvbridgeError("--max-runs must be 1 or more.")
-    if not 0 <= args.checkpoint_minutes < math.inf:
-        raise EnvbridgeError("--checkpoint-minutes must be 0 or more.")
     if not (args.port == 0 or 1024 <= args.port <= 65535):
         raise EnvbridgeError("--port must be from 1024 to 65535, or 0 for any free one.")
     allowed = Allowances(
@@ -109,8 +101,10 @@ def _options(args: argparse.Namespace, settings: RunSettings) -> ServiceOptions:
         limits=settings.limits,
     )
     host, security = game_access(args)
-    games = RunOptions(host=host, security=security)
-    return ServiceOptions(allowed, games, args.port, args.max_runs, 60 * args.checkpoint_minutes)
+    games = RunOptions(
+        host=host, security=security, checkpoint_seconds=60 * args.checkpoint_minutes
+    )
+    return ServiceOptions(allowed, games, args.port, args.max_runs)
 
 
 def _folder(name: str, flag: str) -> Path:

@@ -6,14 +6,16 @@ Games may come and go. Ctrl-C saves, and --resume goes on from there.
 import argparse
 import importlib
 import logging
+import math
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.side_channels import SideChannel
-from envbridge_server.version import VERSION
 from envbridge_trainer.cli.engines import add_engine_flags, settings_and_engine
+from envbridge_trainer.cli.full_disk import asking_for_room
 from envbridge_trainer.cli.network_flags import add_network_flags, game_access
 from envbridge_trainer.cli.signals import stopping_on_signals
 from envbridge_trainer.display.live import live_view
@@ -44,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="for games that people play: drop experience rather than hold them for the learner",
     )
+    add_checkpoint_minutes(own.add_argument)
     own.add_argument(
         "--actors",
         type=int,
@@ -82,32 +85,54 @@ def run(args: argparse.Namespace) -> int:
         security=security,
         sync=args.sync,
         realtime=args.realtime,
+        checkpoint_seconds=60 * args.checkpoint_minutes,
         image_order=args.image_order,
         side_channels=[_side_channel(name) for name in args.side_channel],
         engine=engine,
         actors=args.actors,
         ray=args.ray,
     )
-    training = Run(settings, options)
-    log.info("envbridge %s. Run %s, seed %d.", VERSION, training.folder.path, training.seed)
-    with training:
+    with Run(settings, options) as training:
         play(training)
     return 0
 
 
+def add_checkpoint_minutes(add_argument: Callable[..., object]) -> None:
+    add_argument(
+        "--checkpoint-minutes",
+        type=_minutes,
+        default=RunOptions.checkpoint_seconds / 60,
+        metavar="N",
+        help="save this often, beside checkpoint_interval; 0 for never (default: %(default)g)",
+    )
+
+
 def play(training: Run, picture: Callable[[], str] | None = None) -> RunState:
     """Plays an entered run to its end, on view, and says what it left."""
-    with stopping_on_signals(training.stop), live_view(training.status, picture):
+    with (
+        stopping_on_signals(training.stop),
+        live_view(training.status, picture) as hide_view,
+        asking_for_room(training, hide_view),
+    ):
         state = training.play()
-    if not training.settings.checkpoint_settings.inference:
-        behaviors = training.status().behaviors
+    behaviors = training.status().behaviors
+    if training.saved_any:
         for behavior in behaviors:
             model = training.folder.shelf(behavior.name).model
             if model.exists():
                 log.info("The model of %s is %s", behavior.name, model)
-        if behaviors and state is RunState.STOPPED:
+        if state is RunState.STOPPED:
             log.info("Stopped and saved. Add --resume to go on from here.")
+    elif not training.settings.checkpoint_settings.inference and training.folder.holds_training():
+        log.info("Nothing was trained, so %s is as it was.", training.folder.path)
     return state
+
+
+def _minutes(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"takes a number of 0 or more, not {text!r}")
 
 
 def _side_channel(name: str) -> SideChannel:

@@ -23,10 +23,10 @@ _CURVE_WIDTH = 16
 @contextmanager
 def live_view(
     status: Callable[[], RunStatus], picture: Callable[[], str] | None = None
-) -> Iterator[None]:
-    """Does nothing when the output is piped. `picture` is shown above the figures."""
+) -> Iterator[Callable[[], None]]:
+    """Gives a function that ends the view early. Shows nothing when the output is piped."""
     if not sys.stdout.isatty():
-        yield
+        yield lambda: None
         return
 
     def draw() -> RenderableType:
@@ -34,8 +34,9 @@ def live_view(
         return Group(Text.from_ansi(scene), render(status())) if scene else render(status())
 
     console = Console(highlight=False)
-    with Live(console=console, get_renderable=draw, refresh_per_second=10 if picture else 2):
-        yield
+    rate = 10 if picture else 2
+    with Live(console=console, get_renderable=draw, refresh_per_second=rate) as live:
+        yield live.stop
 
 
 def render(status: RunStatus) -> RenderableType:

@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from typing import Literal
 
-_LOGGERS = ("envbridge_protos", "envbridge_server", "envbridge_client", "envbridge_trainer")
+from envbridge_trainer.util.child import PACKAGES
 
 
 def printable(text: str) -> str:
@@ -22,13 +22,15 @@ class _Handler(logging.Handler):
         line = f"[{record.levelname}] {printable(record.getMessage())}"
         if record.exc_info:
             line += "\n" + logging.Formatter().formatException(record.exc_info)
+        elif record.exc_text:  # from a child process
+            line += "\n" + record.exc_text
         # Looked up each time, since the live view replaces it. A closed pipe must not end a run.
         with suppress(OSError, ValueError):
             print(line, file=getattr(sys, self._stream), flush=True)
 
 
 def show_logs(stream: Literal["stdout", "stderr"], debug: bool = False) -> None:
-    for name in _LOGGERS:
+    for name in PACKAGES:
         logger = logging.getLogger(name)
         logger.handlers = [_Handler(stream)]
         logger.setLevel(logging.DEBUG if debug else logging.INFO)

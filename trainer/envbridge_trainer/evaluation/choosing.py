@@ -5,7 +5,7 @@ from pathlib import Path
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.storage.checkpoint import Checkpoint, read_checkpoint
 from envbridge_trainer.storage.folder import RunFolder
-from envbridge_trainer.storage.shelf import Kept, Shelf, Which
+from envbridge_trainer.storage.shelf import Which
 
 
 def find_run(run: str, results_dir: Path) -> RunFolder:
@@ -43,14 +43,11 @@ def choose_checkpoints(
         require_behavior(behavior, [checkpoint.info.behavior], run)
         return {checkpoint.info.behavior: checkpoint}
     folder = find_run(run, results_dir)
-    shelves = {_behavior_of(shelf): shelf for shelf in folder.shelves() if shelf.has_checkpoints()}
-    if behavior is not None and shelves:
-        require_behavior(behavior, list(shelves), folder.path)
-        shelves = {behavior: shelves[behavior]}
-    chosen = {name: _choose(name, shelf, which) for name, shelf in shelves.items()}
-    if isinstance(which, int) and chosen and all(k.info.step != which for k in chosen.values()):
-        raise _no_such_checkpoint(shelves, which)
-    return {name: read_checkpoint(kept.path) for name, kept in chosen.items()}
+    if not any(shelf.has_checkpoints() for shelf in folder.shelves()):
+        return {}
+    if behavior is not None and not folder.shelf(behavior).has_checkpoints():
+        require_behavior(behavior, [each.info.behavior for each in folder.load(None, "")], run)
+    return {each.info.behavior: each for each in folder.load(which, "--checkpoint", behavior)}
 
 
 def require_behavior(behavior: str | None, known: list[str], where: object) -> None:
@@ -58,32 +55,3 @@ def require_behavior(behavior: str | None, known: list[str], where: object) -> N
         raise EnvbridgeError(
             f"{where} has no behavior {behavior!r}. It has {', '.join(map(repr, known))}."
         )
-
-
-def _behavior_of(shelf: Shelf) -> str:
-    readable = shelf.best() or next(iter(shelf.kept()), None)
-    if readable is None:
-        raise EnvbridgeError(f"Every checkpoint in {shelf.folder} is damaged. Restore one.")
-    return readable.info.behavior
-
-
-def _choose(name: str, shelf: Shelf, which: Which) -> Kept:
-    kept = shelf.kept()
-    if which == "best":
-        chosen = shelf.best()
-    elif which is None:
-        chosen = kept[-1] if kept else shelf.best()
-    else:
-        earlier = [each for each in kept if each.info.step <= which]
-        chosen = max(earlier, key=lambda each: each.info.step, default=None)
-    if chosen is None:
-        raise _no_such_checkpoint({name: shelf}, which)
-    return chosen
-
-
-def _no_such_checkpoint(shelves: dict[str, Shelf], which: Which) -> EnvbridgeError:
-    offers = []
-    for name, shelf in shelves.items():
-        labels = [str(kept.info.step) for kept in shelf.kept()] + ["best"] * bool(shelf.best())
-        offers.append(f"{name} has {', '.join(labels)}.")
-    return EnvbridgeError(f"There is no checkpoint for --checkpoint {which}. {' '.join(offers)}")

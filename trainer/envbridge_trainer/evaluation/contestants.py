@@ -1,5 +1,6 @@
 """What is being scored: a run's checkpoints or ONNX models, and the world it was trained for."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,9 +18,12 @@ from envbridge_trainer.evaluation.choosing import choose_checkpoints, find_run, 
 from envbridge_trainer.interface.segments import Array
 from envbridge_trainer.settings import BehaviorSettings, RunSettings, read_config
 from envbridge_trainer.storage.checkpoint import Checkpoint
+from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.shelf import Which
 from envbridge_trainer.storage.sources import Source
 from envbridge_trainer.storage.training_status import read_run_state
+
+log = logging.getLogger(__name__)
 
 # Raises EnvbridgeError if the policy does not fit the behavior.
 PolicyMaker = Callable[[BehaviorSpec], ActingPolicy]
@@ -49,16 +53,13 @@ def load_contestant(
         model = _ModelPolicy(Path(source), deterministic, seed)
         return Contestant({behavior: model.fitted}) if behavior else Contestant({}, model.fitted)
     folder = find_run(source, results_dir)
-    settings = (
-        read_config(folder.configuration) if folder.configuration.is_file() else RunSettings()
-    )
     if checkpoints := choose_checkpoints(source, results_dir, which):
         rng = None if deterministic else policy_rng(seed)
         newest = max(checkpoints.values(), key=lambda each: each.info.created)
         contestant = Contestant(
             {n: partial(_from_checkpoint, c, rng) for n, c in checkpoints.items()},
             steps={name: checkpoint.info.step for name, checkpoint in checkpoints.items()},
-            settings=settings,
+            settings=_settings_of(folder, newest.info.environment),
             run_state=newest.info.run_state,
         )
     else:
@@ -70,11 +71,27 @@ def load_contestant(
             )
         contestant = Contestant(
             {path.stem: _ModelPolicy(path, deterministic, seed).fitted for path in models},
-            settings=settings,
-            run_state=read_run_state(folder) or {},
+            settings=_settings_of(folder, {}),
+            run_state=read_run_state(folder),
         )
     require_behavior(behavior, list(contestant.policies), source)
     return contestant
+
+
+def _settings_of(folder: RunFolder, environment: dict[str, Any]) -> RunSettings:
+    """The checkpoint's own `environment` comes first: the config may have changed since."""
+    if folder.configuration.is_file():
+        settings = read_config(folder.configuration)
+    else:
+        settings = RunSettings()
+        if not environment:
+            log.warning(
+                "%s is missing, so the game gets none of the run's environment parameters. "
+                "Set them with --parameter.",
+                folder.configuration,
+            )
+    own = RunSettings.model_validate(environment)
+    return settings.model_copy(update={key: getattr(own, key) for key in environment})
 
 
 def _from_checkpoint(

@@ -3,18 +3,22 @@
 import importlib
 import logging
 import os
+import pickle
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.fleet.outpost import Outpost
-from envbridge_trainer.fleet.wire import LineLostError
+from envbridge_trainer.fleet.wire import Order, Report, subject
+from envbridge_trainer.util.mailbox import Mailbox
 
 log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 10
+_POLL_SECONDS = 0.5
 _ADVICE = "Give the HOST:PORT that `ray start --head` printed, or auto on one of its nodes."
 # Ray would kill the builds' watchdogs along with their actor, and what a build started would stay.
 _SPARE_CHILDREN = {"RAY_kill_child_processes_on_worker_exit": "false"}
@@ -33,6 +37,7 @@ class Cluster:
             ) from None
         self._address = address
         self._connected = False
+        self._connections: list[_RayConnection] = []
 
     def enter(self) -> int:
         ray = self._ray
@@ -49,13 +54,18 @@ class Cluster:
         log.info("Joined the Ray cluster at %s. Nodes with a CPU: %d.", self._address, nodes)
         return max(1, nodes)
 
-    def start_actor(self) -> "_Calls":
+    def start_actor(
+        self, on_report: Callable[[Report], None], on_exit: Callable[[str], None]
+    ) -> "_RayConnection":
         # One call at a time brings orders, and one waits for reports.
         placed = self._ray.remote(num_cpus=1, scheduling_strategy="SPREAD", max_concurrency=2)
         actor = placed(EnvbridgeActor).options(runtime_env={"env_vars": _SPARE_CHILDREN})
-        return _Calls(self._ray, actor.remote())
+        self._connections.append(_RayConnection(self._ray, actor.remote(), on_report, on_exit))
+        return self._connections[-1]
 
     def leave(self) -> None:
+        for connection in self._connections:  # a call after the shutdown would start a local Ray
+            connection.join()
         if self._connected:
             self._ray.shutdown()
 
@@ -65,42 +75,63 @@ class EnvbridgeActor(Outpost):
         super().__init__()
         threading.Thread(target=self.work, name="outpost", daemon=True).start()
 
+    def deliver_pickled(self, orders: bytes) -> None:
+        self.deliver(pickle.loads(orders))
 
-class _Calls:
-    def __init__(self, ray: Any, actor: Any) -> None:
-        self._ray, self._actor = ray, actor
-        self._calling = threading.Condition()
-        self._calls = 0
-        self._is_cut = False
+    def collect_pickled(self) -> bytes:
+        return pickle.dumps(self.collect(), pickle.HIGHEST_PROTOCOL)
 
-    def write(self, orders: bytes) -> None:
-        self._call("deliver", orders)
 
-    def read(self) -> bytes:
-        return bytes(self._call("collect"))
+class _RayConnection:
+    """Like `ChildProcess`, over calls to a Ray actor."""
 
-    def cut(self) -> None:
-        """Waits for calls to return: after a shutdown, one would start a new local Ray."""
-        with self._calling:
-            if not self._is_cut:
-                self._is_cut = True
-                with suppress(self._ray.exceptions.RayError):
-                    self._ray.kill(self._actor)
-            self._calling.wait_for(lambda: not self._calls, _CONNECT_SECONDS)
+    def __init__(
+        self,
+        ray: Any,
+        actor: Any,
+        on_report: Callable[[Report], None],
+        on_exit: Callable[[str], None],
+    ) -> None:
+        self._ray, self._actor, self._on_exit = ray, actor, on_exit
+        self._orders = Mailbox(subject)
+        self._killed = threading.Event()
 
-    def _call(self, method: str, *arguments: bytes) -> Any:
-        with self._calling:
-            if self._is_cut:
-                raise LineLostError
-            self._calls += 1
+        def deliver() -> None:
+            if orders := self._orders.take(_POLL_SECONDS):
+                # Pickled here, since Ray would hand arrays over read-only.
+                ray.get(actor.deliver_pickled.remote(pickle.dumps(orders)))
+
+        def collect() -> None:
+            for report in pickle.loads(ray.get(actor.collect_pickled.remote())):
+                on_report(report)
+
+        self._threads = [
+            threading.Thread(target=self._repeat, args=(call,), daemon=True)
+            for call in (deliver, collect)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def send(self, order: Order) -> None:
+        self._orders.put(order)
+
+    def kill(self, cause: str = "") -> None:
+        if not self._killed.is_set():
+            self._killed.set()
+            with suppress(self._ray.exceptions.RayError):
+                self._ray.kill(self._actor)
+
+    def join(self) -> None:
+        for thread in self._threads:
+            thread.join(_CONNECT_SECONDS)
+
+    def _repeat(self, call: Callable[[], None]) -> None:
         try:
-            return self._ray.get(getattr(self._actor, method).remote(*arguments))
-        except self._ray.exceptions.RayError as error:
-            raise LineLostError(f"Ray says {_gist(error)!r}") from None
-        finally:
-            with self._calling:
-                self._calls -= 1
-                self._calling.notify_all()
+            while not self._killed.is_set():
+                call()
+        except Exception as error:
+            self._on_exit(f"Ray says {_gist(error)!r}")
+            self.kill()
 
 
 def _knock(address: str) -> None:

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -16,9 +16,10 @@ from envbridge_trainer.fleet.posting import Posting
 from envbridge_trainer.fleet.roster import Roster
 from envbridge_trainer.fleet.wire import (
     Close,
+    Connection,
+    FirstGameJoined,
     GaveUp,
     Launch,
-    Line,
     Open,
     Opened,
     Order,
@@ -52,7 +53,9 @@ class Ground(Protocol):
     def enter(self) -> int:
         """Gives the number of machines."""
 
-    def start_actor(self) -> Line: ...
+    def start_actor(
+        self, on_report: Callable[[Report], None], on_exit: Callable[[str], None]
+    ) -> Connection: ...
 
     def leave(self) -> None: ...
 
@@ -157,7 +160,9 @@ class Fleet:
             serial=next(self._serials),
         )
         orders = [Open(posting, log.getEffectiveLevel(), Path.cwd()), *self._standing.values()]
-        member = Member(posting, self._ground.start_actor(), orders, self._receive)
+        member = Member(posting, self._ground.start_actor, self._receive)
+        for order in orders:
+            member.send(order)
         self._members += (member,)
         self._everyone += (member,)
 
@@ -204,6 +209,8 @@ class Fleet:
         match report:
             case Progressed():
                 self._roster.progressed(member, report.behavior, report.progress)
+            case FirstGameJoined():
+                self._listener.first_game_joined()
             case Found():
                 self._roster.found(member, report)
             case SideChannelData():

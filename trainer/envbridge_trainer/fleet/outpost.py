@@ -2,10 +2,8 @@
 
 import logging
 import os
-import pickle
 import tempfile
 import time
-import traceback
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -22,19 +20,22 @@ from envbridge_trainer.fleet.posting import Posting
 from envbridge_trainer.fleet.wire import (
     Close,
     Closed,
+    FirstGameJoined,
     GaveUp,
     Launch,
-    Mailbox,
     Open,
     Opened,
     Order,
     Progressed,
     Report,
     SideChannelData,
+    subject,
 )
 from envbridge_trainer.interface.actors import Found, Greeting
 from envbridge_trainer.interface.segments import Segments
 from envbridge_trainer.throttle import Throttle
+from envbridge_trainer.util.child import forward_logs
+from envbridge_trainer.util.mailbox import Mailbox
 
 log = logging.getLogger(__name__)
 
@@ -42,28 +43,26 @@ _TICK_SECONDS = 0.1
 _POLL_SECONDS = 1.0
 _MOST_WAITING_REPORTS = 10_000
 _EPISODES_PER_ACTOR = 2**40
-_LOGGERS = ("envbridge_trainer", "envbridge_server", "envbridge_protos", "envbridge_client")
 
 
 class Outpost:
     """One thread calls `work`, while others bring its orders and fetch its reports."""
 
     def __init__(self) -> None:
-        self._orders: Mailbox[Order] = Mailbox()
-        self._reports: Mailbox[Report] = Mailbox()
+        self._orders, self._reports = Mailbox(subject), Mailbox(subject)
 
-    def deliver(self, orders: bytes) -> None:
-        self._orders.put(*pickle.loads(orders))
+    def deliver(self, orders: Sequence[Order]) -> None:
+        self._orders.put(*orders)
 
-    def collect(self) -> bytes:
-        return pickle.dumps(self._reports.take(_POLL_SECONDS), pickle.HIGHEST_PROTOCOL)
+    def collect(self) -> list[Report]:
+        return self._reports.take(_POLL_SECONDS)
 
     def work(self) -> None:
         """Until it is told to close, or cannot go on. The run then ends the process."""
         try:
-            while not (orders := self._orders.take(_POLL_SECONDS)):
-                pass
-            opening = orders.pop(0)
+            opening, *orders = self._orders.take(None)
+            while not any(isinstance(order, Greeting) for order in orders):
+                orders += self._orders.take(None)
             assert isinstance(opening, Open)
             self._act(self._settle_in(opening), orders)
         except EnvbridgeError as error:
@@ -75,9 +74,7 @@ class Outpost:
 
     def _settle_in(self, opening: Open) -> Posting:
         posting = opening.posting
-        for name in _LOGGERS:
-            logging.getLogger(name).setLevel(opening.log_level)
-            logging.getLogger(name).addHandler(_LogForwarder(self._reports, posting.index))
+        forward_logs(self._reports.put, opening.log_level, f"Actor {posting.index}: ")
         # Another machine may have neither of these folders.
         if opening.directory.is_dir():
             os.chdir(opening.directory)
@@ -136,12 +133,15 @@ class _Reporter:
     The run thus counts no step that a lost actor takes with it, and has no need to ask for a flush.
     """
 
-    def __init__(self, reports: Mailbox[Report], serial: int) -> None:
+    def __init__(self, reports: Mailbox, serial: int) -> None:
         self.greeting = 0
-        self._reports: Mailbox[Report] = reports
+        self._reports: Mailbox = reports
         self._warnings = Throttle()
         self._first_episode = serial * _EPISODES_PER_ACTOR
         self._unsent: defaultdict[str, _Unsent] = defaultdict(_Unsent)
+
+    def first_game_joined(self) -> None:
+        self._reports.put(FirstGameJoined())
 
     def found(self, found: Found) -> None:
         self._reports.put(found)
@@ -176,18 +176,3 @@ class _Reporter:
         team_steps = dict(unsent.team_steps)
         progress = Progress(unsent.steps, unsent.outcomes, segments, team_steps, self.greeting)
         self._reports.put(Progressed(name, progress))
-
-
-class _LogForwarder(logging.Handler):
-    def __init__(self, reports: Mailbox[Report], index: int) -> None:
-        super().__init__()
-        self._reports: Mailbox[Report] = reports
-        self._index = index
-
-    def emit(self, record: logging.LogRecord) -> None:
-        text = record.getMessage()
-        if record.exc_info:  # a traceback cannot be pickled, so it goes to this process's output
-            traceback.print_exception(*record.exc_info)
-            text += f" {record.exc_info[1]!r}"
-        name, level, arguments = record.name, record.levelno, (self._index, text)
-        self._reports.put(logging.LogRecord(name, level, "", 0, "Actor %d: %s", arguments, None))

@@ -86,6 +86,9 @@ class Tally:
 class Listener(Protocol):
     """Takes the actors' reports, one at a time and with their lock held."""
 
+    def first_game_joined(self) -> None:
+        """A game has joined an actor that had none."""
+
     def found(self, found: Found) -> None: ...
 
     def side_channel(self, data: bytes) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import logging
-import os
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import safetensors
 
 from envbridge_trainer.interface.segments import Array
 from envbridge_trainer.learning.replay import ReplayBuffer, pieces
-from envbridge_trainer.storage.atomic import PARTIAL_SUFFIX
+from envbridge_trainer.storage.atomic import write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -35,17 +35,8 @@ def save_replay(buffer: ReplayBuffer, path: Path) -> None:
         offset = end
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    partial = path.with_name(path.name + PARTIAL_SUFFIX)
-    try:
-        with partial.open("wb") as file:
-            file.write(len(text).to_bytes(8, "little") + text)
-            for _, (array, rows) in contents:
-                file.writelines(array[piece].tobytes() for piece in pieces(rows))
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    data = (array[piece].tobytes() for _, (array, rows) in contents for piece in pieces(rows))
+    write_atomically(path, chain([len(text).to_bytes(8, "little") + text], data))
 
 
 def load_replay(buffer: ReplayBuffer, path: Path) -> None:

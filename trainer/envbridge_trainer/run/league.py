@@ -9,8 +9,9 @@ from pydantic import BaseModel, ValidationError
 
 from envbridge_trainer.acting.episodes import Outcome
 from envbridge_trainer.interface.messages import Lineup, Weights
-from envbridge_trainer.run.course import Course
 from envbridge_trainer.run.pool import Pool, PoolState
+from envbridge_trainer.run.progress import BehaviorProgress
+from envbridge_trainer.storage.checkpoint import Checkpoint
 from envbridge_trainer.storage.snapshots import SnapshotFiles
 
 log = logging.getLogger(__name__)
@@ -56,13 +57,13 @@ class League:
         self._steps_without_learner = 0
         self._warned_of_one_team = False
 
-    def enter(self, course: Course, weights: Weights, team: int) -> Lineup:
+    def enter(self, progress: BehaviorProgress, weights: Weights, team: int) -> Lineup:
         """A behavior begins, first seen in `team`."""
         if self.learning_team is None:
             self.learning_team = team
-        pool = Pool(course, weights, self._earlier.get(course.name), self._files)
+        pool = Pool(progress, weights, self._earlier.get(progress.name), self._files)
         pool.teams.add(team)
-        self.pools[course.name], course.elo = pool, pool.elo
+        self.pools[progress.name], progress.elo = pool, pool.elo
         return self._draw(pool)
 
     def note_weights(self, weights: Weights) -> None:
@@ -81,9 +82,9 @@ class League:
                 pool.elo += change
                 for each in opponents:
                     each.elo -= change / len(opponents)
-            pool.course.add_rating(pool.elo)
+            pool.progress.add_rating(pool.elo)
         for other in self.pools.values():
-            other.course.elo = other.elo
+            other.progress.elo = other.elo
 
     def advance(self, name: str, team_steps: Mapping[int, int]) -> Orders:
         """Counts a behavior's steps, and says what changes."""
@@ -106,19 +107,14 @@ class League:
         return Orders([])
 
     def state(self) -> dict[str, Any] | None:
-        """Plain JSON. The snapshots that it names are on disk after `write_snapshots`."""
+        """Plain JSON."""
         if not (behaviors := self._pool_states()):
             return None
         return _State(learning_team=self.learning_team, behaviors=behaviors).model_dump(mode="json")
 
-    def write_snapshots(self) -> None:
-        for pool in self.pools.values():
-            pool.write_snapshots()
-
-    def remove_old_snapshots(self) -> None:
-        """Only once the state is on disk, or a crash would leave one that names what is gone."""
-        states = self._pool_states().items()
-        self._files.keep_only((name, serial) for name, s in states for serial in s.snapshots)
+    def snapshots(self) -> list[Checkpoint]:
+        """Those that `state` names, but for behaviors that have not appeared in this run."""
+        return [each.checkpoint for pool in self.pools.values() for each in pool.snapshots]
 
     def _pool_states(self) -> dict[str, PoolState]:
         return self._earlier | {name: pool.state() for name, pool in self.pools.items()}
@@ -126,7 +122,7 @@ class League:
     def _turn_is_over(self, pool: Pool) -> bool:
         turn = pool.settings.team_change
         learners = [each for each in self.pools.values() if self.learning_team in each.teams]
-        if learners and not any(each.course.training for each in learners):
+        if learners and not any(each.progress.training for each in learners):
             return True
         absent = self._steps_without_learner > max(turn, _ABSENT_AFTER_STEPS)
         return absent or pool.since_team_change > turn
@@ -138,7 +134,7 @@ class League:
             pool.since_team_change = 0
         current = self.learning_team
         assert current is not None
-        teams = {team for p in self.pools.values() if p.course.training for team in p.teams}
+        teams = {team for p in self.pools.values() if p.progress.training for team in p.teams}
         if others := teams - {current}:
             self.learning_team = min(others, key=lambda team: (team < current, team))
             log.info("Team %d is learning now.", self.learning_team)
@@ -157,4 +153,4 @@ class League:
         pool.playing.clear()
         others = sorted(pool.teams - {self.learning_team})
         opponents = {team: pool.draw(team, self._rng) for team in others}
-        return Lineup(pool.course.name, self.learning_team, opponents)
+        return Lineup(pool.progress.name, self.learning_team, opponents)

@@ -20,6 +20,7 @@ class RunOptions:
     security: Security | None = None
     sync: bool = False
     realtime: bool = False
+    checkpoint_seconds: float = 60.0  # between interim checkpoints; 0 for none
     image_order: ImageOrder | None = None
     side_channels: Sequence[SideChannel] = ()
     # Otherwise a first behavior that cannot start ends the run, since scripts wait for its exit.

@@ -1,6 +1,7 @@
 """One behavior in self-play: its rating, its past selves, and which of them are playing."""
 
 import logging
+import time
 from collections import deque
 from dataclasses import dataclass
 
@@ -9,8 +10,9 @@ from pydantic import BaseModel, FiniteFloat
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.interface.messages import Weights
-from envbridge_trainer.run.course import Course
+from envbridge_trainer.run.progress import BehaviorProgress
 from envbridge_trainer.settings import SelfPlaySettings
+from envbridge_trainer.storage.checkpoint import Checkpoint, CheckpointInfo
 from envbridge_trainer.storage.snapshots import SnapshotFiles
 
 log = logging.getLogger(__name__)
@@ -27,35 +29,53 @@ class PoolState(BaseModel):
 
 @dataclass
 class Snapshot:
-    weights: Weights
+    checkpoint: Checkpoint  # of a policy alone
     elo: float
-    serial: int
-    unsaved_step: int | None = None  # the step at which it was taken, until it is on disk
+
+    @property
+    def weights(self) -> Weights:
+        info = self.checkpoint.info
+        return Weights(info.behavior, 0, info.blueprint, self.checkpoint.part("policy"))
 
 
 class Pool:
     def __init__(
-        self, course: Course, latest: Weights, state: PoolState | None, files: SnapshotFiles
+        self,
+        progress: BehaviorProgress,
+        latest: Weights,
+        state: PoolState | None,
+        files: SnapshotFiles,
     ) -> None:
-        assert course.settings.self_play is not None
-        self.settings: SelfPlaySettings = course.settings.self_play
+        assert progress.settings.self_play is not None
+        self.settings: SelfPlaySettings = progress.settings.self_play
         state = state or PoolState(elo=self.settings.initial_elo)
-        self.course, self.latest, self.elo = course, latest, state.elo
+        self.progress, self.latest, self.elo = progress, latest, state.elo
         self.teams: set[int] = set()
         self.playing: dict[int, Snapshot | Pool] = {}  # by team; the pool stands for the latest
         self.since_snapshot, self.since_team_change = state.since_snapshot, state.since_team_change
         self.since_swap = 0
         self._files = files
-        self._serial = max(state.snapshots, default=0)
-        self._snapshots: deque[Snapshot] = deque(maxlen=self.settings.window)
+        self._serial = max([files.last_serial(progress.name), *state.snapshots])
+        self.snapshots: deque[Snapshot] = deque(maxlen=self.settings.window)
         for serial, elo in sorted(state.snapshots.items()):
             self._restore(serial, elo)
-        if not self._snapshots:
+        if not self.snapshots:
             self.take_snapshot()
 
     def take_snapshot(self) -> None:
         self._serial += 1
-        self._snapshots.append(Snapshot(self.latest, self.elo, self._serial, self.course.step))
+        info = CheckpointInfo(
+            behavior=self.progress.name,
+            step=self.progress.step,
+            trainer_type=self.progress.settings.trainer_type,
+            reward_signals=[],
+            model_format={},
+            blueprint=self.latest.blueprint,
+            serial=self._serial,
+            created=time.time(),
+        )
+        tensors = {f"policy.{name}": tensor for name, tensor in self.latest.tensors.items()}
+        self.snapshots.append(Snapshot(Checkpoint(info, tensors), self.elo))
         self.since_snapshot = 0
 
     def draw(self, team: int, rng: np.random.Generator) -> Weights:
@@ -63,34 +83,27 @@ class Pool:
         if rng.random() < self.settings.play_against_latest_model_ratio:
             self.playing[team] = self
             return self.latest
-        snapshot = self.playing[team] = self._snapshots[int(rng.integers(len(self._snapshots)))]
+        snapshot = self.playing[team] = self.snapshots[int(rng.integers(len(self.snapshots)))]
         return snapshot.weights
 
     def state(self) -> PoolState:
         return PoolState(
             elo=self.elo,
-            snapshots={snapshot.serial: snapshot.elo for snapshot in self._snapshots},
+            snapshots={each.checkpoint.info.serial: each.elo for each in self.snapshots},
             since_snapshot=self.since_snapshot,
             since_team_change=self.since_team_change,
         )
 
-    def write_snapshots(self) -> None:
-        for each in self._snapshots:
-            if each.unsaved_step is not None:
-                trainer_type = self.course.settings.trainer_type
-                self._files.write(each.weights, each.serial, each.unsaved_step, trainer_type)
-                each.unsaved_step = None
-
     def _restore(self, serial: int, elo: float) -> None:
         try:
-            weights = self._files.read(self.course.name, serial)
+            snapshot = Snapshot(self._files.read(self.progress.name, serial), elo)
         except EnvbridgeError as error:
             log.warning("%s Self-play goes on without that opponent.", str(error))
             return
-        if _shapes(weights) == _shapes(self.latest):
-            self._snapshots.append(Snapshot(weights, elo, serial))
+        if _shapes(snapshot.weights) == _shapes(self.latest):
+            self.snapshots.append(snapshot)
         else:
-            log.warning("A past %s has another network, and leaves self-play.", self.course.name)
+            log.warning("A past %s has another network, and leaves self-play.", self.progress.name)
 
 
 def _shapes(weights: Weights) -> dict[str, tuple[int, ...]]:

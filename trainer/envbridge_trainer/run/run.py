@@ -1,23 +1,28 @@
 """A run from start to end: its folder and its actors, and the controls that others may use."""
 
-import random
+import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_server import GameState
+from envbridge_server.version import VERSION
 from envbridge_trainer.interface.actors import Tally
 from envbridge_trainer.run.inference import Inference
-from envbridge_trainer.run.opening import check_run
 from envbridge_trainer.run.options import RunOptions
+from envbridge_trainer.run.start import RunStart, check_run
 from envbridge_trainer.run.statistics import Summary
 from envbridge_trainer.run.status import Rates, RunState, RunStatus, TimeShares
 from envbridge_trainer.run.training import Training
 from envbridge_trainer.settings import RunSettings
-from envbridge_trainer.storage.folder import RunFolder
+from envbridge_trainer.storage.folder import RunFolder, RunLock
 from envbridge_trainer.storage.names import run_path
+from envbridge_trainer.storage.rescue import bring_back
 from envbridge_trainer.storage.shelf import Which
+
+log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.1
 
@@ -34,11 +39,6 @@ class Run:
         if self.options.sync and self.options.realtime:
             raise EnvbridgeError("--sync holds games for the learner and --realtime never does.")
         check_run(settings, self.folder)
-        seed = settings.env_settings.seed
-        self.seed = random.randrange(10_000) if seed == -1 else seed
-        kind = Inference if wanted.inference else Training
-        self._direction: Inference | Training = kind(settings, self.options, self.folder, self.seed)
-        self._actors = self._direction.actors
         self._state: RunState | None = RunState.STARTING  # None while it depends on the games
         self._stop_asked = False
         self._tell_games_to_quit = True
@@ -47,35 +47,50 @@ class Run:
 
     def __enter__(self) -> "Run":
         with ExitStack() as cleanup:
-            if isinstance(self._direction, Training):
-                cleanup.enter_context(self.folder.locked())
-                check_run(self.settings, self.folder)  # again, now that no one else can change it
+            controller = self._controller = self._open(cleanup)
+            self._actors = controller.actors
             cleanup.callback(self._actors.close, finished=False)
-            self.ports = self._actors.open()
-            self.port = self.ports[0] if self.ports else None
+            log.info("envbridge %s. Run %s, seed %d.", VERSION, self.folder.path, controller.seed)
+            if isinstance(controller, Training) and controller.has_nothing_left():
+                self._state = RunState.FINISHED
+            else:
+                self.ports = self._actors.open()
+                self.port = self.ports[0] if self.ports else None
             self._cleanup = cleanup.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
+    @property
+    def saved_any(self) -> bool:
+        """Whether it has written a checkpoint."""
+        return isinstance(self._controller, Training) and self._controller.saved_any
+
+    @property
+    def needs_room(self) -> bool:
+        """Whether `play` is waiting for disk space, or for `save_elsewhere`, before it returns."""
+        return isinstance(self._controller, Training) and self._controller.writer.needs_room
+
     def play(self) -> RunState:
         """Blocks until the run has finished or was stopped. It saves however it ends."""
-        direction = self._direction
+        controller = self._controller
+        if self._state is RunState.FINISHED:
+            return self._state
         try:
             self._actors.launch_builds()
-            direction.start()
+            controller.start()
             self._state = None
-            while not (self._stop_asked or direction.ended.wait(_TICK_SECONDS)):
+            while not (self._stop_asked or controller.ended.wait(_TICK_SECONDS)):
                 self._tick()
         except EnvbridgeError as error:
-            direction.fail(str(error))
+            controller.fail(str(error))
         finally:
-            finished = direction.ended.is_set() and not direction.failure
+            finished = controller.ended.is_set() and not controller.failure
             self._wind_down(finished)
-        if direction.failure:
+        if controller.failure:
             self._state = RunState.FAILED
-            raise EnvbridgeError(direction.failure)
+            raise EnvbridgeError(controller.failure)
         self._state = RunState.FINISHED if finished else RunState.STOPPED
         return self._state
 
@@ -89,48 +104,56 @@ class Run:
 
     def pause(self) -> None:
         with self._actors.lock:
-            self._direction.set_paused(True)
+            self._controller.set_paused(True)
 
     def resume(self) -> None:
         with self._actors.lock:
-            self._direction.set_paused(False)
+            self._controller.set_paused(False)
 
     def set_parameter(self, name: str, value: float) -> None:
         """Pins an environment parameter, for the games that are here and those to come."""
         with self._actors.lock:
-            self._direction.set_parameter(name, value)
+            self._controller.set_parameter(name, value)
 
-    def checkpoint(self) -> None:
-        """Saves every behavior that is training, and returns when that is on disk."""
-        if not isinstance(self._direction, Training):
+    def checkpoint(self, interim: bool = False) -> None:
+        """Saves every behavior that is training, and returns when that is on disk.
+
+        An `interim` checkpoint does not count toward `keep_checkpoints`.
+        """
+        if not isinstance(self._controller, Training):
             raise EnvbridgeError("A run in inference mode has nothing to save.")
-        self._direction.checkpoint()
+        self._controller.checkpoint(interim)
+
+    def save_elsewhere(self, place: Path) -> None:
+        """Names a folder for the checkpoints that the run's own has no room for."""
+        if isinstance(self._controller, Training):
+            self._controller.writer.save_elsewhere(place)
 
     def switch_checkpoint(self, which: Which = None) -> None:
         """In inference, goes over to the checkpoint of a step, the best one or the newest."""
-        if not isinstance(self._direction, Inference):
+        if not isinstance(self._controller, Inference):
             raise EnvbridgeError("Only a run in inference mode can switch to another checkpoint.")
-        self._direction.switch(which)
+        self._controller.switch(which)
 
     def on_summary(self, listener: Callable[[Summary], None]) -> None:
         """The listener is called while games wait, so it must be quick."""
-        self._direction.summary_listeners.append(listener)
+        self._controller.summary_listeners.append(listener)
 
     def status(self) -> RunStatus:
         """Takes no lock that an update could hold."""
         rate, tally = self._rates.per_second, self._actors.tally()
         decoding, acting, learning = rate("decoding"), rate("acting"), min(1.0, rate("learning"))
         held = min(1.0, rate("held") + learning * self.options.sync)
-        curriculum = self._direction.curriculum
+        curriculum = self._controller.curriculum
         return RunStatus(
             run_id=self.settings.checkpoint_settings.run_id,
             state=self._state or self._running_state([game.state for game in tally.games]),
             port=self.port,
-            elapsed=time.monotonic() - self._direction.started,
+            elapsed=time.monotonic() - self._controller.started,
             behaviors=tuple(
-                course.status(rate(f"steps of {name}"), tally.dropped_steps.get(name, 0))
-                for name, course in list(self._direction.courses.items())
-                if course.begun
+                progress.status(rate(f"steps of {name}"), tally.dropped_steps.get(name, 0))
+                for name, progress in list(self._controller.behaviors.items())
+                if progress.begun
             ),
             games=tally.games,
             time=TimeShares(
@@ -143,37 +166,57 @@ class Run:
             },
         )
 
+    def _open(self, cleanup: ExitStack) -> Inference | Training:
+        settings, folder = self.settings, self.folder
+        if settings.checkpoint_settings.inference:
+            return Inference(settings, self.options, folder, RunStart(settings, folder))
+        cleanup.callback(self._remove_unused_folder, made_here=not folder.path.exists())
+        lock = cleanup.enter_context(RunLock(folder))
+        check_run(settings, folder)  # again, now that no one else can change the folder
+        if settings.checkpoint_settings.resume:
+            bring_back(folder)
+        training = Training(settings, self.options, folder, RunStart(settings, folder), lock)
+        cleanup.callback(training.writer.close)
+        return training
+
+    def _remove_unused_folder(self, made_here: bool) -> None:
+        """A command that is refused leaves nothing behind."""
+        if (
+            made_here
+            and self._state in (RunState.STARTING, RunState.FAILED)
+            and not self.options.outlasts_refusals
+        ):
+            self.folder.remove_if_empty()
+
     def _running_state(self, games: list[GameState]) -> RunState:
-        if self._direction.paused:
+        if self._controller.paused:
             return RunState.PAUSED
         if GameState.PLAYING not in games and GameState.HELD not in games:
             return RunState.WAITING
-        return RunState.TRAINING if isinstance(self._direction, Training) else RunState.SERVING
+        return RunState.TRAINING if isinstance(self._controller, Training) else RunState.SERVING
 
     def _tick(self) -> None:
         self._actors.tick()
         with self._actors.lock:
-            self._direction.send_custom_messages()
+            self._controller.tick()
             tally = self._actors.tally()
             steps = {f"steps of {name}": count for name, count in tally.transitions.items()}
             if steps:  # the wait for the first game and weights would only blur the rates
                 self._rates.sample(self._seconds(tally) | steps)
 
     def _seconds(self, tally: Tally) -> dict[str, float]:
-        learning = sum(course.learning_seconds for course in self._direction.courses.values())
+        learning = sum(
+            progress.learning_seconds for progress in self._controller.behaviors.values()
+        )
         return {**tally.seconds, "learning": learning}
 
     def _wind_down(self, finished: bool) -> None:
         """The learner saves while the games are sent away."""
         self._state = RunState.SAVING
-        direction = self._direction
+        controller = self._controller
         with ExitStack() as remaining:
-            if isinstance(direction, Training):
-                remaining.callback(
-                    lambda: direction.write_timers(self._seconds(self._actors.tally()))
-                )
-            remaining.callback(direction.close)
+            remaining.callback(lambda: controller.close(self._seconds(self._actors.tally())))
             asked_to_quit = self._stop_asked and self._tell_games_to_quit
             remaining.callback(self._actors.close, finished or asked_to_quit)
             with self._actors.lock:
-                direction.stop()
+                controller.stop()

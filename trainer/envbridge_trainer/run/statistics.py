@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,6 +19,12 @@ ELO_TAG = "Self-play/ELO"
 
 _MOST_TAGS = 4096
 _MOST_HISTOGRAM_VALUES = 100_000
+
+
+def score_of(scalars: Mapping[str, float]) -> float | None:
+    """The agents' own reward, and their group's where the algorithm shares that."""
+    own = scalars.get(REWARD_TAG)
+    return None if own is None else own + scalars.get(GROUP_REWARD_TAG, 0.0)
 
 
 @dataclass(frozen=True)
@@ -38,9 +44,7 @@ class Summary:
 
     @property
     def score(self) -> float | None:
-        """The agents' own reward, and their group's where the algorithm shares that."""
-        own = self.mean_reward
-        return None if own is None else own + self.scalars.get(GROUP_REWARD_TAG, 0.0)
+        return score_of(self.scalars)
 
     def line(self) -> str:
         """ML-Agents' console line, which users' scripts parse."""

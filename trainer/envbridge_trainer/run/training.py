@@ -1,266 +1,371 @@
-"""Directs a run that learns: passes experience and weights on, and says when to save."""
+"""Controls a run that learns: passes experience and weights on, and decides when to save."""
 
 import logging
-import threading
+import queue
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.acting.role import Progress, Recording
 from envbridge_trainer.cores import Cores, share_out
 from envbridge_trainer.interface.actors import Broadcast, Found, StopRecording
-from envbridge_trainer.interface.messages import (
+from envbridge_trainer.interface.messages import Pace, Weights
+from envbridge_trainer.interface.segments import Segments
+from envbridge_trainer.learner.handle import LearnerHandle
+from envbridge_trainer.learner.messages import (
     Began,
     Begin,
     Experience,
     Failed,
     FromLearner,
-    LearnerSetup,
-    Occasion,
-    Pace,
-    Save,
-    Saved,
-    ToLearner,
+    LearnerConfig,
     Updated,
-    Weights,
 )
-from envbridge_trainer.interface.segments import Segments
-from envbridge_trainer.learning.link import InlineLink, Link, ProcessLink
-from envbridge_trainer.run.course import Course
-from envbridge_trainer.run.direction import Direction
-from envbridge_trainer.run.journal import Journal
+from envbridge_trainer.run.controller import Controller
 from envbridge_trainer.run.league import League
 from envbridge_trainer.run.options import RunOptions
+from envbridge_trainer.run.progress import BehaviorProgress, describe_finished
+from envbridge_trainer.run.saver import Occasion, Saver, SaveRequest
+from envbridge_trainer.run.start import RunStart
 from envbridge_trainer.run.statistics import Summary
+from envbridge_trainer.run.writer import RunWriter, Written
 from envbridge_trainer.settings import RunSettings
-from envbridge_trainer.storage.folder import RunFolder
+from envbridge_trainer.settings.dumping import dump_run_config, game_sections
+from envbridge_trainer.storage.checkpoint import CheckpointInfo
+from envbridge_trainer.storage.checkpointer import Checkpointer
+from envbridge_trainer.storage.folder import RunFolder, RunLock
 from envbridge_trainer.storage.snapshots import SnapshotFiles
+from envbridge_trainer.storage.summaries import read_summaries
 
 log = logging.getLogger(__name__)
 
+# Each waits in memory, so past this a slow disk gets fewer checkpoints than the config asks for.
+_MOST_PENDING_SAVES = 32
 
-class Training(Direction):
+
+class Training(Controller):
     def __init__(
-        self, settings: RunSettings, options: RunOptions, folder: RunFolder, seed: int
+        self,
+        settings: RunSettings,
+        options: RunOptions,
+        folder: RunFolder,
+        start: RunStart,
+        lock: RunLock,
     ) -> None:
-        self._cores = share_out() if options.has_one_actor and not options.sync else Cores()
-        super().__init__(settings, options, folder, seed, self._cores.acting)
-        self._journal = Journal(folder)
-        self._league = League(SnapshotFiles(folder), self._earlier_state.get("self_play"), seed)
-        self._warned_of_group_rewards: set[str] = set()
+        cores = share_out() if options.has_one_actor and not options.sync else Cores()
+        super().__init__(settings, options, folder, start, cores.acting)
+        wanted = settings.checkpoint_settings
+        device = settings.torch_settings.device, settings.origin("torch_settings", "device")
+        config = LearnerConfig(start.seed, *device, cores.learning)
+        self._learner = LearnerHandle(config, options.sync, self.pump)
+        text = dump_run_config(settings, start.seed)
+        self.writer = RunWriter(Checkpointer(folder, lock, text, not wanted.resume), self.pump)
+        self._environment = game_sections(settings)
+        self._saver = Saver(self._learner, self.writer, folder, self._environment)
+        self._league = League(SnapshotFiles(folder), start.run_state.get("self_play"), start.seed)
+        self._history = list(read_summaries(folder.summaries)) if wanted.resume else []
+        # A run that is there stays as it is until this one has something to put in its place.
+        self._writes_at_once = self._may_save = not folder.holds_training()
+        self._discards_work = not wanted.resume or wanted.resume_from is not None
+        self._last_interim = time.monotonic()
         self._first_teams: dict[str, int] = {}
-        self._link: Link | None = None
-        self._early: list[ToLearner] = []  # from games that came while the learner was starting
-        self._stopping = self._learner_lost = False
-        self._unsaved = 0
-        self._save_error = ""
-        self._saved = threading.Condition(self.actors.lock)
+        self._warned_of_group_rewards: set[str] = set()
+        self._stopping = self._pumping = False
+
+    @property
+    def saved_any(self) -> bool:
+        return self._saver.saved_any
+
+    def has_nothing_left(self) -> bool:
+        """Says which behaviors of a resumed run have finished, and whether that is all of them."""
+        finished = {}
+        for checkpoint in self._start.checkpoints:
+            name = checkpoint.info.behavior
+            with suppress(EnvbridgeError):  # the game that brings it is told
+                finished[name] = describe_finished(checkpoint.info, self._behavior_settings(name))
+        if not (finished and all(finished.values())):
+            return False
+        for reason in finished.values():
+            log.info("%s", reason)
+        if others := self._settings.behaviors.keys() - finished.keys():
+            log.info("Only %s can still train, if the game has it.", ", ".join(sorted(others)))
+        return not others
 
     def start(self) -> None:
-        checkpoints = self._settings.checkpoint_settings
-        if not checkpoints.resume:
-            self._folder.clear()
-            self._league.remove_old_snapshots()
-        self._journal.write_configuration(self._settings)
-        device = self._settings.torch_settings.device
-        setup = LearnerSetup(
-            self._folder.path, checkpoints, self._seed, device, self._cores.learning
-        )
-        link = (InlineLink if self._options.sync else ProcessLink)(setup, self._receive)
-        self._journal.warm_up()
+        if self._options.sync:  # seconds of imports, which need not hold the lock
+            self.writer.warm_up()
         with self.actors.lock:
-            self._link = link
-            early, self._early = self._early, []
-            for message in early:
-                self._link.send(message)
+            self._learner.start()
+        self.writer.warm_up()
+        self.pump()
+
+    def tick(self) -> None:
+        super().tick()
+        period, now = self._options.checkpoint_seconds, time.monotonic()
+        if period and now - self._last_interim >= period and not self._saver.pending:
+            self._save_interim()
+            self.pump()
 
     def stop(self) -> None:
         self._stopping = True
-        for course in list(self.courses.values()):
-            self._retire(course, Occasion.STOP)
+        for progress in list(self.behaviors.values()):
+            self._retire(progress, Occasion.STOP)
+        self.pump()
 
-    def close(self) -> None:
-        self._wait_for_saves()
-        if self._link:
-            self._link.close()
-        with self.actors.lock:
-            if self._link:
-                self._write_status()
+    def close(self, seconds: Mapping[str, float]) -> None:
+        try:
+            while self._saver.pending:
+                time.sleep(0.01)  # Windows delivers Ctrl-C to a sleep, but not to a lock's wait
+        finally:
+            self._learner.close()
+        gauges = {k: v for each in self.behaviors.values() for k, v in each.gauges().items()}
+        try:
+            self.writer.finish(seconds, gauges)
+        except EnvbridgeError as error:
+            self.failure = f"{self.failure or ''} {error}".strip()
+        if self.failure and self._learner.gave_up and self.saved_any:
+            self.failure += " What it had learned is saved, and --resume goes on from there."
 
-    def checkpoint(self) -> None:
+    def checkpoint(self, interim: bool = False) -> None:
         """Saves every behavior that is training, and waits for that. Called without the lock."""
+        errors: queue.SimpleQueue[str] = queue.SimpleQueue()
         with self.actors.lock:
-            self._save_error = ""
-            for course in list(self.courses.values()):
-                if course.training:
-                    self._save(course, Occasion.ROUTINE)
-        self._wait_for_saves()
-        if error := self._save_error or self.failure:
+            training = [each for each in self.behaviors.values() if each.training]
+            self._may_save |= any(each.step > each.first_step for each in training)
+            occasion = Occasion.INTERIM if interim else Occasion.ROUTINE
+            count = sum(self._save(each, occasion, errors.put) for each in training)
+            self.pump()
+        if error := max((errors.get() for _ in range(count)), default="") or self.failure:
             raise EnvbridgeError(error)
 
-    def _wait_for_saves(self) -> None:
-        with self._saved:
-            # With a time-out, since Windows delivers Ctrl-C to no wait that has none.
-            while self._unsaved and not self._learner_lost:
-                self._saved.wait(0.5)
+    def pump(self) -> None:
+        """Handles all that the learner and the writer have to report. Any thread may call it."""
+        with self.actors.lock:
+            if self._pumping:
+                return
+            self._pumping = True
+            try:
+                while messages := [*self._learner.poll(), *self.writer.poll()]:
+                    for message in messages:
+                        self._handle(message)
+            finally:
+                self._pumping = False
 
-    def write_timers(self, seconds: dict[str, float]) -> None:
-        gauges: dict[str, float] = {}
-        for name, course in self.courses.items():
-            gauges[f"{name}.Step"] = course.step
-            gauges[f"{name}.Updates"] = course.updates
-            gauges[f"{name}.GradientSteps"] = course.gradient_steps
-            gauges[f"{name}.Samples"] = course.samples
-            for tag, value in course.last_summary.scalars.items() if course.last_summary else ():
-                gauges[f"{name}.{tag.replace('/', '.').replace(' ', '')}.mean"] = value
-        if gauges:
-            self._journal.write_timers(seconds, gauges)
+    def found(self, found: Found) -> None:
+        super().found(found)
+        self.pump()
 
-    def progressed(self, name: str, progress: Progress) -> None:
-        if self.ended.is_set() and not self.courses[name].training:
+    def progressed(self, name: str, report: Progress) -> None:
+        progress = self.behaviors[name]
+        if self.ended.is_set() and not progress.training:
             return  # games play on until they are sent away, for a time that differs each run
-        if progress.segments and not self.courses[name].training:
-            progress = progress._replace(steps=0, segments=None)  # on its way at the last save
-        if progress.segments:
-            self._warn_of_group_rewards(self.courses[name], progress.segments)
-            self._send(Experience(name, progress.segments))
-        self._play_league(name, progress)
-        super().progressed(name, progress)
-        course = self.courses[name]
-        if course.training and course.reached_target:
-            log.info("%s has reached its target_reward at step %d.", name, course.step)
-            self._retire(course, Occasion.STOP)
-        elif course.training and course.step > course.settings.max_steps:
-            self._retire(course, Occasion.FINISH)
-        elif course.training and course.take_due_checkpoint():
-            self._save(course, Occasion.ROUTINE)
+        if report.segments and not progress.training:
+            report = report._replace(steps=0, segments=None)  # on its way at the last save
+        if report.segments:
+            self._send_experience(progress, report.segments)
+            self.pump()
+        self._play_league(name, report)
+        super().progressed(name, report)
+        if progress.training:
+            self._save_if_due(progress)
+        self.pump()
 
-    def set_parameter(self, name: str, value: float) -> None:
-        super().set_parameter(name, value)
-        self._write_status()
+    def _send_experience(self, progress: BehaviorProgress, segments: Segments) -> None:
+        self._warn_of_group_rewards(progress, segments)
+        self._learner.send(Experience(progress.name, segments))
+        progress.changed = True
 
-    def _play_league(self, name: str, progress: Progress) -> None:
+    def _save_if_due(self, progress: BehaviorProgress) -> None:
+        if progress.reached_target:
+            log.info("%s has reached its target_reward at step %d.", progress.name, progress.step)
+            self._may_save = True
+            self._retire(progress, Occasion.STOP)
+        elif progress.step > progress.settings.max_steps:
+            self._may_save = True
+            self._retire(progress, Occasion.FINISH)
+        elif not self._may_save and self._has_trained(progress):
+            self._may_save = True
+            self._save_interim()  # from which on the folder's curves are this run's
+        elif self._saver.pending < _MOST_PENDING_SAVES and progress.take_due_checkpoint():
+            self._save(progress, Occasion.ROUTINE)
+
+    def _has_trained(self, progress: BehaviorProgress) -> bool:
+        """Steps are enough to add to a run. To discard any of it, the weights must have learned."""
+        return (
+            progress.updates > progress.first_updates if self._discards_work else progress.changed
+        )
+
+    def _save_interim(self) -> None:
+        self._last_interim = time.monotonic()
+        for progress in self.behaviors.values():
+            if progress.training and progress.changed:
+                self._save(progress, Occasion.INTERIM)
+
+    def _retire(self, progress: BehaviorProgress, occasion: Occasion) -> None:
+        """The behavior goes on acting while others train."""
+        if progress.training:
+            self._flush(progress)
+            self._may_save |= self._has_trained(progress)
+            self._save(progress, occasion)
+            self._judge(progress)
+            progress.training = False
+            self.actors.send(StopRecording(progress.name))
+        self._end_if_all_retired()
+
+    def _end_if_all_retired(self) -> None:
+        if self.behaviors and all(p.begun and not p.training for p in self.behaviors.values()):
+            self.ended.set()
+
+    def _flush(self, progress: BehaviorProgress) -> None:
+        if report := self.actors.flush(progress.name):
+            progress.add(report.steps, report.outcomes)
+            if report.segments:
+                self._send_experience(progress, report.segments)
+
+    def _save(
+        self,
+        progress: BehaviorProgress,
+        occasion: Occasion,
+        when_done: Callable[[str], None] | None = None,
+    ) -> bool:
+        if not self._may_save:
+            return False
+        # A save by the clock must not change when the learner gets its steps, or --sync would
+        # give other weights on a slower machine.
+        if occasion is not Occasion.INTERIM:
+            self._flush(progress)
+        progress.changed = False
+        request = SaveRequest(progress, occasion, self._run_state(), self._league.snapshots())
+        self._saver.request(request, when_done)
+        return True
+
+    def _judge(self, progress: BehaviorProgress) -> None:
+        """Saves the best checkpoint, if the latest episodes are the best so far."""
+        if not self._may_save or self._learner.gave_up:
+            return
+        tracker = progress.best
+        if progress.elo is None and tracker.rewards_changed():
+            log.info(
+                "%s earns far less than before the game was restarted, so its rewards seem to "
+                "have changed. The best checkpoint is chosen afresh.",
+                progress.name,
+            )
+        # The best on disk that a first score replaces is not worse, only not comparable.
+        aside = tracker.best is None and progress.has_best
+        if score := tracker.end_period(progress.elo):
+            progress.has_best = True
+            state, opponents = self._run_state(), self._league.snapshots()
+            self._saver.request(
+                SaveRequest(progress, Occasion.BEST, state, opponents, score, aside)
+            )
+
+    def _play_league(self, name: str, report: Progress) -> None:
         if name not in self._league.pools or self._stopping:
             return
-        self._league.rate(name, progress.outcomes)
-        orders = self._league.advance(name, progress.team_steps)
+        self._league.rate(name, report.outcomes)
+        orders = self._league.advance(name, report.team_steps)
         for lineup in orders.lineups:
             self.actors.send(lineup)
         if orders.team_changed and not self._options.realtime:  # people's matches are played out
             self.actors.send(Broadcast(b"", reset=True))
 
-    def _warn_of_group_rewards(self, course: Course, segments: Segments) -> None:
-        if course.learns_in_groups or course.name in self._warned_of_group_rewards:
+    def _warn_of_group_rewards(self, progress: BehaviorProgress, segments: Segments) -> None:
+        if progress.learns_in_groups or progress.name in self._warned_of_group_rewards:
             return
         if segments.group_reward.any():
-            self._warned_of_group_rewards.add(course.name)
+            self._warned_of_group_rewards.add(progress.name)
             log.warning(
                 "%s gets group rewards, which %s only adds to each agent's own. To credit agents "
                 "for what they do for their group, set trainer_type: poca.",
-                *(course.name, course.settings.trainer_type),
+                *(progress.name, progress.settings.trainer_type),
             )
 
     def _run_state(self) -> dict[str, Any]:
-        league = self._league.state()
-        return super()._run_state() | ({"self_play": league} if league else {})
+        curriculum, league = self.curriculum, self._league.state()
+        state = {"lessons": curriculum.lessons, "overrides": curriculum.overrides}
+        return {"seed": self._start.seed, **state, **({"self_play": league} if league else {})}
 
-    def _write_status(self) -> None:
-        self._journal.write_status(self._run_state(), self._league)
+    def _begin(self, progress: BehaviorProgress, found: Found) -> None:
+        name, settings = progress.name, progress.settings
+        self._require_own_folder(name)
+        self._first_teams[name] = found.team
+        source = self._start.source(name, settings.init_path)
+        replay: Path | None = None
+        if source and source.resumes:
+            replay = self._folder.shelf(name).replay_buffer
+            if not isinstance(source.checkpoint, Path):
+                curve = [each for each in self._history if each.behavior == name]
+                progress.restore(source.checkpoint.info, self._comparable_best(name), curve)
+        self._learner.send(Begin(name, settings, found.spec, found.model_format, source, replay))
 
-    def _begin(self, course: Course, found: Found) -> None:
-        self._first_teams[course.name] = found.team
-        self._send(Begin(course.name, course.settings, course.spec, found.model_format))
+    def _comparable_best(self, name: str) -> CheckpointInfo | None:
+        """The best checkpoint on disk, if its score is of the same task as this run's will be."""
+        if (best := self._folder.shelf(name).best()) is None:
+            return None
+        self.behaviors[name].has_best = True
+        before, now = best.info.run_state, self._run_state()
+        same_lesson = all(before.get(key, {}) == now[key] for key in ("lessons", "overrides"))
+        key = "environment_parameters"
+        same_values = (
+            best.info.environment.get(key, self._environment[key]) == self._environment[key]
+        )
+        return best.info if same_lesson and same_values else None
 
-    def _summarized(self, course: Course, summary: Summary) -> None:
-        self._journal.write_summary(summary)
-        super()._summarized(course, summary)
-        reward = summary.score
-        if course.training and reward is not None and reward > course.best_reward:
-            course.best_reward = reward
-            self._unsaved += 1
-            self._send(Save(course.name, Occasion.BEST, reward, self._run_state()))
+    def _require_own_folder(self, name: str) -> None:
+        """Windows and macOS take `Walker` and `walker` for one folder."""
+        folder = self._folder.shelf(name).folder
+        with suppress(OSError):  # the first save will say so
+            if self._writes_at_once:
+                folder.mkdir(parents=True, exist_ok=True)
+        for other in self.behaviors.keys() - {name}:
+            with suppress(OSError):
+                if folder.samefile(self._folder.shelf(other).folder):
+                    raise EnvbridgeError(
+                        f"The behaviors {other!r} and {name!r} would share one folder on this "
+                        "disk, and overwrite each other's checkpoints. Rename one of them."
+                    )
 
-    def _retire(self, course: Course, occasion: Occasion) -> None:
-        """The behavior goes on acting while others train."""
-        if course.training:
-            course.training = False
-            self._save(course, occasion)
-            self.actors.send(StopRecording(course.name))
-        self._end_if_all_retired()
+    def _summarized(self, progress: BehaviorProgress, summary: Summary) -> None:
+        self.writer.add_summary(summary)
+        super()._summarized(progress, summary)
+        if progress.training:
+            self._judge(progress)
 
-    def _end_if_all_retired(self) -> None:
-        if self.courses and all(c.begun and not c.training for c in self.courses.values()):
-            self.ended.set()
-
-    def _save(self, course: Course, occasion: Occasion) -> None:
-        if progress := self.actors.flush(course.name):
-            course.add(progress.steps, progress.outcomes)
-            if progress.segments:
-                self._send(Experience(course.name, progress.segments))
-        self._journal.write_snapshots(self._league)
-        self._unsaved += 1
-        self._send(Save(course.name, occasion, course.recent_reward, self._run_state()))
-
-    def _send(self, message: ToLearner) -> None:
-        if self._link:
-            self._link.send(message)
-        else:
-            self._early.append(message)
-
-    def _receive(self, message: FromLearner) -> None:
-        with self.actors.lock:
-            match message:
-                case Began():
-                    self._began(message)
-                case Weights():
-                    self.actors.send(message)
-                    self._league.note_weights(message)
-                case Pace():
-                    self.actors.send(message)
-                case Updated():
-                    self.courses[message.behavior].add_update(message)
-                case Saved():
-                    self._note_saved(message)
-                case Failed(behavior=str(name)):
-                    self._refuse(name, message.message)
-                    self._end_if_all_retired()
-                case Failed():
-                    self._learner_lost = True
-                    self.fail(message.message)
+    def _handle(self, message: FromLearner | Written) -> None:
+        match message:
+            case Weights():
+                self.actors.send(message)
+                self._league.note_weights(message)
+            case Pace():
+                self.actors.send(message)
+            case Updated():
+                self.behaviors[message.behavior].add_update(message)
+            case Began():
+                self._began(message)
+            case Failed(behavior=str(name)):
+                self._refuse(name, message.message)
+                self._end_if_all_retired()
+            case Failed():
+                self.fail(message.message)
+            case _:
+                self._saver.handle(message)
 
     def _began(self, began: Began) -> None:
-        course = self.courses[began.behavior]
-        training = began.step <= course.settings.max_steps and not self._stopping
-        course.begin(began.step, training)
-        if began.step:
-            course.checkpoint_step = began.step
-        best = began.best
-        if (
-            best
-            and best.reward is not None
-            and best.run_state["lessons"] == self.curriculum.lessons
-        ):
-            course.best_reward = best.reward
-        horizon, realtime = course.settings.time_horizon, self._options.realtime
-        recording = Recording(horizon, began.pace, realtime, course.learns_in_groups)
+        progress, info = self.behaviors[began.behavior], began.snapshot.checkpoint.info
+        name, settings = progress.name, progress.settings
+        finished = describe_finished(progress.resumed_from or info, settings)
+        training = not (finished or self._stopping)
+        progress.begin(info.step, training)
+        self.writer.begin(name, settings, info.step, self._writes_at_once)
+        if finished and not self._stopping:
+            log.info("%s", finished)
+        realtime, groups = self._options.realtime, progress.learns_in_groups
+        recording = Recording(settings.time_horizon, began.pace, realtime, groups)
         lineup = None
-        if course.settings.self_play:
-            lineup = self._league.enter(course, began.weights, self._first_teams[course.name])
-        if training:
-            self._journal.begin(course.name, course.settings, began.step)
-        elif not self._stopping:
-            log.info("%s is past its max_steps already. Raise that to train on.", course.name)
-        self._cast(course, began.weights, began.graph, recording if training else None, lineup)
+        if settings.self_play:
+            lineup = self._league.enter(progress, began.weights, self._first_teams[name])
+        self._assign(progress, began.weights, began.graph, recording if training else None, lineup)
         self._end_if_all_retired()
-
-    def _note_saved(self, saved: Saved) -> None:
-        if not saved.error:
-            if saved.occasion is not Occasion.BEST:
-                self.courses[saved.behavior].checkpoint_step = saved.step
-                self._write_status()
-        elif saved.occasion in (Occasion.STOP, Occasion.FINISH):
-            self.failure = f"{saved.error} Earlier checkpoints are untouched."
-        else:
-            self._save_error = saved.error
-            log.warning("%s Earlier checkpoints are untouched, and training goes on.", saved.error)
-        self._unsaved -= 1
-        self._saved.notify_all()

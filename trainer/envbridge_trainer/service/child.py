@@ -24,7 +24,6 @@ from envbridge_trainer.service.messages import (
     Command,
     Ended,
     Launch,
-    Line,
     Logged,
     Opened,
     Reply,
@@ -32,6 +31,7 @@ from envbridge_trainer.service.messages import (
 )
 from envbridge_trainer.service.reports import report
 from envbridge_trainer.storage.folder import RunInUseError
+from envbridge_trainer.util.child import Pipe, connect_to_parent
 
 log = logging.getLogger(__name__)
 
@@ -39,27 +39,24 @@ _REPORT_SECONDS = 0.5
 
 
 def main() -> None:
-    # The pipes are for messages alone: no print may write to one, and no build may read one.
-    line = Line(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    messages = line.messages()
+    pipe = connect_to_parent()
+    messages = pipe.messages()
     if (launch := next(messages, None)) is None:
         return
     for package in ("envbridge_protos", "envbridge_server", "envbridge_trainer"):
-        logging.getLogger(package).addHandler(_LogsToService(line))
+        logging.getLogger(package).addHandler(_LogsToService(pipe))
         logging.getLogger(package).setLevel("DEBUG" if launch.settings.debug else "INFO")
-    host = _Host(launch, line)
+    host = _Host(launch, pipe)
     signal.signal(signal.SIGTERM, lambda *_: host.stop(quit_games=False))
     _in_background(host.obey, messages)
-    line.send(host.play())
+    pipe.send(host.play())
     sys.stderr.flush()
     os._exit(0)  # the interpreter's own exit would wait for the thread that reads the pipe
 
 
 class _Host:
-    def __init__(self, launch: Launch, line: Line) -> None:
-        self._launch, self._line = launch, line
+    def __init__(self, launch: Launch, pipe: Pipe) -> None:
+        self._launch, self._pipe = launch, pipe
         self._run: Run | None = None
         self._opened = threading.Event()
         self._stop: Stop | None = None
@@ -72,12 +69,10 @@ class _Host:
                 if run is None or self._stop:
                     return Ended("stopped")
                 self._report(run)
-                self._line.send(Opened())
+                self._pipe.send(Opened())
                 self._opened.set()
                 cleanup.callback(self._report, run)
                 _in_background(self._keep_reporting, run)
-                if self._launch.checkpoint_seconds:
-                    _in_background(self._keep_saving, run)
                 return Ended("finished" if run.play() is RunState.FINISHED else "stopped")
         except EnvbridgeError as error:
             return Ended("failed", status_code(error), str(error))
@@ -95,6 +90,8 @@ class _Host:
                 _in_background(self._carry_out, message)
         self.stop(quit_games=False)
         time.sleep(SAVING_SECONDS)
+        while self._run and self._run.needs_room:  # its state is nowhere but in this process
+            time.sleep(SAVING_SECONDS)
         os._exit(1)
 
     def _open(self, cleanup: ExitStack) -> Run | None:
@@ -103,7 +100,6 @@ class _Host:
         deadline = time.monotonic() + SAVING_SECONDS * launch.waits_for_predecessor
         while True:
             run = Run(launch.settings, launch.options)
-            run.on_summary(self._pass_on)
             try:
                 cleanup.enter_context(run)
                 break
@@ -116,6 +112,7 @@ class _Host:
                     log.info("Waiting, in case its last process is still saving: %s", str(error))
                 waiting = True
                 time.sleep(_REPORT_SECONDS)
+        run.on_summary(self._pass_on)
         if launch.paused:
             run.pause()
         for name, value in launch.parameters.items():
@@ -134,44 +131,29 @@ class _Host:
             log.exception("The command %s failed.", command.method)
             reply = Reply(command.number, StatusCode.INTERNAL, f"{error!r}. See the service's log.")
         self._report(self._run)
-        self._line.send(reply)
+        self._pipe.send(reply)
 
     def _pass_on(self, summary: Summary) -> None:
         scalars = summary.scalars
-        self._line.send(api.Metrics(behavior=summary.behavior, step=summary.step, scalars=scalars))
+        self._pipe.send(api.Metrics(behavior=summary.behavior, step=summary.step, scalars=scalars))
 
     def _report(self, run: Run) -> None:
         with self._reporting:
-            self._line.send(report(run.status()))
+            self._pipe.send(report(run.status()))
 
     def _keep_reporting(self, run: Run) -> None:
         while True:
             time.sleep(_REPORT_SECONDS)
             self._report(run)
 
-    def _keep_saving(self, run: Run) -> None:
-        """Only after progress, since each checkpoint pushes an older one out."""
-        saved: dict[str, int] = {}
-        while True:
-            time.sleep(self._launch.checkpoint_seconds)
-            learning = [each for each in run.status().behaviors if each.training]
-            steps = {each.name: each.step for each in learning}
-            unsaved = any(each.step != (each.checkpoint_step or 0) for each in learning)
-            if unsaved and steps != saved and not self._stop:
-                try:
-                    run.checkpoint()
-                    saved = steps
-                except EnvbridgeError:
-                    pass  # the run has logged why, and the next round tries again
-
 
 class _LogsToService(logging.Handler):
-    def __init__(self, line: Line) -> None:
+    def __init__(self, pipe: Pipe) -> None:
         super().__init__()
-        self._line = line
+        self._pipe = pipe
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._line.send(Logged(record.levelno, self.format(record)))
+        self._pipe.send(Logged(record.levelno, self.format(record)))
 
 
 def _in_background(work: Callable[[Any], None], argument: object) -> None:

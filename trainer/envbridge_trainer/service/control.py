@@ -15,7 +15,6 @@ from envbridge_server import PortInUseError, Security
 from envbridge_server.ports import EXCLUSIVE_PORT, bind
 from envbridge_server.standard_services import add_standard_services
 from envbridge_trainer.service.errors import OWN_STATUS, ServiceError, status_code
-from envbridge_trainer.service.resuming import with_checkpoints
 from envbridge_trainer.service.service import Service
 from envbridge_trainer.settings import ConfigError, parse_config
 from envbridge_trainer.storage.shelf import Which
@@ -74,9 +73,7 @@ class _Control:
     def SubmitRun(self, request: api.SubmitRunRequest) -> api.Run:
         names = ("run_id", "inference", "resume", "force", "initialize_from")
         overrides = {name: value for name in names if (value := getattr(request, name))}
-        if request.initialize_from and not request.resume:
-            overrides |= {"resume": False, "resume_from": None}
-        settings = with_checkpoints(parse_config(request.config), **overrides)
+        settings = parse_config(request.config, **overrides)
         return self._service.submit(settings, request.port, request.realtime).status()
 
     def ListRuns(self, _: api.ListRunsRequest) -> api.ListRunsResponse:

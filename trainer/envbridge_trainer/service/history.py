@@ -1,13 +1,12 @@
 """A run's summaries: the recent ones for those who watch, and the rewards of all for the page."""
 
-import json
 import threading
 from collections import deque
-from contextlib import suppress
 from pathlib import Path
 
 from envbridge_protos.generated import envbridge_control_pb2 as api
 from envbridge_trainer.run.statistics import REWARD_TAG
+from envbridge_trainer.storage.summaries import read_summaries
 
 Curve = list[tuple[int, float]]
 
@@ -24,12 +23,8 @@ class History:
         self._curves: dict[str, Curve] = {}
 
     def load(self, summaries: Path) -> None:
-        """Leaves out a line that a crash cut short."""
-        with suppress(OSError), summaries.open("rb") as file:
-            for line in file:
-                with suppress(ValueError, KeyError, TypeError):
-                    entry = json.loads(line)
-                    self.add(api.Metrics(**{k: entry[k] for k in ("behavior", "step", "scalars")}))
+        for record in read_summaries(summaries):
+            self.add(api.Metrics(**record.model_dump(exclude={"time"})))
 
     def add(self, metrics: api.Metrics) -> None:
         with self._grown:

@@ -1,11 +1,8 @@
 """What the service and a run's process say to each other, beside `Run` and `Metrics` messages."""
 
-import pickle
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import IO, Any, Literal
+from typing import Any, Literal
 
 from grpc import StatusCode
 
@@ -24,7 +21,6 @@ class Launch:
     options: RunOptions
     paused: bool
     parameters: Mapping[str, float]
-    checkpoint_seconds: float  # 0 for never
     waits_for_predecessor: bool  # which may still be saving, and holds the folder and the port
 
 
@@ -65,27 +61,3 @@ class Ended:
     ending: Ending
     code: StatusCode = StatusCode.OK
     error: str = ""
-
-
-class Line:
-    """Two pipes between our own processes. What is sent to one that has died is lost."""
-
-    def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
-        self._incoming, self._outgoing = incoming, outgoing
-        self._lock = threading.Lock()
-
-    def send(self, message: object) -> None:
-        data = pickle.dumps(message)
-        with self._lock, suppress(OSError, ValueError):
-            self._outgoing.write(data)
-            self._outgoing.flush()
-
-    def messages(self) -> Iterator[Any]:
-        """Until the other process ends."""
-        with suppress(EOFError, OSError, pickle.UnpicklingError):
-            while True:
-                yield pickle.load(self._incoming)
-
-    def close(self) -> None:
-        with self._lock, suppress(OSError), self._incoming:
-            self._outgoing.close()

@@ -2,25 +2,23 @@
 
 import itertools
 import os
-import threading
 from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
 from grpc import StatusCode
 
-from envbridge_trainer.child_processes import start_child
 from envbridge_trainer.service.errors import ServiceError
 from envbridge_trainer.service.messages import (
     Command,
     Control,
     Ended,
     Launch,
-    Line,
     Opened,
     Reply,
     Stop,
 )
+from envbridge_trainer.util.child import ChildProcess
 
 _COMMAND_SECONDS = 300
 
@@ -40,11 +38,10 @@ class RunProcess:
             for name, value in os.environ.items()
             if not (name.startswith("ENVBRIDGE_") and name.endswith("_TOKEN"))
         }
-        self._process = start_child("envbridge_trainer.service.child", environment)
-        assert self._process.stdin and self._process.stdout
-        self._line = Line(self._process.stdout, self._process.stdin)
-        self._line.send(launch)
-        threading.Thread(target=self._read, name="from run", daemon=True).start()
+        self._last_report: Ended | None = None
+        module = "envbridge_trainer.service.child"
+        self._child = ChildProcess(module, self._receive, self._exited, environment)
+        self._child.send(launch)
 
     def wait_until_open(self) -> None:
         """Raises what kept the run from taking its folder and its port."""
@@ -54,7 +51,7 @@ class RunProcess:
         number = next(self._numbers)
         future = self._replies[number] = futures.Future()
         try:
-            self._line.send(Command(number, method, arguments))
+            self._child.send(Command(number, method, arguments))
             reply = self._wait_for(future)
         finally:
             del self._replies[number]
@@ -62,10 +59,10 @@ class RunProcess:
             raise ServiceError(reply.code, reply.error)
 
     def stop(self, quit_games: bool) -> None:
-        self._line.send(Stop(quit_games))
+        self._child.send(Stop(quit_games))
 
     def kill(self) -> None:
-        self._process.kill()
+        self._child.kill()
 
     def wait(self) -> Ended:
         return self._ended.result()
@@ -81,19 +78,18 @@ class RunProcess:
             raise ServiceError(ended.code, ended.error)
         raise ServiceError(StatusCode.FAILED_PRECONDITION, f"The run has {ended.ending}.")
 
-    def _read(self) -> None:
-        ended = None
-        for message in self._line.messages():
-            match message:
-                case Opened():
-                    self._opened.set_result(None)
-                case Reply():
-                    if future := self._replies.get(message.number):
-                        future.set_result(message)
-                case Ended():
-                    ended = message
-                case _:
-                    self._listener(message)
-        self._line.close()
-        crash = f"The run's process ended with status {self._process.wait()}."
-        self._ended.set_result(ended or Ended("failed", StatusCode.UNAVAILABLE, crash))
+    def _receive(self, message: object) -> None:
+        match message:
+            case Opened():
+                self._opened.set_result(None)
+            case Reply():
+                if future := self._replies.get(message.number):
+                    future.set_result(message)
+            case Ended():
+                self._last_report = message
+            case _:
+                self._listener(message)
+
+    def _exited(self, cause: str) -> None:
+        crash = Ended("failed", StatusCode.UNAVAILABLE, f"The run crashed: {cause}.")
+        self._ended.set_result(self._last_report or crash)

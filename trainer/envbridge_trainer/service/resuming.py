@@ -2,7 +2,6 @@
 
 import logging
 from pathlib import Path
-from typing import Any
 
 from envbridge_trainer.service.records import Record
 from envbridge_trainer.settings import RunSettings
@@ -11,11 +10,6 @@ from envbridge_trainer.storage.shelf import Which
 from envbridge_trainer.storage.sources import earlier_run
 
 log = logging.getLogger(__name__)
-
-
-def with_checkpoints(settings: RunSettings, **changes: Any) -> RunSettings:
-    checkpoints = settings.checkpoint_settings.model_copy(update=changes)
-    return settings.model_copy(update={"checkpoint_settings": checkpoints})
 
 
 def folder_of(settings: RunSettings) -> RunFolder:
@@ -34,8 +28,7 @@ def starting_point(settings: RunSettings, record: Record) -> RunSettings:
     """As submitted until the run has saved something of its own, and from there ever after."""
     folder = folder_of(settings)
     if settings.checkpoint_settings.inference:
-        return with_checkpoints(
-            settings,
+        return settings.with_checkpoints(
             results_dir=str(folder.path.parent),
             run_id=folder.path.name,
             initialize_from=None,
@@ -43,10 +36,10 @@ def starting_point(settings: RunSettings, record: Record) -> RunSettings:
         )
     if set(checkpoint_times(folder)) <= set(record.inherited):
         return settings
-    settings = with_checkpoints(settings, resume=True, resume_from=None, force=False)
+    settings = settings.with_checkpoints(resume=True, resume_from=None, force=False)
     earlier = earlier_run(settings.checkpoint_settings)
     if earlier and not earlier.holds_training():
-        return with_checkpoints(settings, initialize_from=None)
+        return settings.with_checkpoints(initialize_from=None)
     return settings
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
+import yaml
 from grpc import StatusCode
 
 from envbridge_protos.errors import EnvbridgeError
@@ -21,7 +22,6 @@ from envbridge_trainer.service.resuming import (
     checkpoint_times,
     folder_of,
     starting_point,
-    with_checkpoints,
 )
 from envbridge_trainer.settings import ConfigError, RunSettings, dump_config, parse_config
 
@@ -33,10 +33,9 @@ _PORTS = range(1024, 65536)
 @dataclass(frozen=True)
 class ServiceOptions:
     allowed: Allowances
-    games: RunOptions  # the host and the guard of every game port
+    games: RunOptions  # the host and the guard of every game port, and how often runs save
     first_port: int = EDITOR_PORT  # 0 leaves each run's port to the system
     most_runs: int = 16
-    checkpoint_seconds: float = 300
 
 
 class Service:
@@ -132,7 +131,7 @@ class Service:
         for record in self._records.read_all():
             try:
                 check_run_id(record.run_id)
-                settings = self._placed(parse_config(record.config, record.run_id))
+                settings = self._placed(_as_submitted(record))
             except ConfigError as error:
                 log.warning("%s is left out: %s", record.run_id, str(error))
                 continue
@@ -159,7 +158,7 @@ class Service:
                         log.info("%s has %s, and stays so.", record.run_id, record.ending)
                     return
             elif not (wanted.force or wanted.inference):
-                settings = with_checkpoints(settings, resume=True)
+                settings = settings.with_checkpoints(resume=True)
         self.submit(settings, port, realtime, trusted=True)
 
     def _manage(self, record: Record, settings: RunSettings, with_history: bool) -> ManagedRun:
@@ -175,7 +174,6 @@ class Service:
                 ),
                 record.paused,
                 record.parameters,
-                self._options.checkpoint_seconds,
                 waits_for_predecessor=again,
             )
 
@@ -185,7 +183,7 @@ class Service:
         return run
 
     def _placed(self, settings: RunSettings) -> RunSettings:
-        return with_checkpoints(settings, results_dir=str(self._options.allowed.results))
+        return settings.with_checkpoints(results_dir=str(self._options.allowed.results))
 
     def _fitted(self, settings: RunSettings, trusted: bool) -> RunSettings:
         return self._placed(settings) if trusted else confine(settings, self._options.allowed)
@@ -218,6 +216,15 @@ class Service:
         raise EnvbridgeError("No port is free for the run. Name one with --port.")
 
 
+def _as_submitted(record: Record) -> RunSettings:
+    """A saved config's `force` counts only as a flag, and here it was one."""
+    with suppress(yaml.YAMLError, KeyError, TypeError):  # parse_config says what is wrong
+        given = yaml.safe_load(record.config)["checkpoint_settings"]
+        flags = {key: given[key] for key in ("force", "resume", "resume_from") if given.get(key)}
+        return parse_config(record.config, record.run_id, **flags)
+    return parse_config(record.config, record.run_id)
+
+
 def _key(run_id: str) -> str:
     """Windows and macOS take names that differ only in case for the same folder."""
     return run_id.casefold()
@@ -229,7 +236,7 @@ def _serves_files(settings: RunSettings, record: Record) -> bool:
 
 
 def _without_start(settings: RunSettings) -> str:
-    return dump_config(with_checkpoints(settings, resume=False, force=False))
+    return dump_config(settings.with_checkpoints(resume=False, force=False))
 
 
 def _exists(message: str) -> ServiceError:

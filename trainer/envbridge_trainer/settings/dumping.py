@@ -14,8 +14,27 @@ from envbridge_trainer.settings.section import Section
 
 def dump_config(settings: RunSettings) -> str:
     """YAML that reads back the same. ML-Agents takes it too, unless a key of ours is set."""
+    return _to_yaml(as_plain(settings))
+
+
+def dump_run_config(settings: RunSettings, seed: int) -> str:
+    """A run's `configuration.yaml`: its settings and its seed, but not how it was last started."""
+    plain = as_plain(settings.with_checkpoints(resume=False, resume_from=None, force=False))
+    plain["env_settings"]["seed"] = seed
+    if "time_scale" not in settings.engine_settings.model_fields_set:
+        del plain["engine_settings"]["time_scale"]  # Godot keeps its own speed unless this is set
+    return _to_yaml(plain)
+
+
+def game_sections(settings: RunSettings) -> dict[str, Any]:
+    """The sections that are sent to games, which a checkpoint needs in order to be played."""
+    plain = as_plain(settings)
+    return {key: plain[key] for key in ("engine_settings", "environment_parameters")}
+
+
+def _to_yaml(plain: dict[str, Any]) -> str:
     # ASCII with escapes, since ML-Agents reads it in whatever encoding the system has.
-    return yaml.safe_dump(as_plain(settings), sort_keys=False, width=10_000)
+    return yaml.safe_dump(plain, sort_keys=False, width=10_000)
 
 
 def as_plain(settings: RunSettings) -> dict[str, Any]:

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 from envbridge_trainer.settings.behavior import BehaviorSettings
 from envbridge_trainer.settings.document import Document
 from envbridge_trainer.settings.errors import ConfigError
-from envbridge_trainer.settings.reading import open_document, resolve
+from envbridge_trainer.settings.reading import apply_flag, open_document, resolve
 from envbridge_trainer.settings.run import RunSettings
-from envbridge_trainer.settings.values import is_nothing
 
 logger = logging.getLogger(__name__)
 
@@ -121,9 +120,10 @@ class _Ambiguous(argparse.Action):
         parser.error(f"ambiguous option: {prefix} could match {', '.join(self.const)}")
 
 
-def from_flags(args: argparse.Namespace) -> RunSettings:
-    """The settings of CONFIG, if there is one, with the flags that were given laid over them."""
-    document = Document("flags") if args.config is None else open_document(args.config)
+def from_flags(args: argparse.Namespace, document: Document | None = None) -> RunSettings:
+    """The settings of `document` or else of CONFIG, with the given flags laid over them."""
+    if document is None:
+        document = Document("flags") if args.config is None else open_document(args.config)
     _override(document, args)
     settings = resolve(document)
     if args.torch or args.tensorflow:
@@ -138,18 +138,9 @@ def from_flags(args: argparse.Namespace) -> RunSettings:
 
 def _override(document: Document, args: argparse.Namespace) -> None:
     for section, flags in _SECTION_FLAGS.items():
-        given = {flag: getattr(args, flag.key) for flag in flags}
-        given = {flag: value for flag, value in given.items() if value is not None}
-        written = document.data.get(section)
-        if is_nothing(written):
-            written = document.data[section] = {}
-        if not isinstance(written, dict):
-            continue  # Refused when the document is resolved.
-        if args.resume and section == "checkpoint_settings":
-            written.pop("resume_from", None)  # A dumped config must not rewind the run again.
-        for flag, value in given.items():
-            written[flag.key] = value
-            document.flags[section, flag.key] = flag.name
+        for flag in flags:
+            if (value := getattr(args, flag.key)) is not None:
+                apply_flag(document, section, flag.key, value, flag.name)
     if args.debug:
         document.data["debug"] = True
 

@@ -10,10 +10,13 @@ from pydantic_core import ErrorDetails
 from envbridge_trainer.settings.behavior import BehaviorSettings
 from envbridge_trainer.settings.document import Document, load_document
 from envbridge_trainer.settings.errors import ConfigError, KeyPath, SettingError, quoted
+from envbridge_trainer.settings.origins import Origins
+from envbridge_trainer.settings.precedence import choose_start
 from envbridge_trainer.settings.review import home_of, review
-from envbridge_trainer.settings.run import CheckpointSettings, RunSettings
+from envbridge_trainer.settings.run import RunSettings
 from envbridge_trainer.settings.saved_text import read_text
 from envbridge_trainer.settings.section import UnknownKeyError
+from envbridge_trainer.settings.values import is_nothing
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +29,20 @@ def read_config(path: str | os.PathLike[str]) -> RunSettings:
     return resolve(open_document(path))
 
 
-def parse_config(text: str, source: str = "config") -> RunSettings:
-    """Reads YAML text. Messages call it `source`."""
-    return resolve(load_document(text, source))
+def parse_config(text: str, source: str = "config", **flags: object) -> RunSettings:
+    """Reads YAML text. Messages call it `source`. `flags` override its checkpoint_settings."""
+    document = load_document(text, source)
+    for key, value in flags.items():
+        apply_flag(document, "checkpoint_settings", key, value)
+    return resolve(document)
+
+
+def apply_flag(document: Document, section: str, key: str, value: object, flag: str = "") -> None:
+    if is_nothing(document.data.get(section)):
+        document.data[section] = {}
+    if isinstance(document.data[section], dict):  # Otherwise it is refused when it is resolved.
+        document.data[section][key] = value
+        document.flags[section, key] = flag or "--" + key.replace("_", "-")
 
 
 def open_document(path: str | os.PathLike[str]) -> Document:
@@ -44,8 +58,8 @@ def resolve(document: Document) -> RunSettings:
         raise ConfigError("\n".join(dict.fromkeys(problems))) from None
     for path, remark in review(document.data, settings):
         logger.warning("%s: %s", document.locate(path), remark)
-    checkpoints = _choose_start(settings.checkpoint_settings, document)
-    return settings.model_copy(update={"checkpoint_settings": checkpoints})
+    settings._origins = Origins(document)
+    return choose_start(settings, document)
 
 
 def _refuse_bare_behaviors(document: Document) -> None:
@@ -85,15 +99,3 @@ def _explain(error: ErrorDetails, document: Document) -> str:
     else:
         message = f"{error['msg'].lower()}, not {quoted(error['input'])}."
     return f"{document.locate(path)}: {message}"
-
-
-def _choose_start(given: CheckpointSettings, document: Document) -> CheckpointSettings:
-    """Of resume and initialize_from, a flag wins over the file, and resume wins a tie."""
-    if not given.resume or given.initialize_from is None:
-        return given
-    flagged = {path[-1] for path in document.flags}
-    if "initialize_from" in flagged and not flagged & {"resume", "resume_from"}:
-        logger.warning("--initialize-from overrides the config's resume.")
-        return given.model_copy(update={"resume": False, "resume_from": None})
-    logger.warning("Both resume and initialize_from are set. Resuming; initialize_from is ignored.")
-    return given.model_copy(update={"initialize_from": None})

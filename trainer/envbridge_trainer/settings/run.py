@@ -5,11 +5,12 @@ import logging
 from typing import Annotated, Any, Literal
 from unicodedata import normalize
 
-from pydantic import Field, ValidationInfo, create_model, field_validator
+from pydantic import Field, PrivateAttr, ValidationInfo, create_model, field_validator
 
 from envbridge_protos.limits import Limits
 from envbridge_trainer.settings.behavior import BehaviorSettings, inherit
 from envbridge_trainer.settings.errors import ConfigError, SettingError, nearest, quoted
+from envbridge_trainer.settings.origins import Origins
 from envbridge_trainer.settings.parameters import ParameterSettings, read_parameter
 from envbridge_trainer.settings.section import Section, as_map
 from envbridge_trainer.settings.values import (
@@ -112,6 +113,15 @@ class RunSettings(Section):
     torch_settings: TorchSettings = Field(default_factory=TorchSettings)
     debug: Bool = False
     limits: Limits = Field(default_factory=Limits)
+    _origins: Origins = PrivateAttr(default_factory=Origins)
+
+    def origin(self, *path: str) -> str:
+        """Where a setting was given, for a message: its flag, or its file, line and key."""
+        return self._origins.locate(path)
+
+    def with_checkpoints(self, **changes: Any) -> "RunSettings":
+        checkpoints = self.checkpoint_settings.model_copy(update=changes)
+        return self.model_copy(update={"checkpoint_settings": checkpoints})
 
     def behavior(self, name: str) -> BehaviorSettings:
         """The settings for a behavior that a game announces, with or without its `?team=`."""

@@ -1,7 +1,7 @@
 """The checkpoint format: one safetensors file, with JSON in its header."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +25,18 @@ class DamagedCheckpointError(EnvbridgeError):
 class CheckpointInfo(BaseModel, frozen=True, protected_namespaces=()):
     behavior: str
     step: int
-    serial: int  # counts a behavior's saves, since a resume from an old one sets the step back
-    reward: float | None
-    created: float  # Unix time
     trainer_type: str
     reward_signals: list[str]
     model_format: dict[str, Any]  # the kind of ONNX that its game can load
     blueprint: dict[str, Any]  # see `Policy.from_blueprint`
-    run_state: dict[str, Any]
+
+    serial: int = 0  # counts a behavior's saves, since a resume from an old one sets the step back
+    created: float = 0.0  # Unix time
+    reward: float | None = None
+    interim: bool = False  # the next save replaces it, and `keep_checkpoints` does not count it
+    run_state: dict[str, Any] = {}  # shared by all behaviors: the seed, lessons and self-play
+    progress: dict[str, Any] = {}  # the behavior's own counters and scores
+    environment: dict[str, Any] = {}  # the config's sections that are sent to games
 
 
 @dataclass(frozen=True)
@@ -45,17 +49,20 @@ class Checkpoint:
     def part(self, name: str) -> dict[str, Array]:
         return part_of(self.tensors, name)
 
+    def with_info(self, **changes: Any) -> "Checkpoint":
+        return replace(self, info=self.info.model_copy(update=changes))
+
 
 def part_of(tensors: dict[str, Array], name: str) -> dict[str, Array]:
     prefix = f"{name}."
     return {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}
 
 
-def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+def write_checkpoint(path: Path, checkpoint: Checkpoint, outdates: Path | None = None) -> None:
     tensors = {name: np.require(t, requirements="C") for name, t in checkpoint.tensors.items()}
     info = checkpoint.info.model_dump_json()
     metadata = {"format": str(FORMAT_VERSION), "info": info, "crc32": _checksum(info, tensors)}
-    write_atomically(path, safetensors.numpy.save(tensors, metadata))
+    write_atomically(path, safetensors.numpy.save(tensors, metadata), outdates)
 
 
 def read_info(path: Path) -> CheckpointInfo:

@@ -1,14 +1,16 @@
 """The layout of `<results>/<run id>/`, which follows ML-Agents', and who may write to it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from envbridge_protos.errors import EnvbridgeError
+from envbridge_trainer.storage.checkpoint import Checkpoint
 from envbridge_trainer.storage.names import file_stem
-from envbridge_trainer.storage.shelf import Shelf
+from envbridge_trainer.storage.shelf import Shelf, Which
 
 
 class RunInUseError(EnvbridgeError):
@@ -21,8 +23,11 @@ class RunFolder:
         self.configuration = path / "configuration.yaml"
         self.logs = path / "run_logs"
         self.training_status = self.logs / "training_status.json"
+        self.lock = self.logs / "run.lock"
         self.timers = self.logs / "timers.json"
         self.summaries = self.logs / "summaries.jsonl"
+        self.undone_summaries = self.logs / "summaries_undone.jsonl"
+        self.opponents = self.logs / "self_play"
 
     def shelf(self, behavior: str) -> Shelf:
         return Shelf(self.path / file_stem(behavior))
@@ -38,32 +43,73 @@ class RunFolder:
             for shelf in self.shelves()
         )
 
-    def clear(self) -> None:
-        """Removes an earlier run's own files, and nothing else that lies here."""
-        for shelf in self.shelves():
-            shelf.clear()
-        for path in (self.training_status, self.timers, self.summaries):
-            path.unlink(missing_ok=True)
+    def load(self, which: Which, flag: str, behavior: str | None = None) -> list[Checkpoint]:
+        """One checkpoint for each behavior, or for the named one. `flag` is where `which` is from.
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Makes the folder and holds it. The system frees the lock of a killed process."""
-        lock = FileLock(self.logs / "run.lock", timeout=0, thread_local=False)
+        At least one behavior must have that very checkpoint. The others take their nearest.
+        """
+        shelves = self.shelves() if behavior is None else [self.shelf(behavior)]
+        shelves = [shelf for shelf in shelves if shelf.has_checkpoints()]
+        if which is not None and not any(str(which) in shelf.labels() for shelf in shelves):
+            offers = [f"{s.folder.name} has {', '.join(s.labels()) or 'none'}." for s in shelves]
+            raise EnvbridgeError(
+                f"{self.path} has no checkpoint for {flag} {which}. {' '.join(offers)}".strip()
+            )
+        return [checkpoint for shelf in shelves if (checkpoint := shelf.load(which))]
+
+    def remove_if_empty(self) -> None:
+        """Empty but for its lock file, and only if no one holds that."""
+        with suppress(OSError, EnvbridgeError):
+            RunLock(self).release()
+            if all(path.is_dir() or path == self.lock for path in self.path.rglob("*")):
+                shutil.rmtree(self.path)
+
+    def newest_save(self) -> float:
+        """The Unix time of its newest checkpoint, or 0."""
+        kept = [each for shelf in self.shelves() for each in (*shelf.kept(), shelf.best())]
+        return max((each.info.created for each in kept if each), default=0.0)
+
+    def own_files(self) -> list[Path]:
+        """What a run that replaces this one removes."""
+        logs = self.training_status, self.timers, self.summaries, self.undone_summaries
+        return [*filter(Path.exists, logs), *(p for s in self.shelves() for p in s.own_files())]
+
+
+class RunLock:
+    """Makes a run's folder and keeps other writers out. The system frees a killed one's lock."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._path = folder.lock
+        self._lock = FileLock(self._path, timeout=0, thread_local=False)
         try:
-            self.logs.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
+            folder.logs.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire()
+            self._identity = self._path.stat()
         except Timeout:
             raise RunInUseError(
-                f"Another envbridge is using {self.path}. Stop it, or choose another --run-id."
+                f"Another envbridge is using {folder.path}. Stop it, or choose another --run-id."
             ) from None
         except OSError as error:
             raise EnvbridgeError(
-                f"Cannot write to {self.path}: {error.strerror}. "
+                f"Cannot write to {folder.path}: {error.strerror}. "
                 "Choose another --results-dir or --run-id."
             ) from None
+        for shelf in folder.shelves():
+            shelf.remove_partial_files()
+
+    def __enter__(self) -> "RunLock":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    @property
+    def intact(self) -> bool:
+        """False once the folder has been moved or deleted."""
         try:
-            for shelf in self.shelves():
-                shelf.remove_partial_files()
-            yield
-        finally:
-            lock.release()
+            return os.path.samestat(self._identity, self._path.stat())
+        except OSError:
+            return False
+
+    def release(self) -> None:
+        self._lock.release()

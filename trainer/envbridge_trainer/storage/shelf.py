@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_trainer.storage.atomic import PARTIAL_SUFFIX, write_atomically
+from envbridge_trainer.storage.atomic import PARTIAL_SUFFIX, remove, write_atomically
 from envbridge_trainer.storage.checkpoint import (
     Checkpoint,
     CheckpointInfo,
@@ -42,19 +43,14 @@ class Shelf:
         self.mlagents_checkpoint = folder / "checkpoint.pt"
         self.replay_buffer = folder / f"last_replay_buffer{_SUFFIX}"
         self._best = self._path("best")
+        self._previous_best = self._path("previous-best")
 
     def kept(self) -> list[Kept]:
         """The readable checkpoints other than the best, oldest first."""
-        found = []
-        for path in self._numbered():
-            with suppress(DamagedCheckpointError):
-                found.append(Kept(path, read_info(path)))
-        return sorted(found, key=lambda kept: kept.info.serial)
+        return sorted(filter(None, map(_header, self._numbered())), key=lambda k: k.info.serial)
 
     def best(self) -> Kept | None:
-        with suppress(DamagedCheckpointError):
-            return Kept(self._best, read_info(self._best))
-        return None
+        return _header(self._best)
 
     def load(self, which: Which = None) -> Checkpoint | None:
         """None if nothing was ever saved. A damaged one gives way to the one before it.
@@ -63,16 +59,22 @@ class Shelf:
         """
         if not self.has_checkpoints():
             return None
-        for path in self._candidates(which):
+        for kept in self._candidates(which):
             try:
-                return read_checkpoint(path)
+                return read_checkpoint(kept.path)
             except DamagedCheckpointError as error:
+                if not kept.path.exists():  # a run that is training has just replaced it
+                    return self.load(which)
                 log.warning("%s Trying the one before it.", str(error))
-        steps = ", ".join(str(kept.info.step) for kept in self.kept()) or "none"
         raise EnvbridgeError(
             f"{self.folder} has no whole checkpoint{'' if which is None else f' for {which}'}. "
-            f"Steps with a readable header: {steps}. Restore one, or start over with --force."
+            f"Those with a readable header: {', '.join(self.labels()) or 'none'}. "
+            "Restore one, or start over with --force."
         )
+
+    def labels(self) -> list[str]:
+        """What a user can ask for: the steps, and "best"."""
+        return [str(kept.info.step) for kept in self.kept()] + ["best"] * bool(self.best())
 
     def next_serial(self) -> int:
         return max((kept.info.serial for kept in self.kept()), default=0) + 1
@@ -80,16 +82,32 @@ class Shelf:
     def save(self, checkpoint: Checkpoint, model: bytes | None, keep: int) -> None:
         """Nothing old is removed until the new one is whole. `keep` below 1 keeps all."""
         path = self._path(checkpoint.info.step)
-        self._write(path, checkpoint, model)
+        if (same_step := _header(path)) and not same_step.info.interim:
+            checkpoint = checkpoint.with_info(interim=False)
+        self._write(path, checkpoint.with_info(serial=self.next_serial()), model)
         if model is not None:
-            log.info("Exported %s", path.with_suffix(".onnx"))
+            level = logging.DEBUG if checkpoint.info.interim else logging.INFO
+            log.log(level, "Exported %s", path.with_suffix(".onnx"))
             write_atomically(self.model, model)
-        for old in self.kept()[:-keep] if keep > 0 else ():
-            old.model.unlink(missing_ok=True)
-            old.path.unlink(missing_ok=True)
+        elif self.model.exists():
+            log.warning("%s is still the model of an earlier checkpoint.", self.model)
+        kept = self.kept()
+        outdated = [each for each in kept[:-1] if each.info.interim]
+        if keep > 0 and not checkpoint.info.interim:
+            outdated += [each for each in kept if not each.info.interim][:-keep]
+        for old in outdated:
+            if remove(old.model):  # or the model would stay for ever, with no checkpoint
+                remove(old.path)
 
     def save_best(self, checkpoint: Checkpoint, model: bytes | None) -> None:
         self._write(self._best, checkpoint, model)
+
+    def set_best_aside(self) -> None:
+        """Keeps a copy of the best checkpoint, before one that is not comparable replaces it."""
+        if best := self.best():
+            with suppress(DamagedCheckpointError):
+                model = best.model.read_bytes() if best.model.exists() else None
+                self._write(self._previous_best, read_checkpoint(best.path), model)
 
     def has_checkpoints(self) -> bool:
         return self._best.exists() or any(self._numbered())
@@ -97,37 +115,28 @@ class Shelf:
     def event_files(self) -> list[Path]:
         return list(self.folder.glob("events.out.tfevents.*"))
 
-    def clear(self) -> None:
-        """Removes what envbridge wrote here, and nothing else."""
+    def own_files(self) -> list[Path]:
+        """What envbridge wrote here, as opposed to what the user keeps here."""
         trained_here = self.has_checkpoints() or self.mlagents_checkpoint.exists()
-        if self.has_checkpoints():
-            self.model.unlink(missing_ok=True)
-        for path in [*self._numbered(), self._best]:
-            path.with_suffix(".onnx").unlink(missing_ok=True)
-            path.unlink(missing_ok=True)
-        self.replay_buffer.unlink(missing_ok=True)
-        for path in self.event_files():
-            if trained_here or ".envbridge." in path.name:  # else the folder is a user's own
-                path.unlink()
+        checkpoints = [*self._numbered(), self._best, self._previous_best]
+        paths = [*checkpoints, *(path.with_suffix(".onnx") for path in checkpoints)]
+        paths += [self.replay_buffer, *[self.model] * self.has_checkpoints()]
+        paths += [p for p in self.event_files() if trained_here or ".envbridge." in p.name]
+        return [path for path in paths if path.exists()]
 
     def remove_partial_files(self) -> None:
         for suffix in (_SUFFIX, ".onnx"):
             for path in self.folder.glob(f"*{suffix}{PARTIAL_SUFFIX}"):
-                path.unlink()
+                remove(path)
 
-    def _candidates(self, which: Which) -> Iterator[Path]:
-        kept = self.kept()
-        if which == "best" and self._best.exists():
-            yield self._best
+    def _candidates(self, which: Which) -> list[Kept]:
+        newest_first, best = self.kept()[::-1], list(filter(None, [self.best()]))
         if isinstance(which, int):
-            earlier = [k for k in kept if k.info.step <= which]
-            yield from (k.path for k in sorted(earlier, key=lambda k: -k.info.step))
-            return
-        # One with no readable header has no known place in the order, but deserves its warning.
-        yield from sorted(set(self._numbered()) - {k.path for k in kept})
-        yield from (k.path for k in reversed(kept))
-        if which != "best" and self._best.exists():
-            yield self._best
+            earlier = [each for each in newest_first if each.info.step <= which]
+            return sorted(earlier, key=lambda each: -each.info.step)
+        if which == "best" and not best:
+            log.warning("%s has no best checkpoint, so its last one is used.", self.folder)
+        return best + newest_first if which == "best" else newest_first + best
 
     def _numbered(self) -> Iterator[Path]:
         for path in self.folder.glob(f"*{_SUFFIX}"):
@@ -140,6 +149,21 @@ class Shelf:
 
     @staticmethod
     def _write(path: Path, checkpoint: Checkpoint, model: bytes | None) -> None:
-        write_checkpoint(path, checkpoint)
+        write_checkpoint(path, checkpoint, outdates=path.with_suffix(".onnx"))
         if model is not None:
             write_atomically(path.with_suffix(".onnx"), model)
+
+
+def _header(path: Path) -> Kept | None:
+    try:
+        return Kept(path, read_info(path))
+    except DamagedCheckpointError as error:
+        with suppress(OSError):  # a file that is not there is not damaged
+            _warn_of_damage(str(error), path.stat().st_mtime_ns)
+        return None
+
+
+@lru_cache
+def _warn_of_damage(message: str, _version: int) -> None:
+    """Once for each version of a file, since folders are listed often."""
+    log.warning("%s It is passed over.", message)

@@ -1,16 +1,11 @@
 """Self-play's past policies on disk, each a checkpoint that holds only a policy."""
 
-import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
-from envbridge_trainer.interface.messages import Weights
-from envbridge_trainer.storage.checkpoint import (
-    Checkpoint,
-    CheckpointInfo,
-    read_checkpoint,
-    write_checkpoint,
-)
+from envbridge_trainer.storage.atomic import remove
+from envbridge_trainer.storage.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.names import file_stem
 
@@ -19,34 +14,33 @@ class SnapshotFiles:
     """The folder `run_logs/self_play/`. The run's state says which files are in a pool."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder.logs / "self_play"
+        self._folder = folder.opponents
 
-    def write(self, weights: Weights, serial: int, step: int, trainer_type: str) -> None:
-        info = CheckpointInfo(
-            behavior=weights.behavior,
-            step=step,
-            serial=serial,
-            reward=None,
-            created=time.time(),
-            trainer_type=trainer_type,
-            reward_signals=[],
-            model_format={},
-            blueprint=weights.blueprint,
-            run_state={},
-        )
-        tensors = {f"policy.{name}": tensor for name, tensor in weights.tensors.items()}
-        write_checkpoint(self._path(weights.behavior, serial), Checkpoint(info, tensors))
+    def write_missing(self, snapshots: Iterable[Checkpoint]) -> None:
+        """A serial is never used twice, so a file that exists has the right content."""
+        for snapshot in snapshots:
+            if not (path := self._path(snapshot.info.behavior, snapshot.info.serial)).exists():
+                write_checkpoint(path, snapshot)
 
-    def read(self, behavior: str, serial: int) -> Weights:
+    def last_serial(self, behavior: str) -> int:
+        names = (path.stem.rpartition("-") for path in self._folder.glob("*.safetensors"))
+        own = (n for name, _, n in names if name == file_stem(behavior) and n.isdecimal())
+        return max(map(int, own), default=0)
+
+    def read(self, behavior: str, serial: int) -> Checkpoint:
         """Raises `EnvbridgeError` if the file is missing or damaged."""
-        checkpoint = read_checkpoint(self._path(behavior, serial))
-        return Weights(behavior, 0, checkpoint.info.blueprint, checkpoint.part("policy"))
+        return read_checkpoint(self._path(behavior, serial))
 
-    def keep_only(self, wanted: Iterable[tuple[str, int]]) -> None:
-        """Takes (behavior, serial). Files that a crash left half written go too."""
-        paths = {self._path(behavior, serial) for behavior, serial in wanted}
-        for path in set(self._folder.glob("*.safetensors*")) - paths:
-            path.unlink()
+    def keep_only(self, run_states: Iterable[Mapping[str, Any]]) -> None:
+        """Removes the files that none of these name, and those that a crash left half written."""
+        wanted = {
+            self._path(behavior, int(serial))
+            for state in run_states
+            for behavior, pool in state.get("self_play", {}).get("behaviors", {}).items()
+            for serial in pool.get("snapshots", ())
+        }
+        for path in set(self._folder.glob("*.safetensors*")) - wanted:
+            remove(path)
 
     def _path(self, behavior: str, serial: int) -> Path:
         return self._folder / f"{file_stem(behavior)}-{serial}.safetensors"

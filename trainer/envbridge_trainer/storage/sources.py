@@ -1,6 +1,5 @@
 """Finds the checkpoint that a behavior starts from."""
 
-import logging
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,8 +8,6 @@ from envbridge_trainer.settings import CheckpointSettings
 from envbridge_trainer.storage.checkpoint import Checkpoint, read_checkpoint
 from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.shelf import Shelf, Which
-
-log = logging.getLogger(__name__)
 
 
 class Source(NamedTuple):
@@ -31,26 +28,6 @@ def earlier_run(settings: CheckpointSettings) -> RunFolder | None:
     return RunFolder(path)
 
 
-def find_source(
-    behavior: str, init_path: str | None, folder: RunFolder, settings: CheckpointSettings
-) -> Source | None:
-    """None means fresh weights. A run's own checkpoint comes before `init_path`."""
-    earlier = earlier_run(settings)
-    own = settings.resume or (settings.inference and earlier is None and init_path is None)
-    if own and (source := latest_source(folder.shelf(behavior), settings.resume_from)):
-        return source
-    if init_path is not None:
-        path = Path(init_path)
-        if earlier is not None and path.name == init_path:
-            path = earlier.shelf(behavior).folder / path
-        return _from_file(path)
-    if earlier is not None and (source := latest_source(earlier.shelf(behavior))):
-        return source._replace(resumes=False)
-    if searched := folder if own else earlier:
-        log.warning("%s has no checkpoint of %s, so it starts fresh.", searched.path, behavior)
-    return None
-
-
 def latest_source(shelf: Shelf, which: Which = None) -> Source | None:
     if checkpoint := shelf.load(which):
         return Source(checkpoint, shelf.folder, resumes=True)
@@ -59,7 +36,7 @@ def latest_source(shelf: Shelf, which: Which = None) -> Source | None:
     return None
 
 
-def _from_file(path: Path) -> Source:
+def file_source(path: Path) -> Source:
     if not path.is_file():
         raise EnvbridgeError(
             f"init_path: {path} was not found. Name a .safetensors checkpoint, or a .pt that "

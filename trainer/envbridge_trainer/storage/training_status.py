@@ -16,9 +16,9 @@ FORMAT_VERSION = 1
 
 
 def write_training_status(folder: RunFolder, run_state: Mapping[str, Any]) -> None:
-    """Lists what is on disk now. `run_state` is kept under `metadata`, for a resume."""
+    """Lists what is on disk now. `run_state` has the lessons and ratings."""
     status: dict[str, dict[str, Any]] = {
-        name: {"lesson_num": lesson} for name, lesson in run_state["lessons"].items()
+        name: {"lesson_num": lesson} for name, lesson in run_state.get("lessons", {}).items()
     }
     for shelf in folder.shelves():
         if kept := shelf.kept():
@@ -33,28 +33,28 @@ def write_training_status(folder: RunFolder, run_state: Mapping[str, Any]) -> No
         stats_format_version="0.3.0",
         mlagents_version="1.1.0",  # the release whose layout this is
         torch_version=version("torch"),
-        envbridge={"version": version("envbridge"), "format": FORMAT_VERSION, **run_state},
+        envbridge={"version": version("envbridge"), "format": FORMAT_VERSION},
     )
     write_atomically(folder.training_status, json.dumps(status, indent=4))
 
 
-def read_run_state(folder: RunFolder) -> dict[str, Any] | None:
-    """What the last writer kept, be it envbridge or ML-Agents. None if there is no such file."""
+def read_run_state(folder: RunFolder) -> dict[str, Any]:
+    """The lessons and ratings of a run of ML-Agents'. Ours are in its checkpoints."""
     try:
         status = json.loads(folder.training_status.read_bytes())
         lessons = {name: int(e["lesson_num"]) for name, e in status.items() if "lesson_num" in e}
-        state = dict(status.get("metadata", {}).get("envbridge", {})) | {"lessons": lessons}
+        state: dict[str, Any] = {"lessons": lessons}
         if ratings := {name: {"elo": e["elo"]} for name, e in status.items() if "elo" in e}:
-            state.setdefault("self_play", {"behaviors": ratings})  # all that ML-Agents keeps
+            state["self_play"] = {"behaviors": ratings}
         return state
     except FileNotFoundError:
-        return None
+        return {}
     except (OSError, ValueError, TypeError, AttributeError) as error:
         log.warning(
-            "%s is damaged (%s), so the lessons come from the last checkpoint.",
+            "%s is damaged (%s), so the lessons start from the first.",
             *(folder.training_status, error),
         )
-        return None
+        return {}
 
 
 def _describe(kept: Kept) -> dict[str, Any]:

@@ -9,13 +9,11 @@ from torch import nn
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.specs import BehaviorSpec
-from envbridge_trainer.interface.messages import Begin, LearnerSetup
+from envbridge_trainer.learner.messages import Begin
 from envbridge_trainer.learning.algorithm import Algorithm, KeepsExperience, Stateful
 from envbridge_trainer.networks import Critic, Policy, ValueHeads
 from envbridge_trainer.restoring import as_tensors, policy_from, require_same_shapes
 from envbridge_trainer.storage.checkpoint import Checkpoint
-from envbridge_trainer.storage.folder import RunFolder
-from envbridge_trainer.storage.sources import find_source
 from envbridge_trainer.transfer import grow, read_mlagents_checkpoint, read_mlagents_step
 from envbridge_trainer.transfer.growth import State, TransferError
 
@@ -24,25 +22,23 @@ log = logging.getLogger(__name__)
 _MEAN, _LOG_SIGMA = "action_model.gaussian.mean", "action_model.gaussian.log_sigma"
 
 
-def restore(algorithm: Algorithm, begin: Begin, setup: LearnerSetup) -> int:
+def restore(algorithm: Algorithm, begin: Begin) -> int:
     """Returns the step to go on from."""
-    name = begin.behavior
-    folder = RunFolder(setup.folder)
-    source = find_source(name, begin.settings.init_path, folder, setup.checkpoints)
+    name, source = begin.behavior, begin.source
     if source is None:
         return 0
     if isinstance(source.checkpoint, Path):
         step = _load_mlagents(algorithm, begin, source.checkpoint)
     else:
         step = _load_own(algorithm, begin, source.checkpoint, source.resumes)
-    if source.resumes:
+    if not source.resumes:
+        log.info("%s starts with the weights of %s.", name, source.where)
+        return 0
+    if not begin.restart:
         log.info("%s resumes from step %d of %s.", name, step, source.where)
-        replay_buffer = folder.shelf(name).replay_buffer
-        if isinstance(algorithm, KeepsExperience) and replay_buffer.exists():
-            algorithm.load_experience(replay_buffer)
-        return step
-    log.info("%s starts with the weights of %s.", name, source.where)
-    return 0
+    if isinstance(algorithm, KeepsExperience) and begin.replay and begin.replay.exists():
+        algorithm.load_experience(begin.replay)
+    return step
 
 
 def _load_own(algorithm: Algorithm, begin: Begin, checkpoint: Checkpoint, resumes: bool) -> int:

@@ -4,8 +4,7 @@ import logging
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.side_channels import StatsAggregationMethod
@@ -15,19 +14,18 @@ from envbridge_trainer.fleet.posting import Posting
 from envbridge_trainer.interface.actors import Assign, Broadcast, Found, Greeting, Pause, Reject
 from envbridge_trainer.interface.messages import Lineup, Weights
 from envbridge_trainer.run.channels import Channels
-from envbridge_trainer.run.course import Course
-from envbridge_trainer.run.curriculum import Curriculum
-from envbridge_trainer.run.opening import earlier_state
 from envbridge_trainer.run.options import RunOptions
+from envbridge_trainer.run.progress import BehaviorProgress
+from envbridge_trainer.run.start import RunStart, restore_curriculum
 from envbridge_trainer.run.statistics import Summary
-from envbridge_trainer.settings import RunSettings
+from envbridge_trainer.settings import BehaviorSettings, RunSettings
 from envbridge_trainer.shapes import describe
 from envbridge_trainer.storage.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
 
-class Direction(ABC):
+class Controller(ABC):
     """The actors' `Listener`. Other threads hold `actors.lock` to call it."""
 
     def __init__(
@@ -35,26 +33,25 @@ class Direction(ABC):
         settings: RunSettings,
         options: RunOptions,
         folder: RunFolder,
-        seed: int,
+        start: RunStart,
         core: int | None = None,
     ) -> None:
+        seed = self.seed = start.seed
         logs = None if settings.checkpoint_settings.inference else folder.logs
         self.actors = make_actors(Posting(settings, options, seed, logs, core=core), self)
         self.paused = False
         self._greetings = 0
-        self.courses: dict[str, Course] = {}
+        self.behaviors: dict[str, BehaviorProgress] = {}
         self.ended = threading.Event()
         self.failure: str | None = None
         self.summary_listeners: list[Callable[[Summary], None]] = []
         self.started = time.monotonic()
-        self._settings, self._options, self._folder, self._seed = settings, options, folder, seed
+        self._settings, self._options, self._folder, self._start = settings, options, folder, start
+        self._settings_by_behavior: dict[str, BehaviorSettings] = {}
         # People are playing a real-time game, so its speed and its window are left alone.
         engine = None if options.realtime else settings.engine_settings
         self._channels = Channels(engine, options.side_channels)
-        state = self._earlier_state = earlier_state(settings.checkpoint_settings, folder)
-        self.curriculum = Curriculum(settings.environment_parameters, seed, state.get("lessons"))
-        for name, value in state.get("overrides", {}).items():
-            self.curriculum.override(name, value)
+        self.curriculum = restore_curriculum(settings, seed, start.run_state)
         self.actors.send(Greeting(self._channels.opening + self.curriculum.side_channel()))
 
     @abstractmethod
@@ -66,56 +63,64 @@ class Direction(ABC):
         """Begins to save, and does not wait."""
 
     @abstractmethod
-    def close(self) -> None:
-        """Waits for the saves. Called without the lock."""
+    def close(self, seconds: Mapping[str, float]) -> None:
+        """Waits for the saves. `seconds` says where the time went. Called without the lock."""
 
     @abstractmethod
-    def _begin(self, course: Course, found: Found) -> None:
-        """Sees to it that `_cast` or `_refuse` is called for the behavior."""
+    def _begin(self, progress: BehaviorProgress, found: Found) -> None:
+        """Sees to it that `_assign` or `_refuse` is called for the behavior."""
 
     def found(self, found: Found) -> None:
         name = found.behavior
         log.info("Connected new behavior %s, with %s.", name, describe(found.spec))
         try:
-            self.courses[name] = Course(name, found.spec, self._settings.behavior(name))
-            self._begin(self.courses[name], found)
+            self.behaviors[name] = BehaviorProgress(name, found.spec, self._behavior_settings(name))
+            self._begin(self.behaviors[name], found)
         except EnvbridgeError as error:
             self._refuse(name, str(error))
 
+    def first_game_joined(self) -> None:
+        for progress in self.behaviors.values():
+            progress.best.note_game_restart()
+
     def side_channel(self, data: bytes) -> None:
         for tag, entries in self._channels.receive(data).items():
-            for course in self.courses.values():
+            for progress in self.behaviors.values():
                 for value, method in entries:
-                    course.statistics.add_from_game(tag, value, method)
-        self.send_custom_messages()
+                    progress.statistics.add_from_game(tag, value, method)
+        self._send_custom_messages()
 
-    def send_custom_messages(self) -> None:
+    def tick(self) -> None:
+        """Called ten times a second."""
+        self._send_custom_messages()
+
+    def _send_custom_messages(self) -> None:
         if data := self._channels.outgoing():
             self.actors.send(Broadcast(data))
 
-    def progressed(self, name: str, progress: Progress) -> None:
-        course = self.courses[name]
+    def progressed(self, name: str, report: Progress) -> None:
+        progress = self.behaviors[name]
         # Episodes that ended before their actor heard of a new lesson must not pass that one too.
-        in_lesson = progress.greeting in (None, self._greetings)
-        course.add(progress.steps, progress.outcomes, in_lesson)
+        in_lesson = report.greeting in (None, self._greetings)
+        progress.add(report.steps, report.outcomes, in_lesson)
         if in_lesson:
-            self.curriculum.record(name, [outcome.reward for outcome in progress.outcomes])
-        if course.summary_is_due():
+            self.curriculum.record(name, [outcome.reward for outcome in report.outcomes])
+        if progress.summary_is_due():
             for parameter, lesson in self.curriculum.lessons.items():
                 tag = f"Environment/Lesson Number/{parameter}"
-                course.statistics.add(tag, [lesson], StatsAggregationMethod.MOST_RECENT)
-            self._summarized(course, course.summarize(time.monotonic() - self.started))
-        if advance := self.curriculum.advance({n: c.progress for n, c in self.courses.items()}):
+                progress.statistics.add(tag, [lesson], StatsAggregationMethod.MOST_RECENT)
+            self._summarized(progress, progress.summarize(time.monotonic() - self.started))
+        if advance := self.curriculum.advance({n: c.fraction for n, c in self.behaviors.items()}):
             for parameter in advance.parameters:
                 lesson_name = self.curriculum.lesson_name(parameter)
                 log.info("Parameter '%s' is now in lesson '%s'.", parameter, lesson_name)
-            for each in self.courses.values():
-                each.begin_lesson()
             self._send_parameters(advance.reset)
 
     def set_parameter(self, name: str, value: float) -> None:
+        before = self.curriculum.overrides
         self.curriculum.override(name, value)
-        self._send_parameters()
+        if self.curriculum.overrides != before:
+            self._send_parameters()
         log.info("Parameter '%s' is now pinned to %g.", name, value)
 
     def set_paused(self, paused: bool) -> None:
@@ -127,37 +132,42 @@ class Direction(ABC):
         self.ended.set()
 
     def _send_parameters(self, reset: bool = False) -> None:
+        for each in self.behaviors.values():
+            each.begin_lesson()
         parameters = self.curriculum.side_channel()
         self._greetings += 1
         self.actors.send(Greeting(self._channels.opening + parameters, self._greetings))
         self.actors.send(Broadcast(parameters, reset))
 
-    def _run_state(self) -> dict[str, Any]:
-        return {"lessons": self.curriculum.lessons, "overrides": self.curriculum.overrides}
+    def _behavior_settings(self, name: str) -> BehaviorSettings:
+        """Looked up once, since the lookup may warn."""
+        if name not in self._settings_by_behavior:
+            self._settings_by_behavior[name] = self._settings.behavior(name)
+        return self._settings_by_behavior[name]
 
-    def _summarized(self, course: Course, summary: Summary) -> None:
+    def _summarized(self, progress: BehaviorProgress, summary: Summary) -> None:
         log.info("%s", summary.line())
         for listener in self.summary_listeners:
             listener(summary)
 
-    def _cast(
+    def _assign(
         self,
-        course: Course,
+        progress: BehaviorProgress,
         weights: Weights,
         graph: bytes | None,
         recording: Recording | None,
         lineup: Lineup | None = None,
     ) -> None:
-        deterministic = course.settings.network_settings.deterministic
+        deterministic = progress.settings.network_settings.deterministic
         # A match is rated once it is over for the whole group.
-        groups = course.learns_in_groups or lineup is not None
-        name, spec = course.name, course.spec
+        groups = progress.learns_in_groups or lineup is not None
+        name, spec = progress.name, progress.spec
         self.actors.send(
             Assign(name, spec, weights, graph, deterministic, groups, recording, lineup)
         )
 
     def _refuse(self, name: str, message: str) -> None:
-        self.courses.pop(name, None)
+        self.behaviors.pop(name, None)
         self.actors.send(Reject(name, message))
-        if not (self.courses or self._options.outlasts_refusals):
+        if not (self.behaviors or self._options.outlasts_refusals):
             self.fail(message)

@@ -5,8 +5,9 @@ import time
 
 import numpy as np
 
-from envbridge_trainer.interface.messages import Pace, Updated, Weights
+from envbridge_trainer.interface.messages import Pace, Weights
 from envbridge_trainer.interface.segments import Array, Segments
+from envbridge_trainer.learner.messages import Counts, Updated
 from envbridge_trainer.learning.algorithm import Algorithm, Report, Stateful, Update
 from envbridge_trainer.restoring import as_tensors
 from envbridge_trainer.storage.checkpoint import part_of
@@ -15,19 +16,22 @@ from envbridge_trainer.throttle import Throttle
 log = logging.getLogger(__name__)
 
 
-class Student:
+class BehaviorLearner:
     """Works on its update a slice at a time, so that the learner can answer messages meanwhile."""
 
-    def __init__(self, behavior: str, algorithm: Algorithm, step: int) -> None:
+    def __init__(
+        self, behavior: str, algorithm: Algorithm, step: int, counts: Counts | None = None
+    ) -> None:
+        counts = counts or Counts()
         self.behavior = behavior
         self.algorithm = algorithm
-        self.step = step
-        self.version = 0
+        self.step = self.learned_step = self._update_step = step
+        self.version = counts.version
         self.stopped = False
         # As of the last whole update: what is sent, saved, and gone back to after a bad one.
         self.settled = self._snapshot()
-        self._first_step = step
-        self._earned = 0.0
+        self._first_step = step - counts.received
+        self._earned = counts.earned
         self._update: Update | None = None
         self._seconds = self._lag = 0.0
         self._fresh_steps = self._fresh_versions = 0
@@ -56,7 +60,7 @@ class Student:
         """Goes on with the update for about this long, and reports it if that finishes it."""
         started = time.perf_counter()
         if self._update is None:
-            self._update = self.algorithm.update(self.step)
+            self._update, self._update_step = self.algorithm.update(self.step), self.step
             if self._fresh_steps:
                 self._lag = self.version - self._fresh_versions / self._fresh_steps
             self._seconds, self._fresh_steps, self._fresh_versions = 0.0, 0, 0
@@ -73,7 +77,7 @@ class Student:
         state = self._snapshot()
         metrics = report.metrics
         if all(np.isfinite(tensor).all() for tensor in state.values()):
-            self.settled = state
+            self.settled, self.learned_step = state, self._update_step
             self.version += 1
         else:
             metrics = {}

@@ -1,0 +1,147 @@
+"""Trains all of a run's behaviors, and answers the run's messages between slices of work."""
+
+import logging
+import time
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_trainer.devices import acts_on_gpu, resolve_device
+from envbridge_trainer.export import ExportError
+from envbridge_trainer.export.acting_graph import acting_graph
+from envbridge_trainer.learner.behavior import BehaviorLearner
+from envbridge_trainer.learner.messages import (
+    Began,
+    Begin,
+    Crashed,
+    Experience,
+    Failed,
+    FromLearner,
+    LearnerConfig,
+    ReplaySaved,
+    SaveReplay,
+    Snapshot,
+    TakeSnapshot,
+    ToLearner,
+)
+from envbridge_trainer.learner.restore import restore
+from envbridge_trainer.learning.algorithm import KeepsExperience
+from envbridge_trainer.learning.algorithms import make_algorithm
+from envbridge_trainer.restoring import export_checkpoint
+from envbridge_trainer.storage.atomic import describe_failure
+from envbridge_trainer.storage.checkpoint import Checkpoint, CheckpointInfo
+
+log = logging.getLogger(__name__)
+
+# Also about the longest that a game waits while the learner is behind.
+_SLICE_SECONDS = 0.01
+# The run gets the whole state this often, so a crash of the learner loses no more than this.
+_SNAPSHOT_SECONDS = 5.0
+
+
+class Learner:
+    """Plain synchronous code. Call `work` while it is `busy`, and now and then when it is not."""
+
+    def __init__(self, config: LearnerConfig) -> None:
+        self._device = resolve_device(config.device, config.device_origin)
+        self._behaviors: dict[str, BehaviorLearner] = {}
+        self._begins: dict[str, Begin] = {}
+        self._after_updates: dict[str, TakeSnapshot] = {}
+        self._last_snapshots: dict[str, tuple[int, float]] = {}  # the version, and the time
+
+    @property
+    def busy(self) -> bool:
+        return any(behavior.busy for behavior in self._behaviors.values())
+
+    def receive(self, message: ToLearner) -> list[FromLearner]:
+        name = message.behavior
+        match message:
+            case Begin():
+                try:
+                    return [self._begin(message)]
+                except EnvbridgeError as error:
+                    return [Failed(name, str(error))]
+            case Experience():
+                self._behaviors[name].add(message.segments)
+                return [self._behaviors[name].pace()]
+            case TakeSnapshot() if message.after_updates and self._behaviors[name].busy:
+                self._after_updates[name] = message
+                return []
+            case TakeSnapshot():
+                return [self._snapshot_with_model(message)]
+            case SaveReplay():
+                return [self._save_replay(message)]
+
+    def work(self) -> list[FromLearner]:
+        replies: list[FromLearner] = []
+        for name, behavior in self._behaviors.items():
+            if behavior.busy:
+                if updated := behavior.work(_SLICE_SECONDS):
+                    replies += [behavior.weights(), updated]
+                replies.append(behavior.pace())
+            version, taken = self._last_snapshots[name]
+            if name in self._after_updates and not behavior.busy:
+                replies.append(self._snapshot_with_model(self._after_updates.pop(name)))
+            elif version != behavior.version and time.monotonic() - taken > _SNAPSHOT_SECONDS:
+                replies.append(self._snapshot(name))
+        return replies
+
+    def _begin(self, begin: Begin) -> Began:
+        name = begin.behavior
+        algorithm = make_algorithm(begin.spec, begin.settings, self._device)
+        behavior = BehaviorLearner(name, algorithm, restore(algorithm, begin), begin.restart)
+        checkpoint = _checkpoint(begin, behavior)
+        export_checkpoint(checkpoint)  # so that a failure shows now, and not after a day
+        weights = behavior.weights()
+        graph = None if acts_on_gpu(begin.spec, self._device) else acting_graph(weights)
+        self._behaviors[name], self._begins[name] = behavior, begin
+        self._last_snapshots[name] = behavior.version, -_SNAPSHOT_SECONDS  # due after one update
+        snapshot = Snapshot(name, checkpoint, behavior.learned_step)
+        return Began(name, weights, graph, behavior.pace(), snapshot)
+
+    def _snapshot(self, name: str) -> Snapshot:
+        behavior = self._behaviors[name]
+        self._last_snapshots[name] = behavior.version, time.monotonic()
+        return Snapshot(name, _checkpoint(self._begins[name], behavior), behavior.learned_step)
+
+    def _snapshot_with_model(self, request: TakeSnapshot) -> Snapshot:
+        name = request.behavior
+        self._behaviors[name].stopped |= request.last
+        snapshot = self._snapshot(name)
+        try:
+            model = export_checkpoint(snapshot.checkpoint)
+        except ExportError as error:
+            log.error("The checkpoint of %s gets no model. %s", name, error)
+            model = None
+        return Snapshot(name, snapshot.checkpoint, snapshot.learned_step, request.number, model)
+
+    def _save_replay(self, request: SaveReplay) -> ReplaySaved:
+        algorithm = self._behaviors[request.behavior].algorithm
+        try:
+            if isinstance(algorithm, KeepsExperience):
+                algorithm.save_experience(request.path)
+        except OSError as error:
+            return ReplaySaved(request.behavior, describe_failure(error, request.path))
+        return ReplaySaved(request.behavior)
+
+
+def failure_report(error: Exception) -> Failed | Crashed:
+    """What the run is told of an exception from `Learner`."""
+    if isinstance(error, EnvbridgeError):
+        return Failed(None, str(error))
+    log.debug("The learner raised an exception.", exc_info=error)
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    place = f" at {trace.tb_frame.f_code.co_filename}:{trace.tb_lineno}" if trace else ""
+    return Crashed(f"it raised {type(error).__name__}{place}: {error}", raised=True)
+
+
+def _checkpoint(begin: Begin, behavior: BehaviorLearner) -> Checkpoint:
+    info = CheckpointInfo(
+        behavior=begin.behavior,
+        step=behavior.step,
+        trainer_type=begin.settings.trainer_type,
+        reward_signals=sorted(begin.settings.reward_signals),
+        model_format=begin.model_format,
+        blueprint=behavior.algorithm.policy.blueprint(),
+    )
+    return Checkpoint(info, behavior.settled)

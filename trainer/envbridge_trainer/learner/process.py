@@ -1,0 +1,51 @@
+"""The learner's process. Its first message is the `LearnerConfig` and the log level."""
+
+import os
+import threading
+from collections import deque
+from typing import Any
+
+from envbridge_trainer.cores import keep_to
+from envbridge_trainer.util.child import Pipe, connect_to_parent, forward_logs
+from envbridge_trainer.util.mailbox import Mailbox
+
+HEARTBEAT_SECONDS = 1.0
+
+
+def main() -> None:
+    pipe, inbox = connect_to_parent(), Mailbox()
+    threading.Thread(target=_read, args=(pipe, inbox), daemon=True).start()
+    waiting: deque[Any] = deque(inbox.take(None))
+    config, log_level = waiting.popleft()
+    forward_logs(pipe.send, log_level)
+
+    # These take seconds, during which the process must already end with its parent.
+    import torch
+
+    from envbridge_trainer.devices import set_up_learning
+    from envbridge_trainer.learner.learner import Learner, failure_report
+
+    set_up_learning(config.seed)
+    if config.core is not None and torch.get_num_threads() == 1:
+        keep_to(config.core)
+    torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which are slow
+    try:
+        learner = Learner(config)
+        while True:
+            if not (waiting or learner.busy):
+                pipe.send([])  # a heartbeat, from the thread that could hang
+            waiting += inbox.take(0 if waiting or learner.busy else HEARTBEAT_SECONDS)
+            if replies := learner.receive(waiting.popleft()) if waiting else learner.work():
+                pipe.send(replies)
+    except Exception as error:
+        pipe.send([failure_report(error)])
+    finally:
+        os._exit(1)  # the reading thread would hold up a normal exit
+
+
+def _read(pipe: Pipe, inbox: Mailbox) -> None:
+    try:
+        for message in pipe.messages():
+            inbox.put(message)
+    finally:
+        os._exit(0)  # at once, since the parent may be gone, and with it the lock on the run

@@ -1,0 +1,208 @@
+"""One behavior's way through a run: its counts, and when something is due."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from envbridge_protos.specs import BehaviorSpec
+from envbridge_trainer.acting.episodes import Outcome
+from envbridge_trainer.learner.messages import Updated
+from envbridge_trainer.run.best import BestTracker, Score
+from envbridge_trainer.run.statistics import ELO_TAG, Statistics, Summary, score_of
+from envbridge_trainer.run.status import BehaviorStatus
+from envbridge_trainer.settings import BehaviorSettings, POCASettings
+from envbridge_trainer.storage.checkpoint import CheckpointInfo
+from envbridge_trainer.storage.summaries import SummaryRecord
+
+_SUMMARIES_SHOWN = 60
+
+
+class _State(BaseModel):
+    """A checkpoint's `progress`."""
+
+    episodes: int = 0
+    updates: int = 0
+    gradient_steps: int = 0
+    samples: int = 0
+    target_mean: float | None = None  # what `target_reward` was last compared with
+    score: Score | None = None  # the latest or, in a best checkpoint, the one that made it best
+    measure: str | None = None  # what that score is of
+
+
+def describe_finished(info: CheckpointInfo, settings: BehaviorSettings) -> str:
+    """Why a behavior has nothing left to train at this checkpoint. Empty if it has."""
+    target, mean = settings.target_reward, _State.model_validate(info.progress).target_mean
+    if info.step > settings.max_steps:
+        reason = f"is past its max_steps of {settings.max_steps} already"
+    elif target is not None and mean is not None and mean >= target:
+        reason = f"has reached its target_reward of {target:g} already"
+    else:
+        return ""
+    return f"{info.behavior} {reason}, so nothing is left to train. Raise that to train on."
+
+
+class BehaviorProgress:
+    def __init__(self, name: str, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
+        self.name, self.spec, self.settings = name, spec, settings
+        self.statistics = Statistics()
+        self.learns_in_groups = isinstance(settings.hyperparameters, POCASettings)
+        self.elo: float | None = None
+        self.begun = self.training = False
+        self.changed = False  # since its last checkpoint
+        self.resumed_from: CheckpointInfo | None = None
+        self.step = self.episodes = self.updates = self.gradient_steps = self.samples = 0
+        self.first_step = self.first_updates = 0
+        self.learning_seconds = self.lag = 0.0
+        self.best = BestTracker()
+        self.has_best = False  # a best checkpoint on disk
+        self.checkpoint_step: int | None = None
+        self.recent_reward: float | None = None
+        self.last_summary: Summary | None = None
+        self._returns: deque[float] = deque(maxlen=settings.target_episodes)
+        self._curve: tuple[float, ...] = ()
+        self._summarized = self._checkpointed = 0
+
+    @property
+    def fraction(self) -> float:
+        """Of `max_steps`."""
+        return self.step / self.settings.max_steps
+
+    @property
+    def reached_target(self) -> bool:
+        target, mean = self.settings.target_reward, self._target_mean
+        return target is not None and mean is not None and mean >= target
+
+    def restore(
+        self, info: CheckpointInfo, best: CheckpointInfo | None, curve: Sequence[SummaryRecord]
+    ) -> None:
+        """Goes on from a checkpoint. `best` is the best one so far, if it is of the same task."""
+        state = _State.model_validate(info.progress)
+        self.resumed_from, self.recent_reward = info, info.reward
+        self.episodes, self.samples = state.episodes, state.samples
+        self.updates = self.first_updates = state.updates
+        self.gradient_steps = state.gradient_steps
+        self.best = BestTracker(self._score_in(best) if best else None, self._score_in(info))
+        scores = (score_of(record.scalars) for record in curve if record.step <= info.step)
+        self._curve = tuple(score for score in scores if score is not None)[-_SUMMARIES_SHOWN:]
+
+    def state(self, score: Score | None = None) -> dict[str, Any]:
+        """What `restore` needs, as plain JSON."""
+        return _State(
+            episodes=self.episodes,
+            updates=self.updates,
+            gradient_steps=self.gradient_steps,
+            samples=self.samples,
+            target_mean=self._target_mean,
+            score=score or self.best.latest,
+            measure=self._measure,
+        ).model_dump(mode="json")
+
+    def begin(self, step: int, training: bool) -> None:
+        self.step = self.first_step = self._summarized = self._checkpointed = step
+        self.checkpoint_step = step or None
+        self.begun, self.training = True, training
+
+    def add(self, steps: int, outcomes: Sequence[Outcome], in_lesson: bool = True) -> None:
+        self.step += steps
+        returns: list[float] = []
+        if outcomes:
+            extrinsic = self.settings.reward_signals.get("extrinsic")
+            strength = extrinsic.strength if extrinsic else None
+            self.statistics.add_outcomes(outcomes, strength, self.learns_in_groups)
+            self.episodes += len(outcomes)
+            if self.learns_in_groups:  # one who left early has not seen what its group earned
+                returns = [o.reward + o.group_reward for o in outcomes if not o.outlived]
+            else:
+                returns = [outcome.reward for outcome in outcomes]
+        if in_lesson:
+            self.best.add(steps, sum(outcome.transitions for outcome in outcomes), returns)
+            if returns:
+                self._returns.extend(returns)
+                self.recent_reward = sum(self._returns) / len(self._returns)
+
+    def add_update(self, update: Updated) -> None:
+        self.changed = True
+        self.updates += 1
+        self.gradient_steps += update.gradient_steps
+        self.samples += update.samples
+        self.learning_seconds += update.seconds
+        self.lag = update.lag
+        for tag, value in (update.metrics | {"Policy/Lag": update.lag}).items():
+            self.statistics.add(tag, [value])
+
+    def add_rating(self, elo: float) -> None:
+        self.elo = elo
+        self.statistics.add(ELO_TAG, [elo])
+
+    def begin_lesson(self) -> None:
+        """Rewards under different environment parameters cannot be compared."""
+        self.best.start_afresh()
+        self._returns.clear()
+
+    def summary_is_due(self) -> bool:
+        return _crossed(self._summarized, self.step, self.settings.summary_freq)
+
+    def summarize(self, elapsed: float) -> Summary:
+        """Labelled with an exact multiple of summary_freq, as in ML-Agents."""
+        self._summarized = self.step - self.step % self.settings.summary_freq
+        summary = self.statistics.summarize(self.name, self._summarized, elapsed, self.training)
+        if summary.score is not None:
+            self._curve = (*self._curve, summary.score)[-_SUMMARIES_SHOWN:]
+        self.last_summary = summary
+        return summary
+
+    def take_due_checkpoint(self) -> bool:
+        due = _crossed(self._checkpointed, self.step, self.settings.checkpoint_interval)
+        self._checkpointed = self.step
+        return due
+
+    def status(self, steps_per_second: float, dropped_steps: int) -> BehaviorStatus:
+        return BehaviorStatus(
+            name=self.name,
+            step=self.step,
+            max_steps=self.settings.max_steps,
+            training=self.training,
+            mean_reward=self.recent_reward,
+            episodes=self.episodes,
+            steps_per_second=steps_per_second,
+            updates=self.updates,
+            gradient_steps=self.gradient_steps,
+            samples=self.samples,
+            lag=self.lag,
+            dropped_steps=dropped_steps,
+            checkpoint_step=self.checkpoint_step,
+            rewards=self._curve,
+            elo=self.elo,
+        )
+
+    def gauges(self) -> dict[str, float]:
+        """For timers.json, under ML-Agents' names."""
+        scalars = self.last_summary.scalars if self.last_summary else {}
+        means = {f"{t.replace('/', '.').replace(' ', '')}.mean": v for t, v in scalars.items()}
+        counts = {
+            "Step": self.step,
+            "Updates": self.updates,
+            "GradientSteps": self.gradient_steps,
+            "Samples": self.samples,
+        }
+        return {f"{self.name}.{key}": value for key, value in (counts | means).items()}
+
+    @property
+    def _target_mean(self) -> float | None:
+        return self.recent_reward if len(self._returns) == self.settings.target_episodes else None
+
+    @property
+    def _measure(self) -> str:
+        return "elo" if self.settings.self_play else "group" if self.learns_in_groups else "reward"
+
+    def _score_in(self, info: CheckpointInfo) -> Score | None:
+        state = _State.model_validate(info.progress)
+        if state.measure is None and info.reward is not None and not self.settings.self_play:
+            return Score(mean=info.reward)  # the header has only a mean reward
+        return state.score if state.measure == self._measure else None
+
+
+def _crossed(before: int, now: int, interval: int) -> bool:
+    return now // interval > before // interval

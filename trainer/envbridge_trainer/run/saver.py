@@ -1,0 +1,115 @@
+"""Takes each checkpoint on its way: from a request, through the learner's snapshot, to the disk."""
+
+import itertools
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from envbridge_trainer.learner.handle import LearnerHandle
+from envbridge_trainer.learner.messages import ReplaySaved, SaveReplay, Snapshot, TakeSnapshot
+from envbridge_trainer.run.best import Score
+from envbridge_trainer.run.progress import BehaviorProgress
+from envbridge_trainer.run.writer import RunWriter, Written
+from envbridge_trainer.storage.checkpoint import Checkpoint
+from envbridge_trainer.storage.checkpointer import Save
+from envbridge_trainer.storage.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+class Occasion(Enum):
+    """Why a checkpoint is saved."""
+
+    INTERIM = auto()  # by the clock; the next save replaces it
+    ROUTINE = auto()  # by `checkpoint_interval`, or on request
+    BEST = auto()
+    STOP = auto()  # at once; no more learning follows
+    FINISH = auto()  # after the updates that are due; no more learning follows
+
+
+@dataclass(frozen=True)
+class SaveRequest:
+    progress: BehaviorProgress
+    occasion: Occasion
+    run_state: dict[str, Any]
+    opponents: Sequence[Checkpoint] = ()
+    score: Score | None = None  # of a best checkpoint
+    sets_best_aside: bool = False
+
+
+class Saver:
+    """Use it with the run's lock held. `environment` goes into each checkpoint's header."""
+
+    def __init__(
+        self,
+        learner: LearnerHandle,
+        writer: RunWriter,
+        folder: RunFolder,
+        environment: dict[str, Any],
+    ) -> None:
+        self.saved_any = False
+        self._learner, self._writer, self._folder = learner, writer, folder
+        self._environment = environment
+        self._numbers = itertools.count()
+        self._requests: dict[int, SaveRequest] = {}
+        self._replays: list[int] = []  # the requests that wait for their replay buffer's file
+        self._waiters: dict[int, Callable[[str], None]] = {}
+
+    @property
+    def pending(self) -> int:
+        return len(self._requests)
+
+    def request(self, request: SaveRequest, when_done: Callable[[str], None] | None = None) -> None:
+        """`when_done` gets what went wrong, or an empty string."""
+        number, occasion = next(self._numbers), request.occasion
+        self._requests[number] = request
+        if when_done:
+            self._waiters[number] = when_done
+        last = occasion in (Occasion.STOP, Occasion.FINISH)
+        name = request.progress.name
+        self._learner.send(TakeSnapshot(name, number, last, occasion is Occasion.FINISH))
+
+    def handle(self, message: Snapshot | Written | ReplaySaved) -> None:
+        match message:
+            case Snapshot(number=int(number)):
+                save = self._to_save(self._requests[number], message)
+                self._writer.save(number, save, export=self._learner.gave_up)
+            case Written():
+                self._written(message)
+            case ReplaySaved():
+                if message.error:
+                    log.warning("The replay buffer could not be saved. %s", message.error)
+                self._finish(self._replays.pop(0))
+
+    def _to_save(self, request: SaveRequest, snapshot: Snapshot) -> Save:
+        progress, score = request.progress, request.score
+        rated = progress.elo is not None
+        checkpoint = snapshot.checkpoint.with_info(
+            reward=score.mean if score and not rated else progress.recent_reward,
+            interim=request.occasion is Occasion.INTERIM,
+            run_state=request.run_state,
+            progress=progress.state(score),
+            environment=self._environment,
+        )
+        keep, best = progress.settings.keep_checkpoints, request.occasion is Occasion.BEST
+        aside, opponents = request.sets_best_aside, request.opponents
+        return Save(checkpoint, snapshot.model, keep, best, aside, opponents)
+
+    def _written(self, written: Written) -> None:
+        request = self._requests[written.number]
+        name = request.progress.name
+        if not written.error and request.occasion is not Occasion.BEST:
+            self.saved_any, request.progress.checkpoint_step = True, written.step
+            # Not for an interim save: the learner stands still while it writes gigabytes.
+            if request.occasion is not Occasion.INTERIM:
+                self._replays.append(written.number)
+                self._learner.send(SaveReplay(name, self._folder.shelf(name).replay_buffer))
+                return
+        self._finish(written.number, written.error)
+
+    def _finish(self, number: int, error: str = "") -> None:
+        del self._requests[number]
+        if when_done := self._waiters.pop(number, None):
+            when_done(error)

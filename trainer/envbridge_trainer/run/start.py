@@ -1,0 +1,129 @@
+"""Checks that a run may use its folder as asked, and loads what it goes on from."""
+
+import logging
+import random
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_trainer.run.curriculum import Curriculum
+from envbridge_trainer.settings import RunSettings
+from envbridge_trainer.settings.review import all_behaviors
+from envbridge_trainer.storage.checkpoint import Checkpoint
+from envbridge_trainer.storage.folder import RunFolder
+from envbridge_trainer.storage.rescue import find_rescue
+from envbridge_trainer.storage.shelf import Which
+from envbridge_trainer.storage.sources import Source, earlier_run, file_source, latest_source
+from envbridge_trainer.storage.training_status import read_run_state
+
+log = logging.getLogger(__name__)
+
+
+def check_run(settings: RunSettings, folder: RunFolder) -> None:
+    """Raises unless the run can start. Changes nothing."""
+    wanted = settings.checkpoint_settings
+    earlier = earlier_run(wanted)
+    if earlier and not earlier.holds_training():
+        raise EnvbridgeError(
+            f"{_origin(settings, 'initialize_from')}: {earlier.path} holds no trained run. "
+            "Give the id of one in the results folder, or its path."
+        )
+    if wanted.resume and not (folder.path.is_dir() or find_rescue(folder)):
+        raise EnvbridgeError(
+            f"{_origin(settings, 'resume_from', 'resume')}: there is no run to resume in "
+            f"{folder.path}. Check --run-id and --results-dir, or start a new run without it."
+        )
+    init_paths = {key: each.init_path for key, each in all_behaviors(settings) if each.init_path}
+    if wanted.inference:
+        if not (earlier or folder.holds_training() or init_paths):
+            raise EnvbridgeError(
+                f"{_origin(settings, 'inference')} needs a trained run, and {folder.path} holds "
+                "none. Check --run-id and --results-dir."
+            )
+        return
+    if earlier and earlier.path.resolve() == folder.path.resolve():
+        raise EnvbridgeError(
+            f"{_origin(settings, 'initialize_from')} names this very run, whose checkpoints would "
+            "be overwritten. Choose another --run-id, or use --resume."
+        )
+    if wanted.resume:
+        return
+    if not wanted.force and (folder.holds_training() or find_rescue(folder)):
+        raise EnvbridgeError(
+            f"{folder.path} already holds a run. Go on with it with --resume, overwrite it with "
+            "--force, or choose another --run-id."
+        )
+    replaced = {path.resolve() for path in folder.own_files()}
+    for key, path in init_paths.items():
+        if Path(path).resolve() in replaced:
+            raise EnvbridgeError(
+                f"{settings.origin(*key, 'init_path')}: {path} is part of the run that "
+                f"{_origin(settings, 'force')} would replace. Copy the file out of that run, or "
+                "choose another --run-id."
+            )
+
+
+class RunStart:
+    """The checkpoints that a run goes on from, loaded once, so that they decide everything."""
+
+    def __init__(self, settings: RunSettings, folder: RunFolder, which: Which = None) -> None:
+        """`which` chooses in inference, by a step that need not be a checkpoint's own."""
+        wanted = settings.checkpoint_settings
+        self._wanted, self._earlier = wanted, earlier_run(wanted)
+        # The run whose checkpoints are loaded whole. In inference it may be another one.
+        self._folder = folder if wanted.resume else None
+        if wanted.inference and not wanted.resume:
+            self._folder = self._earlier or folder
+        self.checkpoints: list[Checkpoint] = []
+        self.run_state: dict[str, Any] = {}
+        if self._folder and isinstance(which, int):
+            loaded = (shelf.load(which) for shelf in self._folder.shelves())
+            self.checkpoints = list(filter(None, loaded))
+        elif self._folder:
+            origin = _origin(settings, "resume_from")
+            self.checkpoints = self._folder.load(which or wanted.resume_from, origin)
+        if self.checkpoints:
+            exact = [each for each in self.checkpoints if each.info.step == wanted.resume_from]
+            newest = max(exact or self.checkpoints, key=lambda each: each.info.created)
+            self.run_state = newest.info.run_state
+        elif self._folder:
+            self.run_state = read_run_state(self._folder)
+        self.seed: int = settings.env_settings.seed
+        if self.seed == -1:
+            self.seed = self.run_state.get("seed", random.randrange(10_000))
+
+    def source(self, behavior: str, init_path: str | None) -> Source | None:
+        """None means fresh weights. A resumed run's own checkpoint comes before `init_path`."""
+        earlier = self._earlier
+        if self._folder and (self._wanted.resume or init_path is None):
+            shelf = self._folder.shelf(behavior)
+            for checkpoint in self.checkpoints:
+                if checkpoint.info.behavior == behavior:
+                    return Source(checkpoint, shelf.folder, resumes=True)
+            if source := latest_source(shelf, self._wanted.resume_from):
+                return source
+        if init_path is not None:
+            path = Path(init_path)
+            if earlier is not None and path.name == init_path:
+                path = earlier.shelf(behavior).folder / path
+            return file_source(path)
+        if earlier is not None and (source := latest_source(earlier.shelf(behavior))):
+            return source._replace(resumes=False)
+        if searched := self._folder or earlier:
+            log.warning("%s has no checkpoint of %s, so it starts fresh.", searched.path, behavior)
+        return None
+
+
+def restore_curriculum(settings: RunSettings, seed: int, state: Mapping[str, Any]) -> Curriculum:
+    """In the lessons, and with the pinned parameters, of a checkpoint's `run_state`."""
+    curriculum = Curriculum(settings.environment_parameters, seed, state.get("lessons"))
+    for name, value in state.get("overrides", {}).items():
+        curriculum.override(name, value)
+    return curriculum
+
+
+def _origin(settings: RunSettings, *keys: str) -> str:
+    """Where the first of these checkpoint settings that has a value was given."""
+    given = (key for key in keys if getattr(settings.checkpoint_settings, key) is not None)
+    return settings.origin("checkpoint_settings", next(given, keys[-1]))

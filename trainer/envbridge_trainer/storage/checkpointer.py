@@ -1,0 +1,118 @@
+"""Saves a run's checkpoints into its folder, and removes what they replace."""
+
+import logging
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from envbridge_trainer.storage.atomic import remove, write_atomically
+from envbridge_trainer.storage.checkpoint import Checkpoint
+from envbridge_trainer.storage.folder import RunFolder, RunInUseError, RunLock
+from envbridge_trainer.storage.snapshots import SnapshotFiles
+from envbridge_trainer.storage.training_status import write_training_status
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Save:
+    """All that is written for one checkpoint."""
+
+    checkpoint: Checkpoint
+    model: bytes | None
+    keep: int = 0  # how many checkpoints of the behavior stay; 0 for all
+    best: bool = False
+    sets_best_aside: bool = False  # the best one on disk is of another lesson or reward scale
+    opponents: Sequence[Checkpoint] = ()  # self-play's snapshots that the checkpoint names
+
+    @property
+    def behavior(self) -> str:
+        return self.checkpoint.info.behavior
+
+    def write(self, folder: RunFolder) -> None:
+        SnapshotFiles(folder).write_missing(self.opponents)
+        shelf = folder.shelf(self.behavior)
+        if self.best:
+            if self.sets_best_aside:
+                shelf.set_best_aside()
+            shelf.save_best(self.checkpoint, self.model)
+        else:
+            shelf.save(self.checkpoint, self.model, self.keep)
+
+
+class Checkpointer:
+    """Holds the folder's lock. What an earlier run left is untouched until the first save.
+
+    Use it from one thread at a time. Its methods raise `OSError` or `EnvbridgeError`.
+    """
+
+    def __init__(self, folder: RunFolder, lock: RunLock, config: str, replaces: bool) -> None:
+        """With `replaces`, the earlier run's files are removed as this run's are saved."""
+        self.folder, self.config = folder, config
+        # Whether the folder's config and logs are this run's. An empty folder has nothing to lose.
+        self.owns_folder = False
+        self._lock = lock
+        self._outdated = {p: _version(p) for p in folder.own_files()} if replaces else {}
+        self._newest_save = folder.newest_save()
+        self._latest: dict[tuple[str, bool], Save] = {}  # by behavior and `best`
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def take_over(self, unsaved: Collection[str] = ()) -> None:
+        """Writes the config, and removes outdated files but for those of `unsaved` behaviors."""
+        if not (self.owns_folder and self.folder.configuration.exists()):
+            write_atomically(self.folder.configuration, self.config)
+        self.owns_folder = True
+        spared = {self.folder.shelf(name).folder for name in unsaved}
+        for path, version in list(self._outdated.items()):
+            # A behavior's last model lies beside its folder, under the same name.
+            if spared.isdisjoint((path.parent, path.with_suffix(""))) and (
+                _version(path) != version or remove(path)
+            ):
+                del self._outdated[path]
+
+    def save(self, save: Save, behaviors: Collection[str] = ()) -> None:
+        """`behaviors` are all that this run trains."""
+        if self.owns_folder:
+            self.take_over(self._unsaved(behaviors))
+        self._newest_save = max(self._newest_save, save.checkpoint.info.created)
+        save.write(self.folder)
+        self._latest[save.behavior, save.best] = save
+        self.take_over(self._unsaved(behaviors))
+        kept = [k for shelf in self.folder.shelves() for k in (*shelf.kept(), shelf.best()) if k]
+        SnapshotFiles(self.folder).keep_only(each.info.run_state for each in kept)
+        newest = max(kept, key=lambda each: each.info.created)
+        write_training_status(self.folder, newest.info.run_state)
+
+    def mend_folder(self) -> bool:
+        """Makes the run's folder again if it was moved or deleted, and says whether it had to."""
+        if self._lock.intact:
+            return False
+        lock = RunLock(self.folder)
+        try:
+            if self.folder.newest_save() > self._newest_save:
+                raise RunInUseError(f"{self.folder.path} now holds another run.")
+            if self.owns_folder:
+                write_atomically(self.folder.configuration, self.config)
+            for (behavior, best), save in self._latest.items():
+                shelf = self.folder.shelf(behavior)
+                if not (shelf.best() if best else shelf.kept()):
+                    save.write(self.folder)
+        except BaseException:
+            lock.release()
+            raise
+        log.warning("%s was moved or deleted, so it is made again.", self.folder.path)
+        self._lock.release()
+        self._lock = lock
+        return True
+
+    def _unsaved(self, behaviors: Collection[str]) -> list[str]:
+        return [name for name in behaviors if (name, False) not in self._latest]
+
+
+def _version(path: Path) -> int | None:
+    with suppress(OSError):
+        return path.stat().st_mtime_ns
+    return None

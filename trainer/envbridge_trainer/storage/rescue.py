@@ -1,0 +1,84 @@
+"""Keeps checkpoints in the user's home folder while the run's own folder cannot be written."""
+
+import hashlib
+import logging
+import os
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_trainer.storage.atomic import describe_failure, write_atomically
+from envbridge_trainer.storage.checkpoint import read_checkpoint
+from envbridge_trainer.storage.checkpointer import Save
+from envbridge_trainer.storage.folder import RunFolder
+from envbridge_trainer.storage.names import file_stem
+
+log = logging.getLogger(__name__)
+
+
+class Rescue:
+    """A small run folder, with the config and the latest checkpoints that could not be saved."""
+
+    def __init__(self, run: RunFolder, config: str, place: Path | None = None) -> None:
+        """With no `place` it lies where `bring_back` looks for it."""
+        name = f"{_prefix(run)}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+        self.folder = RunFolder((place or _usual_place()) / name)
+        self.is_found_on_resume = place is None
+        self._run, self._config = run, config
+
+    def apart(self) -> "Rescue":
+        """For a run whose folder another run has taken, into which this must not be moved."""
+        return Rescue(self._run, self._config, _usual_place() / "displaced")
+
+    def save(self, save: Save) -> None:
+        write_atomically(self.folder.configuration, self._config)
+        checkpoint = save.checkpoint.with_info(interim=False)
+        replace(save, checkpoint=checkpoint, keep=1).write(self.folder)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder.path, ignore_errors=True)
+
+
+def find_rescue(run: RunFolder) -> RunFolder | None:
+    """The newest rescue of this run, if it is ahead of the run's own folder."""
+    prefix, place = f"{_prefix(run)}-", _usual_place()
+    found = [RunFolder(path) for path in place.glob("*") if path.name.startswith(prefix)]
+    newest = max(found, key=RunFolder.newest_save, default=None)
+    return newest if newest and newest.newest_save() > run.newest_save() else None
+
+
+def bring_back(run: RunFolder) -> None:
+    """Moves a rescue into the run's folder, whose lock the caller holds."""
+    if (rescue := find_rescue(run)) is None:
+        return
+    saved = [(k, False) for shelf in rescue.shelves() for k in shelf.kept()]
+    saved += [(best, True) for shelf in rescue.shelves() if (best := shelf.best())]
+    try:
+        for path in rescue.opponents.glob("*.safetensors"):
+            write_atomically(run.opponents / path.name, path.read_bytes())
+        # The newest comes last, so that a failure on the way leaves the rescue ahead.
+        for kept, is_best in sorted(saved, key=lambda pair: pair[0].info.created):
+            model = kept.model.read_bytes() if kept.model.exists() else None
+            Save(read_checkpoint(kept.path), model, best=is_best).write(run)
+        write_atomically(run.configuration, rescue.configuration.read_bytes())
+    except OSError as error:
+        raise EnvbridgeError(
+            f"The run's latest state is in {rescue.path}, and cannot be moved back to "
+            f"{describe_failure(error, run.path)} Make room there, or go on in that folder with "
+            f"--results-dir {rescue.path.parent} --run-id {rescue.path.name}."
+        ) from None
+    log.info("Moved the run's latest state back from %s.", rescue.path)
+    shutil.rmtree(rescue.path, ignore_errors=True)
+
+
+def _usual_place() -> Path:
+    place = os.environ.get("ENVBRIDGE_RESCUE_DIR") or "~/envbridge-rescue"
+    return Path(os.path.expanduser(place))  # noqa: PTH111, since pathlib's raises with no home
+
+
+def _prefix(run: RunFolder) -> str:
+    """Runs of one name in different places differ in the hash."""
+    digest = hashlib.sha256(os.fsencode(run.path.resolve())).hexdigest()[:8]
+    return f"{file_stem(run.path.name)}-{digest}"

@@ -1,0 +1,163 @@
+"""Runs a module of ours in a child process, and exchanges pickled messages with it."""
+
+import logging
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import IO, Any
+
+from envbridge_trainer.util.mailbox import Key, Mailbox
+
+log = logging.getLogger(__name__)
+
+PACKAGES = ("envbridge_protos", "envbridge_server", "envbridge_client", "envbridge_trainer")
+
+_EXIT_SECONDS = 5
+_END_OF_INPUT = object()
+
+
+class Pipe:
+    """One end of a two-way connection. A message to a process that has ended is dropped."""
+
+    def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
+        self._incoming, self._outgoing = incoming, outgoing
+        self._lock = threading.Lock()
+
+    def send(self, message: object) -> None:
+        """Blocks while the other process is not reading."""
+        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        with self._lock, suppress(OSError, ValueError):
+            self._outgoing.write(data)
+            self._outgoing.flush()
+
+    def messages(self) -> Iterator[Any]:
+        """Ends when the other process does."""
+        with suppress(EOFError, OSError, pickle.UnpicklingError), self._incoming:
+            while True:
+                yield pickle.load(self._incoming)
+
+    def close_output(self) -> None:
+        with self._lock, suppress(OSError):
+            self._outgoing.close()
+
+
+class ChildProcess:
+    """The parent's side. The child must exit when its input ends, so it never outlives us.
+
+    A thread of ours calls `on_message` for each message, and then `on_exit` once, with the cause
+    as a phrase such as "its process ended with status 1".
+    """
+
+    def __init__(
+        self,
+        module: str,
+        on_message: Callable[[Any], None],
+        on_exit: Callable[[str], None],
+        env: Mapping[str, str] | None = None,
+        key: Key = lambda _: None,
+    ) -> None:
+        """Calls `module.main()` in the child. `key` says which unsent messages may be replaced."""
+        # Not `multiprocessing`: its spawn imports the user's script again and adds a third process.
+        program = f"import sys; sys.path[:] = sys.argv[1:]; from {module} import main; main()"
+        # In its own process group, Ctrl-C does not reach it, so it is still there to save.
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", program, *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=env,
+            start_new_session=True,  # Windows ignores this, and only Windows has the flag below
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+        assert self._process.stdin and self._process.stdout
+        self._pipe = Pipe(self._process.stdout, self._process.stdin)
+        self._outbox = Mailbox(key)
+        self._on_message, self._on_exit = on_message, on_exit
+        self._cause = ""
+        for target, direction in (self._write, "to"), (self._read, "from"):
+            threading.Thread(target=target, name=f"{direction} {module}", daemon=True).start()
+
+    def send(self, message: object) -> None:
+        """Never blocks."""
+        self._outbox.put(message)
+
+    def kill(self, cause: str = "") -> None:
+        self._cause = self._cause or cause
+        self._process.kill()
+
+    def close(self) -> None:
+        """Ends the child's input, and kills the child if it does not exit soon."""
+        self.send(_END_OF_INPUT)
+        try:
+            self._process.wait(_EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            self.kill()
+            with suppress(subprocess.TimeoutExpired):  # stuck in a driver, it cannot be killed
+                self._process.wait(_EXIT_SECONDS)
+
+    def _write(self) -> None:
+        try:
+            while True:
+                for message in self._outbox.take(None):
+                    if message is _END_OF_INPUT:
+                        return
+                    self._pipe.send(message)
+        except Exception as error:
+            log.exception("A message to a child process could not be sent.")
+            self.kill(f"a message to it could not be sent: {error}")
+        finally:
+            self._pipe.close_output()
+
+    def _read(self) -> None:
+        try:
+            for message in self._pipe.messages():
+                self._on_message(message)
+        except Exception as error:
+            log.exception("A message from a child process could not be handled.")
+            self.kill(f"a message from it could not be handled: {error}")
+        self.send(_END_OF_INPUT)
+        status = self._process.wait()
+        self._on_exit(self._cause or f"its process ended with status {status}")
+
+
+def connect_to_parent() -> Pipe:
+    """The child's side. Libraries and launched builds get other standard streams.
+
+    On Windows, a library that looks at standard input hangs while another thread reads it.
+    """
+    # A service manager or Ctrl-Break signals every process, but the parent decides when to stop.
+    for name in "SIGINT", "SIGTERM", "SIGBREAK":
+        if number := getattr(signal, name, None):
+            signal.signal(number, lambda *_: None)  # builds would inherit SIG_IGN
+    pipe = Pipe(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return pipe
+
+
+def forward_logs(send: Callable[[logging.LogRecord], None], level: int, prefix: str = "") -> None:
+    """Sends this process's log records to the parent, which passes them to `log_here`."""
+    for package in PACKAGES:
+        logging.getLogger(package).setLevel(level)
+        logging.getLogger(package).addHandler(_Forwarder(send, prefix))
+
+
+def log_here(record: logging.LogRecord) -> None:
+    logging.getLogger(record.name).handle(record)
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self, send: Callable[[logging.LogRecord], None], prefix: str) -> None:
+        super().__init__()
+        self._send, self._prefix = send, prefix
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = self._prefix + record.getMessage()
+        plain = logging.LogRecord(record.name, record.levelno, "", 0, text, None, None)
+        if record.exc_info:  # a traceback cannot be pickled
+            plain.exc_text = logging.Formatter().formatException(record.exc_info)
+        self._send(plain)
