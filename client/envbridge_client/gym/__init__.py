@@ -4,9 +4,10 @@ from collections.abc import Callable
 from importlib.util import find_spec
 
 from envbridge_client.game import Game
+from envbridge_client.gym.policy import GymPolicy
 from envbridge_protos.errors import EnvbridgeError
 
-__all__ = ["check", "play"]
+__all__ = ["GymPolicy", "check", "play"]
 
 
 def check(env_id: str) -> list[str]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from envbridge_client.errors import UsageError
 from envbridge_client.gym.spaces import assemble, leaves, pick
 from envbridge_protos.actions import ActionBuffers
+from envbridge_protos.gym import ActionBounds, stretch
 
 logger = logging.getLogger(__name__)
 
@@ -25,19 +26,15 @@ class _Range:
         has_low, has_high = low > -_NO_BOUND, high < _NO_BOUND
         if not (has_low & has_high).all():
             logger.warning("%s lacks bounds, so its actions span only 2. Give it bounds.", space)
-        self._low = np.where(has_low, low, np.where(has_high, high - 2, -1))
-        self._high = np.where(has_high, high, self._low + 2)
+        self.low = np.where(has_low, low, np.where(has_high, high - 2, -1))
+        self.high = np.where(has_high, high, self.low + 2)
+        self.integer = not np.issubdtype(space.dtype, np.floating)
         self._space = space
         self.columns = slice(first, first + low.size)
 
     def values(self, actions: ActionBuffers) -> list[Any]:
-        low, high = self._low, self._high
-        share = (actions.continuous[:, self.columns] + 1.0) / 2
-        if np.issubdtype(self._space.dtype, np.floating):
-            values = low + share * (high - low)
-        else:
-            values = np.floor(low + share * (high - low + 1))  # an equal share for each integer
-        rows = values.clip(low, high).astype(self._space.dtype)
+        values = stretch(actions.continuous[:, self.columns], self.low, self.high, self.integer)
+        rows = values.astype(self._space.dtype)
         return [row.reshape(self._space.shape) for row in rows]
 
 
@@ -47,6 +44,8 @@ class _Choices:
     def __init__(self, space: Space[Any], sizes: Any, first: int) -> None:
         self._space = space
         self.sizes: list[int] = np.ravel(sizes).tolist()
+        starts = np.broadcast_to(getattr(space, "start", 0), np.shape(sizes))
+        self.starts: list[int] = starts.ravel().tolist()
         self.columns = slice(first, first + len(self.sizes))
 
     def values(self, actions: ActionBuffers) -> list[Any]:
@@ -78,6 +77,18 @@ class ActionLayout:
                 self._parts.append(choices := _Choices(leaf, _sizes(leaf), len(self.branches)))
                 self.branches += choices.sizes
         self._starts = np.cumsum([0, *self.branches])[:-1]
+
+    def bounds(self) -> ActionBounds:
+        """What `split` does to each column, for an exported model to do the same."""
+        bounds = ActionBounds([], [], [], [])
+        for part in self._parts:
+            if isinstance(part, _Range):
+                bounds.low.extend(part.low.tolist())
+                bounds.high.extend(part.high.tolist())
+                bounds.integer.extend([part.integer] * len(part.low))
+            else:
+                bounds.start.extend(part.starts)
+        return bounds
 
     def split(self, actions: ActionBuffers) -> list[Any]:
         """A member of the space for each row."""

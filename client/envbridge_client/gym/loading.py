@@ -32,7 +32,7 @@ def make_world(env_id: str) -> World:
         raise UsageError(f"Cannot make {env_id!r}: {error}. {fix}") from None
     except Exception as error:
         raise UsageError(f"Making {env_id!r} raised {type(error).__name__}: {error}") from error
-    return _world(env, env_id)
+    return world_of(env, f"{env_id!r} gave")
 
 
 def _make(env_id: str) -> Any:
@@ -65,7 +65,7 @@ def _is_module(name: str) -> bool:
     return all(map(str.isidentifier, parts)) and (len(parts) > 1 or find_spec(name) is not None)
 
 
-def _world(env: Any, env_id: str) -> World:
+def world_of(env: Any, source: str = "The environment is") -> World:
     if isinstance(env, gymnasium.Env):
         if env.spec:
             return SoloWorld(env, env.spec.id.rpartition("/")[2])
@@ -81,6 +81,6 @@ def _world(env: Any, env_id: str) -> World:
         if isinstance(env, AECEnv):
             return TurnWorld(env)
     raise UsageError(
-        f"{env_id!r} gave a {type(env).__name__}. Return one gymnasium.Env, or a PettingZoo "
+        f"{source} a {type(env).__name__}. Give one gymnasium.Env, or a PettingZoo "
         "ParallelEnv or AECEnv."
     )

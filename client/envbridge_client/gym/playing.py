@@ -15,6 +15,8 @@ from envbridge_client.gym.loading import make_world
 from envbridge_client.gym.observations import ObservationLayout
 from envbridge_client.gym.worlds import Report, World
 from envbridge_client.sensors import whole_number
+from envbridge_protos.game_codec import DescribedActions
+from envbridge_protos.gym import describe
 
 OnEpisode = Callable[[int, float], object] | None
 
@@ -73,6 +75,9 @@ class _Role:
             branches=self._actions.branches,
             team=world.team(agent),
         )
+        spec, bounds = self._behavior.spec, self._actions.bounds()
+        described = DescribedActions.of(spec.action_spec, describe(bounds, self._actions.branches))
+        self._behavior.spec = spec._replace(action_spec=described)
         self.waiting: list[_Agent] = []
 
     def end(self, agent: _Agent) -> None:

@@ -49,6 +49,11 @@ class World(ABC):
     def team(self, agent: Hashable) -> int:
         return 0
 
+    def mask(self, observation: Any, info: Mapping[str, Any] | None) -> Any:
+        if isinstance(observation, dict) and MASK_KEY in observation:
+            return observation[MASK_KEY]
+        return info.get(MASK_KEY) if info else None
+
     @property
     def possible_agents(self) -> list[Hashable]:
         """Empty for an environment that makes its agents up as it goes."""
@@ -68,11 +73,11 @@ class SoloWorld(World):
 
     def reset(self, seed: int | None) -> list[Report]:
         observation, info = self.env.reset(seed=seed)
-        return [Report(self._name, observation, self._mask(observation, info))]
+        return [Report(self._name, observation, self.mask(observation, info))]
 
     def step(self, actions: dict[Hashable, Any]) -> list[Report]:
         observation, reward, terminated, truncated, info = self.env.step(actions[self._name])
-        mask = None if terminated or truncated else self._mask(observation, info)
+        mask = None if terminated or truncated else self.mask(observation, info)
         return [Report(self._name, observation, mask, reward, terminated, truncated)]
 
     def spaces(self, agent: Hashable) -> tuple[Space[Any], Space[Any]]:
@@ -81,16 +86,16 @@ class SoloWorld(World):
     def behavior(self, agent: Hashable) -> str:
         return self._name
 
-    def _mask(self, observation: Any, info: Mapping[str, Any]) -> Any:
+    def mask(self, observation: Any, info: Mapping[str, Any] | None) -> Any:
         if self._masked:
             return self.env.get_wrapper_attr("action_masks")()
-        return _mask(observation, info)
+        return super().mask(observation, info)
 
 
 class ParallelWorld(World):
     def reset(self, seed: int | None) -> list[Report]:
         seen, infos = self.env.reset(seed=seed)
-        return [Report(a, seen[a], _mask(seen[a], infos.get(a))) for a in self.env.agents]
+        return [Report(a, seen[a], self.mask(seen[a], infos.get(a))) for a in self.env.agents]
 
     def step(self, actions: dict[Hashable, Any]) -> list[Report]:
         seen, rewards, terminated, truncated, infos = self.env.step(actions)
@@ -100,7 +105,7 @@ class ParallelWorld(World):
             cut = bool(truncated.get(agent))
             ended = bool(terminated.get(agent)) or not (cut or agent in alive)
             observation = seen.get(agent)  # some give none for an agent that has gone
-            mask = _mask(observation, infos.get(agent))
+            mask = self.mask(observation, infos.get(agent))
             reports.append(Report(agent, observation, mask, rewards.get(agent, 0.0), ended, cut))
         return reports
 
@@ -124,18 +129,12 @@ class TurnWorld(World):
         reports = []
         while self.env.agents:
             observation, reward, terminated, truncated, info = self.env.last()
-            agent, mask = self.env.agent_selection, _mask(observation, info)
+            agent, mask = self.env.agent_selection, self.mask(observation, info)
             reports.append(Report(agent, observation, mask, reward, terminated, truncated))
             if not reports[-1].over:
                 break
             self.env.step(None)
         return reports
-
-
-def _mask(observation: Any, info: Mapping[str, Any] | None) -> Any:
-    if isinstance(observation, dict) and MASK_KEY in observation:
-        return observation[MASK_KEY]
-    return info.get(MASK_KEY) if info else None
 
 
 def _kind(agent: Hashable) -> str:

@@ -84,7 +84,8 @@ class InEngine:
         for name, space in self._space.items():
             slots, row = np.split(row, [space["size"]])
             if space["action_type"] == "discrete":
-                action[name] = int(slots.argmax())
+                # The plugin looks for a logit above 0, and takes the first choice if there is none.
+                action[name] = int(np.append(0, slots).argmax().clip(min=1)) - 1
             else:
                 action[name] = slots.clip(-1, 1).tolist()
                 row = row if self._means_only else row[space["size"] :]

@@ -7,21 +7,34 @@ choosing and the sampling itself, so the model holds no chance.
 import copy
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import onnx
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from envbridge_protos.godot import ONE_HOT, NamedAction, columns
 from envbridge_trainer.export.errors import ExportError
+from envbridge_trainer.export.godot_plugin import (
+    OUTPUT,
+    STATE_IN,
+    STATE_OUT,
+    plugin_choice,
+    plugin_feed,
+    read_output,
+)
 from envbridge_trainer.export.graph import OnnxGraph
+from envbridge_trainer.export.metadata import GODOT_ACTIONS, write_metadata
+from envbridge_trainer.export.operators import OPERATORS, Operator
 from envbridge_trainer.export.sessions import Session
 from envbridge_trainer.export.tracing import Trace
-from envbridge_trainer.export.verify import check_weights, compare_with_policy, probe
+from envbridge_trainer.export.verify import check_weights, compare_with_policy, mismatch, probe
 from envbridge_trainer.networks import Policy
+
+# The plugin runs onnxruntime, so it is not limited to what Unity imports.
+_OPERATORS: dict[str, Operator] = {
+    "amax": lambda op, x, axis, keepdim: op("ReduceMax", x, axes=[axis], keepdims=int(keepdim)),
+}
 
 
 def export(policy: Policy, actions: Sequence[NamedAction]) -> bytes:
@@ -36,13 +49,15 @@ def export(policy: Policy, actions: Sequence[NamedAction]) -> bytes:
 
 def build(policy: Policy, actions: Sequence[NamedAction]) -> onnx.ModelProto:
     graph = OnnxGraph()
-    trace = Trace(graph)
+    trace = Trace(graph, OPERATORS | _OPERATORS)
     with torch.no_grad():
         obs = [_observe(trace, each.name, *each.shape) for each in policy.spec.observation_specs]
         row = _decide(policy, obs, actions)
-        graph.output("output", trace.write({"row": row})["row"], row.shape[1:])
-    graph.output("state_outs", graph.input("state_ins", ()), ())  # required, and never used
-    return graph.model()
+        graph.output(OUTPUT, trace.write({"row": row})["row"], row.shape[1:])
+    graph.output(STATE_OUT, graph.input(STATE_IN, ()), ())  # required, and never used
+    model = graph.model()
+    write_metadata(model, GODOT_ACTIONS, [action._asdict() for action in actions])
+    return model
 
 
 def _observe(trace: Trace, sensor: str, size: int) -> Tensor:
@@ -66,43 +81,41 @@ def _decide(policy: Policy, obs: list[Tensor], actions: Sequence[NamedAction]) -
             log_scale = 0.0 if model.squash else -math.log(3)  # as `to_game` scales the means
             continuous.append(continuous[0] * 0.0 + (gaussian.log_sigma + log_scale))
     places = columns(actions)
-    parts = [
-        values[:, places[action.name]]
-        for action in actions
-        for values in (discrete if action.discrete else continuous)
-    ]
+    parts = []
+    for action in actions:
+        if action.discrete:
+            parts.append(_largest_positive(discrete[0][:, places[action.name]]))
+        else:
+            parts += [values[:, places[action.name]] for values in continuous]
     return torch.cat(parts, 1)
+
+
+def _largest_positive(logits: Tensor) -> Tensor:
+    """The plugin takes choice 0 if no logit is positive. A shift leaves the softmax as it is."""
+    return logits - logits.amax(1, keepdim=True) + 1.0
 
 
 def _verify(model: onnx.ModelProto, policy: Policy, actions: Sequence[NamedAction]) -> None:
     generator = torch.Generator().manual_seed(0)
     obs, forbidden, memory = probe(policy, generator)
-    feed = {"state_ins": np.ones(len(memory), np.float32)}
-    for i, sensor in enumerate(policy.spec.observation_specs):
-        values = obs[i]
+    sensors = policy.spec.observation_specs
+    for i, sensor in enumerate(sensors):
         if sensor.name.endswith(ONE_HOT):
-            values = torch.randint(sensor.shape[0], (len(values), 1), generator=generator)
-            obs[i] = (values == torch.arange(sensor.shape[0])).float()
-        feed[sensor.name.removesuffix(ONE_HOT)] = values.float().numpy()
+            cases = torch.randint(sensor.shape[0], (len(memory), 1), generator=generator)
+            obs[i] = (cases == torch.arange(sensor.shape[0])).float()
+    feed = plugin_feed([sensor.name for sensor in sensors], [values.numpy() for values in obs])
     try:
         onnx.checker.check_model(model, full_check=True)
-        output = Session(model).run(feed)["output"]
+        output = Session(model).run(feed)[OUTPUT]
     except Exception as error:  # onnx and onnxruntime have no common base class for theirs
         raise ExportError(f"The exported model does not run: {error}") from error
+    means, logits = read_output(output, actions)
+    actual = {"deterministic_continuous_actions": means}
+    if logits:
+        actual["probabilities"] = np.hstack([torch.tensor(x).softmax(1).numpy() for x in logits])
+        actual["choices"] = np.stack([plugin_choice(branch) for branch in logits], 1)
     inputs = obs, torch.zeros_like(forbidden), memory
-    compare_with_policy(_read(output, actions), policy, inputs, generator, {"continuous_actions"})
-
-
-def _read(output: NDArray[Any], actions: Sequence[NamedAction]) -> dict[str, NDArray[Any]]:
-    """Walks along the row as the plugin does, and puts the actions back in the policy's order."""
-    hybrid, start, slots = any(action.discrete for action in actions), 0, {}
-    for action in actions:
-        slots[action] = output[:, start : start + action.size]
-        start += action.size * (2 if hybrid and not action.discrete else 1)
-    means = [slots[action] for action in sorted(actions) if not action.discrete]
-    logits = [torch.tensor(slots[action]) for action in sorted(actions) if action.discrete]
-    found = {
-        "deterministic_continuous_actions": means,
-        "probabilities": [branch.softmax(1).numpy() for branch in logits],
-    }
-    return {name: np.hstack(parts) for name, parts in found.items() if parts}
+    compare_with_policy(actual, policy, inputs, generator, {"continuous_actions"}, ["choices"])
+    # The comparison excuses a few rows for rounding, and this fault may show on as few.
+    if any((branch.max(1) <= 0).any() for branch in logits):
+        raise mismatch(OUTPUT, "has a branch with no positive logit")

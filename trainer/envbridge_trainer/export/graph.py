@@ -16,8 +16,9 @@ BATCH = "batch"
 class OnnxGraph:
     """Values are known by name. Inputs stay declared even when nothing reads them."""
 
-    def __init__(self) -> None:
-        self._graph = onnx.GraphProto(name="policy")
+    def __init__(self, graph: onnx.GraphProto | None = None) -> None:
+        """Starts empty, or adds to a graph that this class made."""
+        self._graph = onnx.GraphProto(name="policy") if graph is None else graph
 
     def input(self, name: str, row_shape: Sequence[int]) -> str:
         shape: list[int | str] = [BATCH, *row_shape]
@@ -57,6 +58,12 @@ class OnnxGraph:
         self, name: str, value: str, row_shape: Sequence[int], dtype: int = TensorProto.FLOAT
     ) -> None:
         self._declare(name, value, [BATCH, *row_shape], dtype)
+
+    def rename_output(self, name: str, new_name: str) -> str:
+        (output,) = (each for each in self._graph.output if each.name == name)
+        (node,) = (each for each in self._graph.node if name in each.output)
+        output.name, node.output[0], node.name = new_name, new_name, f"output_{new_name}"
+        return new_name
 
     def constant_output(self, name: str, value: ArrayLike) -> None:
         """An Identity on a stored constant: the one form that Barracuda and Sentis both read."""

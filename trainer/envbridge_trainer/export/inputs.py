@@ -1,6 +1,6 @@
 """The names of a model's inputs, and which of them each sensor feeds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 VECTORS = "vector_observation"
 MASKS = "action_masks"
@@ -34,3 +34,7 @@ def input_shapes(shapes: Sequence[Shape], version: int) -> dict[str, Shape]:
         name: (sum(shapes[i][0] for i in sensors),) if name == VECTORS else shapes[sensors[0]]
         for name, sensors in sensor_inputs(shapes, version).items()
     }
+
+
+def describe_inputs(inputs: Mapping[str, Shape]) -> str:
+    return ", ".join(f"{name} {list(shape)}" for name, shape in inputs.items()) or "nothing"

@@ -1,165 +1,73 @@
-"""Plays a Unity model, ours or ML-Agents', as a game would. Needs no torch."""
+"""Plays a model, ours or ML-Agents', as its game would. Needs no torch."""
 
 import os
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.specs import BehaviorSpec
+from envbridge_protos.steps import widen
 from envbridge_trainer.export.errors import ModelError
-from envbridge_trainer.export.inputs import MASKS, MEMORY_IN, MEMORY_OUT, Shape, input_shapes
-from envbridge_trainer.export.sessions import Session, fix_draws, make_feed
+from envbridge_trainer.export.godot_player import GodotPlayer
+from envbridge_trainer.export.godot_plugin import OUTPUT, STATE_OUT
+from envbridge_trainer.export.unity_player import UnityPlayer
 
 __all__ = ["ModelError", "OnnxPolicy"]
 
-_NOISE_IN = "epsilon"  # Some models leave the normal draws to the game.
-
 
 class OnnxPolicy:
-    """A model of version 2 or 3. Call `check` with the game's spec, then `act`."""
+    """A model for Unity (version 2 or 3), Godot or Gymnasium."""
 
     def __init__(self, source: str | os.PathLike[str] | bytes, seed: int | None = None) -> None:
-        self._name = "The model" if isinstance(source, bytes) else os.fspath(source)
-        self._rng = np.random.default_rng(seed)
+        name = "The model" if isinstance(source, bytes) else os.fspath(source)
+        rng = np.random.default_rng(seed)
         try:
-            self._model = _prepare(_load(source), self._rng)
-            self._session = Session(self._model)
-            inputs = self._session.inputs
-            probe = self._session.run({k: np.zeros((1, *inputs[k]), np.float32) for k in inputs})
+            model = _load(source)
+            self._player = (GodotPlayer if is_for_godot(model) else UnityPlayer)(name, model, rng)
+        except ModelError:
+            raise
         except OSError as error:
-            raise ModelError(f"{self._name} cannot be read: {error.strerror}.") from error
+            raise ModelError(f"{name} cannot be read: {error.strerror}.") from error
         except Exception as error:  # onnx and onnxruntime have no common base class for theirs
-            raise ModelError(f"{self._name} is not an ONNX model that runs: {error}") from error
-        self._continuous = 0
-        self._branches: tuple[int, ...] = ()
-        self._branches_known = False
-        self._read_constants(probe)
+            raise ModelError(f"{name} is not an ONNX model that runs: {error}") from error
+        self.version, self.memory_size = self._player.version, self._player.memory_size
 
     def check(self, spec: BehaviorSpec) -> None:
-        """Raises ModelError unless the model fits the behavior."""
-        shapes = [tuple(sensor.shape) for sensor in spec.observation_specs]
-        sent = input_shapes(shapes, self.version)
-        taken = {
-            name: shape
-            for name, shape in self._session.inputs.items()
-            if name not in (MASKS, MEMORY_IN, _NOISE_IN)
-        }
-        # An exporter may have dropped the input of an empty sensor.
-        if taken != {name: shape for name, shape in sent.items() if all(shape) or name in taken}:
-            raise ModelError(
-                f"{self._name} takes {_describe(taken)}, but the game sends {_describe(sent)}. "
-                "Use the sensors that the model was trained with."
-            )
-        continuous, branches = spec.action_spec.continuous_size, spec.action_spec.discrete_branches
-        # Version 2 records only the number of choices in all.
-        fits = sum if self.version == 2 else tuple
-        if continuous != self._continuous or fits(branches) != fits(self._branches):
-            raise ModelError(
-                f"{self._name} gives {self._continuous} continuous actions and branches "
-                f"{list(self._branches)}, but the game takes {continuous} and {list(branches)}. "
-                "Use the actions that the model was trained with."
-            )
-        self._branches, self._branches_known = tuple(branches), True
+        """Raises ModelError unless the model fits the behavior of a connected game.
+
+        From then on, `act` gives actions as that behavior takes them. For a Gymnasium model this
+        means without the environment's bounds, since the adapter applies those.
+        """
+        self._player.check(spec)
 
     def act(
         self,
-        obs: Sequence[NDArray[np.float32]],
+        obs: Sequence[NDArray[Any]],
         forbidden: NDArray[np.bool_] | None = None,
         memory: NDArray[np.float32] | None = None,
         deterministic: bool = False,
     ) -> tuple[ActionBuffers, NDArray[np.float32] | None]:
         """Actions in the game's units, and the next memory, [N, memory_size], if there is any."""
-        rows = len(obs[0])
-        allowed = np.ones((rows, sum(self._branches))) if forbidden is None else ~forbidden
-        if memory is None:
-            memory = np.zeros((rows, self.memory_size), np.float32)
-        feed = make_feed(obs, allowed, memory, self.version)
-        if _NOISE_IN in self._session.inputs:
-            noise = self._rng.standard_normal((rows, *self._session.inputs[_NOISE_IN]), np.float32)
-            feed[_NOISE_IN] = np.zeros_like(noise) if deterministic else noise
-        outputs = self._run(self._without_chance if deterministic else self._session, feed)
+        return self._player.act(list(map(_as_in_training, obs)), forbidden, memory, deterministic)
 
-        def read(name: str) -> NDArray[Any]:
-            if deterministic and f"deterministic_{name}" in outputs:
-                return outputs[f"deterministic_{name}"]
-            return outputs[name if name in outputs else "action"]
 
-        continuous = read("continuous_actions") if self._continuous else np.zeros((rows, 0))
-        discrete = read("discrete_actions") if self._branches else np.zeros((rows, 0))
-        if self._branches and self.version == 2:
-            discrete = self._choose(np.where(allowed, discrete, -1e8), deterministic)
-        actions = ActionBuffers(continuous.astype(np.float32), discrete.astype(np.int32))
-        if not self.memory_size:
-            return actions, None
-        return actions, outputs[MEMORY_OUT].reshape(rows, self.memory_size)
+def is_for_godot(model: onnx.ModelProto) -> bool:
+    return {OUTPUT, STATE_OUT} <= {output.name for output in model.graph.output}
 
-    @cached_property
-    def _without_chance(self) -> Session:
-        """Older models have no deterministic outputs; with this they can do without."""
-        return Session(fix_draws(self._model, 0.0))
 
-    def _run(self, session: Session, feed: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-        if self.version == 3 or not self.memory_size:
-            return session.run(feed)
-        # Version 2's LSTM has its batch on the wrong axis, so it is right for one row only.
-        rows = range(len(feed[MEMORY_IN]))
-        results = [session.run({name: x[i : i + 1] for name, x in feed.items()}) for i in rows]
-        return {name: np.concatenate([each[name] for each in results]) for name in session.outputs}
-
-    def _choose(self, log_probs: NDArray[Any], deterministic: bool) -> NDArray[Any]:
-        if not self._branches_known:
-            raise ModelError("A version 2 model does not record its branches: call check() first.")
-        if not deterministic:
-            log_probs = log_probs + self._rng.gumbel(size=log_probs.shape)
-        branches = np.split(log_probs, np.cumsum(self._branches)[:-1], axis=1)
-        return np.stack([branch.argmax(1) for branch in branches], 1)
-
-    def _read_constants(self, outputs: Mapping[str, NDArray[Any]]) -> None:
-        def numbers(name: str) -> tuple[int, ...]:
-            if name not in outputs:
-                raise ModelError(
-                    f"{self._name} has no output {name}, so it is not a model for Unity. Use an "
-                    ".onnx file that envbridge or ML-Agents exported, or for Godot the run itself."
-                )
-            return tuple(int(x) for x in outputs[name].ravel())
-
-        self.version = sum(numbers("version_number"))
-        if self.version not in (2, 3):
-            raise ModelError(f"{self._name} has model version {self.version}, not 2 or 3.")
-        self.memory_size = sum(numbers("memory_size"))
-        if "continuous_actions" in outputs:
-            self._continuous = sum(numbers("continuous_action_output_shape"))
-        if "discrete_actions" in outputs:
-            self._branches = numbers("discrete_action_output_shape")
-        if not self._continuous and not self._branches:  # the single output of packages before 1.7
-            if any(numbers("is_continuous_control")):
-                self._continuous = sum(numbers("action_output_shape"))
-            else:
-                self._branches = numbers("action_output_shape")
+def _as_in_training(batch: ArrayLike) -> NDArray[np.float32]:
+    """Images of bytes are scaled to 0..1, and NaN and infinity count as 0."""
+    batch = np.asarray(batch)
+    values = widen(batch) if batch.ndim == 4 else batch.astype(np.float32, copy=False)
+    finite = np.isfinite(values)
+    return values if finite.all() else np.where(finite, values, np.float32(0))
 
 
 def _load(source: str | os.PathLike[str] | bytes) -> onnx.ModelProto:
     if isinstance(source, bytes):
         return onnx.load_from_string(source)
     return onnx.load(os.fspath(source), format="protobuf")
-
-
-def _prepare(model: onnx.ModelProto, rng: np.random.Generator) -> onnx.ModelProto:
-    """Seeds the draws, and forgets output shapes, which ML-Agents often fixes at one row."""
-    del model.graph.value_info[:]
-    for output in model.graph.output:
-        output.type.tensor_type.ClearField("shape")
-    for node in model.graph.node:
-        draws = node.op_type in ("Multinomial", "RandomNormalLike")
-        if draws and all(attribute.name != "seed" for attribute in node.attribute):
-            node.attribute.append(onnx.helper.make_attribute("seed", float(rng.integers(2**24))))
-    return model
-
-
-def _describe(inputs: Mapping[str, Shape]) -> str:
-    return ", ".join(f"{name} {list(shape)}" for name, shape in inputs.items()) or "nothing"

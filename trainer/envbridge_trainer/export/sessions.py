@@ -35,6 +35,11 @@ class Session:
         results = self._session.run(None, {name: feed[name] for name in self.inputs})
         return dict(zip(self.outputs, results, strict=True))
 
+    def run_on_zeros(self) -> dict[str, NDArray[Any]]:
+        return self.run(
+            {name: np.zeros((1, *row), np.float32) for name, row in self.inputs.items()}
+        )
+
 
 def make_feed(
     obs: Sequence[NDArray[Any]], allowed: NDArray[Any], memory: NDArray[Any], version: int

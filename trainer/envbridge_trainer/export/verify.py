@@ -75,7 +75,7 @@ def compare_with_policy(
         if not np.isfinite(values).all():
             raise ExportError(f"The policy gives NaN or infinity for {name}. {DIVERGED}")
         if name not in actual or actual[name].shape != values.shape:
-            raise _mismatch(name, "is missing or has the wrong shape")
+            raise mismatch(name, "is missing or has the wrong shape")
         tolerance = _TOLERANCE + 4 * np.abs(nudged[name] - values).max(1, keepdims=True)
         _compare(name, np.abs(actual[name] - values), tolerance)
         if name == "probabilities":
@@ -162,10 +162,10 @@ def _compare(name: str, errors: NDArray[Any], tolerance: NDArray[Any]) -> None:
     wrong = ~(errors <= tolerance).all(1)  # NaN counts as wrong
     if wrong.sum() > _ROWS_EXCUSED:
         worst = errors[wrong].max()
-        raise _mismatch(name, f"differs on {wrong.sum()} of {_ROWS} inputs, by up to {worst:.3g}")
+        raise mismatch(name, f"differs on {wrong.sum()} of {_ROWS} inputs, by up to {worst:.3g}")
 
 
-def _mismatch(name: str, problem: str) -> ExportError:
+def mismatch(name: str, problem: str) -> ExportError:
     return ExportError(
         f"The exported model does not act as the policy does: {name} {problem}. This is a bug in "
         "envbridge; please report it with the behavior's sensors and network_settings."

@@ -1,0 +1,70 @@
+"""Unity's version 3, with its actions in the bounds of a Gymnasium or PettingZoo environment."""
+
+import numpy as np
+import onnx
+import torch
+from onnx import TensorProto
+
+from envbridge_protos.gym import ActionBounds, stretch
+from envbridge_trainer.export import unity
+from envbridge_trainer.export.errors import ExportError
+from envbridge_trainer.export.graph import OnnxGraph
+from envbridge_trainer.export.metadata import ACTION_BOUNDS, UNSCALED, write_metadata
+from envbridge_trainer.export.sessions import Session, fix_draws, make_feed
+from envbridge_trainer.export.verify import mismatch, probe
+from envbridge_trainer.networks import Policy
+
+_CONTINUOUS = ("continuous_actions", "deterministic_continuous_actions")
+_DISCRETE = ("discrete_actions", "deterministic_discrete_actions")
+_ROUNDING = 1e-5
+
+
+def export(policy: Policy, bounds: ActionBounds) -> bytes:
+    """The policy's own actions stay as further outputs, for when the adapter applies the bounds."""
+    graph = OnnxGraph(onnx.load_from_string(unity.export(policy, 3)).graph)
+    for name in _CONTINUOUS if bounds.low else ():
+        unscaled = graph.rename_output(name, UNSCALED + name)
+        graph.output(name, _stretch(graph, unscaled, bounds), [len(bounds.low)])
+    for name in _DISCRETE if bounds.start else ():
+        unscaled = graph.rename_output(name, UNSCALED + name)
+        choices = graph.add("Add", unscaled, graph.constant(bounds.start, np.int64))
+        graph.output(name, choices, [len(bounds.start)], TensorProto.INT64)
+    model = graph.model()
+    write_metadata(model, ACTION_BOUNDS, bounds._asdict())
+    _verify(model, policy, bounds)
+    data: bytes = model.SerializeToString()
+    return data
+
+
+def _stretch(graph: OnnxGraph, actions: str, bounds: ActionBounds) -> str:
+    """`envbridge_protos.gym.stretch` as ONNX."""
+    low, high, integer = map(graph.constant, (bounds.low, bounds.high, bounds.integer))
+    half = (np.subtract(bounds.high, bounds.low) + bounds.integer) / 2
+    offsets = graph.add("Mul", graph.add("Add", actions, graph.constant(1.0)), graph.constant(half))
+    if any(bounds.integer):
+        fractions = graph.add("Sub", offsets, graph.add("Floor", offsets))
+        offsets = graph.add("Sub", offsets, graph.add("Mul", fractions, integer))
+    return graph.add("Min", graph.add("Add", offsets, low), high)
+
+
+def _verify(model: onnx.ModelProto, policy: Policy, bounds: ActionBounds) -> None:
+    """The unscaled outputs have been compared with the policy. The others must follow from them."""
+    obs, forbidden, memory = probe(policy, torch.Generator().manual_seed(0))
+    feed = make_feed([x.numpy() for x in obs], ~forbidden.numpy(), memory.numpy(), 3)
+    try:
+        onnx.checker.check_model(model, full_check=True)
+        outputs = Session(fix_draws(model, 1.0)).run(feed)
+    except Exception as error:  # onnx and onnxruntime have no common base class for theirs
+        raise ExportError(f"The exported model does not run: {error}") from error
+    slack = _ROUNDING * np.maximum(np.abs(bounds.low), np.abs(bounds.high))
+    for name in _CONTINUOUS if bounds.low else ():
+        # Rounding may put an action on either side of the step between two integers.
+        least, most = (
+            stretch(outputs[UNSCALED + name] + shift, bounds.low, bounds.high, bounds.integer)
+            for shift in (-_ROUNDING, _ROUNDING)
+        )
+        if not ((least - slack <= outputs[name]) & (outputs[name] <= most + slack)).all():
+            raise mismatch(name, "does not follow the environment's bounds")
+    for name in _DISCRETE if bounds.start else ():
+        if (outputs[name] != outputs[UNSCALED + name] + bounds.start).any():
+            raise mismatch(name, "does not count from the environment's start")

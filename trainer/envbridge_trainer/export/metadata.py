@@ -1,0 +1,20 @@
+"""Facts about a model's actions that its graph does not show, kept as JSON in the file."""
+
+import json
+from typing import Any
+
+import onnx
+
+GODOT_ACTIONS = "envbridge.godot_actions"  # a list of `NamedAction`s, in the declared order
+ACTION_BOUNDS = "envbridge.action_bounds"  # an `ActionBounds`
+# In a model with bounds, this starts the names of the action outputs that come before them.
+UNSCALED = "unscaled_"
+
+
+def write_metadata(model: onnx.ModelProto, key: str, value: object) -> None:
+    model.metadata_props.add(key=key, value=json.dumps(value))
+
+
+def read_metadata(model: onnx.ModelProto, key: str) -> Any:
+    """None if the model has no such entry."""
+    return next((json.loads(each.value) for each in model.metadata_props if each.key == key), None)
