@@ -72,20 +72,44 @@ class SetParameterRequest(_message.Message):
     def __init__(self, run_id: _Optional[str] = ..., name: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
 
 class DownloadModelRequest(_message.Message):
-    __slots__ = ("run_id", "behavior")
+    __slots__ = ("run_id", "behavior", "step", "best")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     BEHAVIOR_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    BEST_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     behavior: str
-    def __init__(self, run_id: _Optional[str] = ..., behavior: _Optional[str] = ...) -> None: ...
+    step: int
+    best: bool
+    def __init__(self, run_id: _Optional[str] = ..., behavior: _Optional[str] = ..., step: _Optional[int] = ..., best: bool = ...) -> None: ...
 
 class ModelChunk(_message.Message):
-    __slots__ = ("data", "file_name")
+    __slots__ = ("data", "file_name", "info")
     DATA_FIELD_NUMBER: _ClassVar[int]
     FILE_NAME_FIELD_NUMBER: _ClassVar[int]
+    INFO_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     file_name: str
-    def __init__(self, data: _Optional[bytes] = ..., file_name: _Optional[str] = ...) -> None: ...
+    info: ModelInfo
+    def __init__(self, data: _Optional[bytes] = ..., file_name: _Optional[str] = ..., info: _Optional[_Union[ModelInfo, _Mapping]] = ...) -> None: ...
+
+class ModelInfo(_message.Message):
+    __slots__ = ("behavior", "step", "latest", "best", "mean_reward", "steps_behind", "served_step")
+    BEHAVIOR_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    LATEST_FIELD_NUMBER: _ClassVar[int]
+    BEST_FIELD_NUMBER: _ClassVar[int]
+    MEAN_REWARD_FIELD_NUMBER: _ClassVar[int]
+    STEPS_BEHIND_FIELD_NUMBER: _ClassVar[int]
+    SERVED_STEP_FIELD_NUMBER: _ClassVar[int]
+    behavior: str
+    step: int
+    latest: bool
+    best: bool
+    mean_reward: float
+    steps_behind: int
+    served_step: int
+    def __init__(self, behavior: _Optional[str] = ..., step: _Optional[int] = ..., latest: bool = ..., best: bool = ..., mean_reward: _Optional[float] = ..., steps_behind: _Optional[int] = ..., served_step: _Optional[int] = ...) -> None: ...
 
 class Run(_message.Message):
     __slots__ = ("run_id", "state", "port", "inference", "realtime", "behaviors", "games", "time", "lessons", "parameters", "restarts", "error")

@@ -1,5 +1,6 @@
 import base64
 import hashlib
+import json
 import os
 import subprocess
 from html.parser import HTMLParser
@@ -122,5 +123,9 @@ def test_chromium_shows_the_run_and_a_games_names_stay_text(served, tmp_path):
     assert len(curves[0].split()) >= 4 and "NaN" not in curves[0]
     links = [attributes["href"] for _, attributes in page.tags if "href" in attributes]
     downloads = [link for link in links if link.startswith("model?run=main")]
-    assert [served.get(f"/{link}")[0] for link in downloads] == [200, 200]
+    assert [link.rpartition("=")[2] for link in downloads] == ["latest", "best", "latest"]
+    for link in downloads:
+        status, headers, _ = served.get(f"/{link}")
+        step = json.loads(headers["Envbridge-Model"])["step"]
+        assert status == 200 and any(text.startswith(f"step {step:,}") for text in page.texts)
     assert not list(served.folder.glob("*.onnx")) + list(served.results.glob("*.onnx"))

@@ -27,6 +27,7 @@ from envbridge_trainer.storage.names import file_stem
 
 _ADDRESS_VARIABLE = "ENVBRIDGE_SERVICE"
 _CA_VARIABLE = "ENVBRIDGE_TLS_CA"
+_ENDED = (api.Run.FINISHED, api.Run.STOPPED, api.Run.FAILED)
 
 Action = Callable[[ControlClient, argparse.Namespace], None]
 
@@ -64,8 +65,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = command("set", _calling("SetParameter", "name", "value"), "pin an environment parameter")
     add("name", metavar="NAME")
     add("value", type=float, metavar="VALUE")
-    add = command("download", _download, "fetch the newest model")
+    add = command("download", _download, "fetch a model, and say which one it is")
     add("behavior", nargs="?", metavar="BEHAVIOR", help="needed if there are several")
+    add("--checkpoint", metavar="STEP|best", help="default: the one saved last")
+    add("--save", action="store_true", help="save a checkpoint first, and fetch that")
     add("-o", "--output", default=".", metavar="PATH", help="a file or a folder (default: here)")
 
 
@@ -141,18 +144,31 @@ def _watch(client: ControlClient, args: argparse.Namespace) -> None:
 
 
 def _switch(client: ControlClient, args: argparse.Namespace) -> None:
-    choice: dict[str, object] = {}
-    if args.checkpoint == "best":
-        choice["best"] = True
-    elif args.checkpoint is not None:
-        if not re.fullmatch(r"[0-9]{1,18}", args.checkpoint):
-            raise EnvbridgeError(f"Give a checkpoint's step or 'best', not {args.checkpoint!r}.")
-        choice["step"] = int(args.checkpoint)
+    choice = _checkpoint_fields(args.checkpoint)
     _show_run(client.call("SwitchCheckpoint", run_id=args.run_id, **choice), args)
 
 
+def _checkpoint_fields(checkpoint: str | None) -> dict[str, object]:
+    if checkpoint is None:
+        return {}
+    if checkpoint == "best":
+        return {"best": True}
+    if not re.fullmatch(r"[0-9]{1,18}", checkpoint):
+        raise EnvbridgeError(f"Give a checkpoint's step or 'best', not {checkpoint!r}.")
+    return {"step": int(checkpoint)}
+
+
 def _download(client: ControlClient, args: argparse.Namespace) -> None:
-    chunks = list(client.stream("DownloadModel", run_id=args.run_id, behavior=args.behavior))
+    choice = _checkpoint_fields(args.checkpoint)
+    if args.save and choice:
+        raise EnvbridgeError("--save fetches the checkpoint that it saves. Leave out --checkpoint.")
+    if args.save and client.call("GetRun", run_id=args.run_id).state not in _ENDED:
+        client.call("SaveCheckpoint", run_id=args.run_id)
+    chunks = list(
+        client.stream("DownloadModel", run_id=args.run_id, behavior=args.behavior, **choice)
+    )
+    if not chunks[0].HasField("info"):  # and it has ignored the choice of a checkpoint
+        raise EnvbridgeError("The service does not say which model it gave. Upgrade its envbridge.")
     path, data = Path(args.output), b"".join(chunk.data for chunk in chunks)
     if path.is_dir() or args.output.endswith(("/", os.sep)):
         # The server chose the name, so it is made safe again here.
@@ -161,7 +177,20 @@ def _download(client: ControlClient, args: argparse.Namespace) -> None:
         write_atomically(path, data)
     except OSError as error:
         raise EnvbridgeError(f"Cannot write {path}: {error.strerror}. Give another -o.") from None
-    _show({"path": str(path), "bytes": len(data)}, [f"Saved {path}, {len(data):,} bytes."], args)
+    info = chunks[0].info
+    lines = [f"Saved {path}, {len(data):,} bytes.", *_model_lines(info, args.save)]
+    _show({"path": str(path), "bytes": len(data), **plain(info)}, lines, args)
+
+
+def _model_lines(info: api.ModelInfo, just_saved: bool) -> Iterator[str]:
+    kind = "the best" if info.best else "the latest" if info.latest else "an earlier"
+    reward = f", with a mean reward of {info.mean_reward:.3f}" * info.HasField("mean_reward")
+    yield f"It is {kind} checkpoint of {info.behavior}, from step {info.step:,}{reward}."
+    if info.steps_behind and not just_saved:
+        advice = " While a run trains, --save fetches its current weights." * info.latest
+        yield f"Training went {info.steps_behind:,} steps further.{advice}"
+    if info.HasField("served_step") and info.served_step != info.step:
+        yield f"The run serves another. For that one, use --checkpoint {info.served_step}."
 
 
 def _show(value: object, lines: Iterable[str], args: argparse.Namespace) -> None:

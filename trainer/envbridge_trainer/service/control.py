@@ -122,8 +122,7 @@ class _Control:
 
     def SwitchCheckpoint(self, request: api.SwitchCheckpointRequest) -> api.Run:
         run = self._service.run(request.run_id)
-        which: Which = request.step if request.HasField("step") else None
-        run.switch_checkpoint("best" if request.best else which)
+        run.switch_checkpoint(_which(request))
         return run.status()
 
     def SetParameter(self, request: api.SetParameterRequest) -> api.Run:
@@ -136,10 +135,17 @@ class _Control:
     def DownloadModel(
         self, request: api.DownloadModelRequest, _: grpc.ServicerContext
     ) -> Iterator[api.ModelChunk]:
-        name, data = self._service.run(request.run_id).model(request.behavior)
-        yield api.ModelChunk(file_name=name, data=data[:_CHUNK_BYTES])
+        run = self._service.run(request.run_id)
+        info, name, data = run.model(request.behavior, _which(request))
+        yield api.ModelChunk(file_name=name, info=info, data=data[:_CHUNK_BYTES])
         for start in range(_CHUNK_BYTES, len(data), _CHUNK_BYTES):
             yield api.ModelChunk(data=data[start : start + _CHUNK_BYTES])
+
+
+def _which(request: api.SwitchCheckpointRequest | api.DownloadModelRequest) -> Which:
+    if request.best:
+        return "best"
+    return request.step if request.HasField("step") else None
 
 
 def _handler(method: Callable[..., Any], request_type: str) -> "grpc.RpcMethodHandler[Any, Any]":

@@ -4,13 +4,13 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from google.protobuf import json_format
 from grpc import StatusCode
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.generated import envbridge_control_pb2 as api
+from envbridge_trainer.service.downloads import Download, read_model
 from envbridge_trainer.service.errors import ServiceError
 from envbridge_trainer.service.history import History
 from envbridge_trainer.service.messages import SAVING_SECONDS, Control, Ended, Launch, Logged
@@ -125,29 +125,8 @@ class ManagedRun:
                 self._process.kill()
             supervisor.join()
 
-    def models(self) -> dict[str, Path]:
-        """By the name of the file without its suffix, which is a behavior's unless escaped."""
-        models = [shelf.model for shelf in self.folder.shelves()]
-        return {each.stem: each for each in models if each.is_file() and not each.is_symlink()}
-
-    def model(self, behavior: str) -> tuple[str, bytes]:
-        """Its file name and content. Read at once, as Windows cannot replace an open file."""
-        models = self.models()
-        if not behavior and len(models) == 1:
-            (behavior,) = models
-        if found := models.get(behavior) or models.get(self.folder.shelf(behavior).model.stem):
-            try:
-                return found.name, found.read_bytes()
-            except OSError as error:
-                message = f"Cannot read {found.name}: {error.strerror}. Try again."
-                raise ServiceError(StatusCode.UNAVAILABLE, message) from None
-        if not models:
-            message = f"{self.record.run_id} has no model yet. One comes with each checkpoint."
-            raise ServiceError(StatusCode.NOT_FOUND, message)
-        raise ServiceError(
-            StatusCode.NOT_FOUND if behavior else StatusCode.INVALID_ARGUMENT,
-            f"Name one of the behaviors that have a model: {', '.join(models)}.",
-        )
+    def model(self, behavior: str, which: Which) -> Download:
+        return read_model(self.status(), self.folder, behavior, which)
 
     def _call(self, method: Control, *arguments: object) -> None:
         name = self.record.run_id

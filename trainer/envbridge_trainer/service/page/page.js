@@ -81,16 +81,27 @@ function figures(entries) {
   return html("dl", shown.map(([name, value]) => html("div", html("dt", name), html("dd", value))));
 }
 
+function modelView(run, model) {
+  const checkpoint = model.best ? "best" : "latest";
+  const query = new URLSearchParams({ run: run.run_id, behavior: model.behavior, checkpoint });
+  const facts = [
+    `step ${whole(model.step)}`,
+    model.mean_reward !== null && `reward ${precise(model.mean_reward)}`,
+    model.latest && model.steps_behind > 0 && `${count(model.steps_behind, "step")} behind training`,
+    model.served_step !== null && (model.served_step === model.step ? "being served" : "not being served"),
+  ];
+  const link = fill(html("a"), { href: `model?${query}` }, [`Download the ${checkpoint} model`]);
+  return html("p.legend", link, html("span", facts.filter(Boolean).join(" · ")));
+}
+
 function behaviorView(run, behavior) {
-  const query = new URLSearchParams({ run: run.run_id, behavior: behavior.name });
-  const download = fill(html("a"), { href: `model?${query}` }, ["Download model"]);
   const learns = !run.inference;
   const points = behavior.curve.filter(([, reward]) => reward !== null);
   return html(
     "div.behavior",
     html(
       "div",
-      html("div.title", html("h3", behavior.name), behavior.has_model && download),
+      html("div.title", html("h3", behavior.name)),
       learns && bar({ done: behavior.step / (behavior.max_steps || 1) }),
       learns && html("p.legend", `${whole(behavior.step)} of ${whole(behavior.max_steps)} steps`),
       figures({
@@ -101,6 +112,7 @@ function behaviorView(run, behavior) {
         Checkpoint: behavior.checkpoint_step === null ? "–" : whole(behavior.checkpoint_step),
         "Dropped steps": learns && run.realtime && whole(behavior.dropped_steps),
       }),
+      behavior.models.map((model) => modelView(run, model)),
     ),
     points.length > 0 && html("div", html("h4", "Mean reward by step"), curve(points)),
   );

@@ -2,6 +2,8 @@
 
 import base64
 import json
+import re
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from importlib import resources
@@ -10,13 +12,16 @@ from urllib.parse import parse_qs, quote, urlsplit
 
 from grpc import StatusCode
 
+from envbridge_protos.errors import EnvbridgeError
 from envbridge_server.ports import is_loopback
 from envbridge_server.security import Security, bearer_token
-from envbridge_trainer.service.errors import ServiceError
+from envbridge_trainer.service.downloads import offered_models
+from envbridge_trainer.service.errors import status_code
 from envbridge_trainer.service.managed_run import ManagedRun
 from envbridge_trainer.service.page import metrics
 from envbridge_trainer.service.reports import plain
 from envbridge_trainer.service.service import Service
+from envbridge_trainer.storage.shelf import Which
 
 _FILES = {
     "/": ("index.html", "text/html; charset=utf-8"),
@@ -84,13 +89,26 @@ class Site(BaseHTTPRequestHandler):
             self._say(HTTPStatus.NOT_FOUND, "There is no such page.")
 
     def _send_model(self, query: dict[str, str]) -> None:
+        wanted = query.get("checkpoint")
+        if not re.fullmatch(r"latest|best|[0-9]{1,18}", wanted or "latest"):
+            self._say(HTTPStatus.BAD_REQUEST, "Give latest, best or a step as the checkpoint.")
+            return
+        which: Which = "best" if wanted == "best" else None
+        if wanted and wanted.isdecimal():
+            which = int(wanted)
         try:
-            name, data = self._service.run(query.get("run", "")).model(query.get("behavior", ""))
-        except ServiceError as error:
-            busy = error.code is StatusCode.UNAVAILABLE
+            run = self._service.run(query.get("run", ""))
+            info, name, data = run.model(query.get("behavior", ""), which)
+        except EnvbridgeError as error:
+            busy = status_code(error) is StatusCode.UNAVAILABLE
             self._say(HTTPStatus.SERVICE_UNAVAILABLE if busy else HTTPStatus.NOT_FOUND, str(error))
         else:
-            headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}"}
+            if wanted == "latest":  # a save may have come since the page showed its step
+                name = f"{name.removesuffix('.onnx')}-{info.step}.onnx"
+            headers = {
+                "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}",
+                "Envbridge-Model": json.dumps(plain(info)),
+            }
             self._send(data, "application/octet-stream", headers=headers)
 
     def _say(self, status: HTTPStatus, message: str) -> None:
@@ -112,11 +130,13 @@ class Site(BaseHTTPRequestHandler):
 
 
 def _describe(run: ManagedRun) -> dict[str, Any]:
-    described: dict[str, Any] = plain(run.status())
-    curves, models = run.history.curves(), run.models()
+    status, curves = run.status(), run.history.curves()
+    described: dict[str, Any] = plain(status)
     for behavior in described["behaviors"]:
         behavior["curve"] = plain(curves.get(behavior["name"], []))
-        behavior["has_model"] = run.folder.shelf(behavior["name"]).model in models.values()
+        behavior["models"] = []
+        with suppress(EnvbridgeError):  # a newer envbridge's checkpoint must not hide all runs
+            behavior["models"] = plain(offered_models(status, run.folder, behavior["name"]))
     return described
 
 
