@@ -79,6 +79,9 @@ def test_the_example_learns_in_the_real_engine_and_its_model_plays_there(train, 
     assert main(["eval", str(command.results), "--json", "--seed", "1", *build]) == 0
     report = json.loads(capfd.readouterr().out)
     assert [entry["behavior"] for entry in report["behaviors"]] == ["Docking"]
+    model = str(command.results / "Docking.onnx")
+    assert main(["eval", model, "--json", "--deterministic", "--seed", "1", *build]) == 0
+    assert json.loads(capfd.readouterr().out)["behaviors"][0]["reward"]["mean"] > 0.85
 
 
 def test_the_model_keeps_the_declared_order_with_no_game_to_ask(live_trainer, tmp_path):

@@ -59,7 +59,7 @@ class GymPolicy:
     def act(
         self, observation: Any, info: Mapping[str, Any] | None, deterministic: bool = False
     ) -> Any:
-        """A member of the action space, from what `reset` or `step` gave. `info` may hold a mask."""
+        """A member of the action space, for what the agent sees. `info` may hold a mask."""
         mask = self._world.mask(observation, info) if self._actions.branches else None
         forbidden = None if mask is None else self._actions.forbidden(mask)[None]
         obs = self._observations.batch([observation])

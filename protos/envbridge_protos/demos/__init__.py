@@ -1,8 +1,8 @@
 """Unity's .demo files: recordings of one behavior's observations, actions and rewards."""
 
 from envbridge_protos.demos.layout import DemoError
-from envbridge_protos.demos.reader import find_demos, read_demo
+from envbridge_protos.demos.reader import find_demos, read_demo, salvage_demo
 from envbridge_protos.demos.recording import Recording
 from envbridge_protos.demos.writer import DemoWriter
 
-__all__ = ["DemoError", "DemoWriter", "Recording", "find_demos", "read_demo"]
+__all__ = ["DemoError", "DemoWriter", "Recording", "find_demos", "read_demo", "salvage_demo"]

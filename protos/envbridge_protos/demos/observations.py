@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from envbridge_protos.codec import BehaviorLayout, ImageOrder, decode_entries
+from envbridge_protos.errors import ProtocolError
 from envbridge_protos.generated import communicator_objects_pb2 as pb
 from envbridge_protos.specs import ActionSpec, ObservationSpec
 from envbridge_protos.steps import widen
@@ -24,6 +26,8 @@ def read_observations(
     path: Path, behavior: str, infos: Sequence[pb.AgentInfoProto], image_order: ImageOrder | None
 ) -> tuple[list[ObservationSpec], list[NDArray[Any]]]:
     """The sensors, and for each a column with a row per record."""
+    if not infos:
+        return [], []
     layout = BehaviorLayout(behavior, ActionSpec(0, ()), infos[0], None, image_order)
     size = max(1, _BYTES_AT_A_TIME // max(1, layout.entry_bytes))
     chunks = [
@@ -46,6 +50,17 @@ def read_observations(
             column = np.ascontiguousarray(_deinterleaved(column))
         columns.append(column)
     return layout.spec.observation_specs, columns
+
+
+def first_unreadable(behavior: str, infos: Sequence[pb.AgentInfoProto]) -> int:
+    """Which record made `read_observations` fail."""
+    index = 0
+    with suppress(ProtocolError):
+        layout = BehaviorLayout(behavior, ActionSpec(0, ()), infos[0])
+        for info in infos:
+            decode_entries([_as_decision(info)], layout)
+            index += 1
+    return index if index < len(infos) else 0
 
 
 def _as_decision(info: pb.AgentInfoProto) -> pb.AgentInfoProto:

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.codec import ImageOrder, read_action_spec
+from envbridge_protos.codec.behavior import read_action_descriptions
 from envbridge_protos.codec.framing import DELIMITED
 from envbridge_protos.demos.layout import API_VERSION, HEADER_BYTES, SUFFIX, DemoError, messages
-from envbridge_protos.demos.observations import read_observations
+from envbridge_protos.demos.observations import first_unreadable, read_observations
 from envbridge_protos.demos.recording import Recording
 from envbridge_protos.errors import ProtocolError
 from envbridge_protos.generated import communicator_objects_pb2 as pb
@@ -22,6 +23,7 @@ from envbridge_protos.specs import ActionSpec, BehaviorSpec
 _Pair = pb.AgentInfoActionPairProto
 _STORED_ACTIONS = 4  # the field of AgentInfoProto that held them before late 2019
 _LARGEST_CHOICE = 2**16
+_INT32 = 2**31
 
 
 def find_demos(path: Path | str) -> list[Path]:
@@ -45,6 +47,14 @@ def find_demos(path: Path | str) -> list[Path]:
 
 def read_demo(path: Path | str, image_order: ImageOrder | None = None) -> Recording:
     """`image_order` is that of uncompressed images declared as (C, H, W). None works it out."""
+    recording = salvage_demo(path, image_order)
+    if recording.damage:
+        raise DemoError(f"{path}: {recording.damage[0]}")
+    return recording
+
+
+def salvage_demo(path: Path | str, image_order: ImageOrder | None = None) -> Recording:
+    """The records before the first that cannot be read. Raises only if the header cannot be."""
     path = Path(path)
     try:
         data = path.read_bytes()
@@ -76,26 +86,34 @@ def _read(path: Path, data: bytes, image_order: ImageOrder | None) -> Recording:
 
     closed = meta.number_steps > 0 or meta.number_episodes > 0
     records = list(islice(body, meta.number_steps if closed else None))
+    damage = []
     if len(records) < meta.number_steps:
-        raise ProtocolError(
+        damage.append(
             f"it ends after {len(records):,} of its {meta.number_steps:,} records. Copy it again."
         )
     while not closed and records and not records[-1][0]:  # A crash can leave a tail of zeros.
         records.pop()
-    if not records:
-        raise ProtocolError("it holds no records. Let the agent play while it is being recorded.")
+    if not records and not damage:
+        damage.append("it holds no records. Let the agent play while it is being recorded.")
 
-    bare = not _is_pair(records[0][0])
-    pairs = [(_from_bare if bare else _Pair.FromString)(record) for record, _ in records]
-    infos = [pair.agent_info for pair in pairs]
     declared = read_action_spec(brain)
+    bare = bool(records) and not _is_pair(records[0][0])
+    pairs, fault = _parse([record for record, _ in records], bare, declared)
+    infos = [pair.agent_info for pair in pairs]
+    try:
+        sensors, obs = read_observations(path, brain.brain_name, infos, image_order)
+    except ProtocolError as error:
+        fault, whole = str(error), first_unreadable(brain.brain_name, infos)
+        del pairs[whole:], infos[whole:]
+        sensors, obs = read_observations(path, brain.brain_name, infos, image_order)
+    if fault:
+        damage.append(f"record {len(pairs) + 1:,} of {len(records):,} cannot be read. {fault}")
     actions = _read_actions([pair.action_info for pair in pairs], declared)
     action_spec = _complete(declared, actions)
-    done = np.array([info.done for info in infos])
-    sensors, obs = read_observations(path, brain.brain_name, infos, image_order)
+    done = np.array([info.done for info in infos], bool)
     # Unity's recorder writes the action that led to a state, and a trailer. Files without one
     # came from a converter or ML-Agents' Python writer, and hold the action taken in the state.
-    has_trailer = records[-1][1] < len(data)
+    has_trailer = bool(records) and records[-1][1] < len(data)
     return Recording(
         path=path,
         behavior=brain.brain_name,
@@ -104,13 +122,51 @@ def _read(path: Path, data: bytes, image_order: ImageOrder | None) -> Recording:
         reward=np.array([info.reward for info in infos], np.float32),
         group_reward=np.array([info.group_reward for info in infos], np.float32),
         done=done,
-        interrupted=done & np.array([info.max_step_reached for info in infos]),
+        interrupted=done & np.array([info.max_step_reached for info in infos], bool),
         forbidden=_read_masks(infos),
         stored_actions=actions,
         stores_previous_action=has_trailer or bare or not closed,
         branches_guessed=action_spec.discrete_branches != declared.discrete_branches,
         closed=closed,
+        action_descriptions=read_action_descriptions(brain),
+        damage=tuple(damage),
     )
+
+
+def _parse(records: Sequence[bytes], bare: bool, declared: ActionSpec) -> tuple[list[_Pair], str]:
+    """The records before the first that is damaged or unlike the others, and its fault."""
+    pairs: list[_Pair] = []
+    widths: dict[str, int] = {}
+    try:
+        for record in records:
+            pair = (_from_bare if bare else _Pair.FromString)(record)
+            _check_record(pair, widths, declared)
+            pairs.append(pair)
+    except (DecodeError, UnicodeDecodeError):
+        return pairs, "It is damaged. Copy or record the file again."
+    except ProtocolError as error:
+        return pairs, str(error)
+    return pairs, ""
+
+
+def _check_record(pair: _Pair, widths: dict[str, int], declared: ActionSpec) -> None:
+    """`widths` holds the lengths that earlier records have set. An empty field fits any."""
+    action = pair.action_info
+    joined = action.vector_actions_deprecated
+    is_joined = not action.continuous_actions and not action.discrete_actions
+    for what, width in (
+        ("continuous actions", len(action.continuous_actions)),
+        ("discrete actions", len(action.discrete_actions)),
+        ("actions", len(joined) * is_joined),
+        ("mask values", len(pair.agent_info.action_mask)),
+    ):
+        if width and widths.setdefault(what, width) != width:
+            raise ProtocolError(
+                f"It has {width} {what}, and those before it {widths[what]}. Record the file again."
+            )
+    for branch, value in enumerate(joined[declared.continuous_size :] if is_joined else ()):
+        if not abs(value) < _INT32:  # These are stored as floats.
+            raise ProtocolError(f"Discrete branch {branch} holds {value:g}. Record the file again.")
 
 
 def _is_pair(record: bytes) -> bool:
@@ -124,7 +180,7 @@ def _from_bare(record: bytes) -> _Pair:
     info = pb.AgentInfoProto.FromString(record)
     if not info.observations:
         raise ProtocolError(
-            "its records hold no observations: it is damaged, or older than ML-Agents 0.11. "
+            "It holds no observations: the file is damaged, or older than ML-Agents 0.11. "
             "Record it again."
         )
     pair = _Pair(agent_info=info)
@@ -143,29 +199,21 @@ def _read_actions(actions: Sequence[pb.AgentActionProto], declared: ActionSpec) 
         cut = declared.continuous_size
         continuous = [action.vector_actions_deprecated[:cut] for action in actions]
         discrete = [action.vector_actions_deprecated[cut:] for action in actions]
-    choices = _table(discrete, "discrete actions", declared.discrete_size)
-    if not ((choices >= 0) & (choices < _LARGEST_CHOICE)).all():
-        raise ProtocolError("it holds a discrete action that is no choice. Record it again.")
     return ActionBuffers(
-        _table(continuous, "continuous actions", declared.continuous_size), choices
+        _table(continuous, declared.continuous_size), _table(discrete, declared.discrete_size)
     )
 
 
 def _read_masks(infos: Sequence[pb.AgentInfoProto]) -> NDArray[np.bool_]:
-    return _table([info.action_mask for info in infos], "mask values", 0).astype(np.bool_)
+    return _table([info.action_mask for info in infos], 0).astype(np.bool_)
 
 
-def _table(rows: Sequence[Sequence[float]], what: str, usual_width: int) -> NDArray[np.float32]:
+def _table(rows: Sequence[Sequence[float]], usual_width: int) -> NDArray[np.float64]:
     """Empty rows become zeros."""
-    widths = sorted({len(row) for row in rows} - {0})
-    if len(widths) > 1:
-        raise ProtocolError(
-            f"some of its records have {widths[0]} {what} and others {widths[-1]}. Record it again."
-        )
-    table = np.zeros((len(rows), widths[0] if widths else usual_width), np.float32)
+    table = np.zeros((len(rows), max(map(len, rows), default=0) or usual_width))
     for index, row in enumerate(rows):
         if row:
-            table[index] = row[:]
+            table[index, : len(row)] = row[:]
     return table
 
 
@@ -173,5 +221,6 @@ def _complete(declared: ActionSpec, actions: ActionBuffers) -> ActionSpec:
     """Unity's header leaves out actuator components, though the records hold their actions."""
     branches = declared.discrete_branches
     if actions.discrete.shape[1] != len(branches):
-        branches = tuple((actions.discrete.max(0) + 1).tolist())
+        plausible = np.where(actions.discrete < _LARGEST_CHOICE, actions.discrete, 0)
+        branches = tuple((plausible.max(0, initial=0) + 1).tolist())
     return ActionSpec(actions.continuous.shape[1], branches)

@@ -28,6 +28,8 @@ class Recording:
     stores_previous_action: bool
     branches_guessed: bool  # the header's actions were incomplete: a branch may have more choices
     closed: bool  # False if the recorder crashed
+    action_descriptions: tuple[str, ...] = ()
+    damage: tuple[str, ...] = ()  # why records are missing; only from `salvage_demo`
 
     def __len__(self) -> int:
         return len(self.done)

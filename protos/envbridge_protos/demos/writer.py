@@ -1,7 +1,7 @@
 """Writes .demo files as Unity's Demonstration Recorder does."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,8 +34,17 @@ class DemoWriter:
     An episode is held in memory until it ends. An existing file is never overwritten.
     """
 
-    def __init__(self, path: Path | str, behavior: str, spec: BehaviorSpec) -> None:
-        """`behavior` is the full name, such as `Walker?team=0`."""
+    def __init__(
+        self,
+        path: Path | str,
+        behavior: str,
+        spec: BehaviorSpec,
+        action_descriptions: Sequence[str] = (),
+    ) -> None:
+        """`behavior` is the full name, such as `Walker?team=0`.
+
+        An adapter's `action_descriptions` let a clone of the recording be exported for its engine.
+        """
         self.path = Path(path)
         self._spec = spec
         self._encoders: dict[tuple[int, ...], EntryEncoder] = {}
@@ -49,6 +58,7 @@ class DemoWriter:
         self._reward = 0.0
         brain = pb.BrainParametersProto(
             brain_name=behavior,
+            vector_action_descriptions_deprecated=action_descriptions,
             action_spec=pb.ActionSpecProto(
                 num_continuous_actions=spec.action_spec.continuous_size,
                 num_discrete_actions=spec.action_spec.discrete_size,

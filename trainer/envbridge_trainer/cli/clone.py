@@ -53,6 +53,7 @@ def run(args: argparse.Namespace) -> int:
     import torch
 
     from envbridge_trainer.devices import resolve_device
+    from envbridge_trainer.export.formats import adapter_format
     from envbridge_trainer.learning.imitation.demonstrations import read_recordings
     from envbridge_trainer.learning.imitation.offline import clone
 
@@ -74,13 +75,22 @@ def run(args: argparse.Namespace) -> int:
         result = clone(recordings, settings, device, args.epochs)
         where = CheckpointSettings(run_id=args.run_id, results_dir=args.results_dir)
         changes = {"behaviors": {name: settings}, "checkpoint_settings": where}
-        _save(folder, name, result.policy, (config or RunSettings()).model_copy(update=changes))
+        run_settings = (config or RunSettings()).model_copy(update=changes)
+        policy, described = result.policy, recordings[0].action_descriptions
+        adapted = adapter_format(name, policy.spec, described, settings.network_settings)
+        _save(folder, name, policy, run_settings, adapted or {"engine": "unity", "version": 3})
     report = _report(name, result, folder)
     print(json.dumps(report, indent=2) if args.json else _text(report))
     return 0
 
 
-def _save(folder: RunFolder, name: str, policy: "Policy", settings: RunSettings) -> None:
+def _save(
+    folder: RunFolder,
+    name: str,
+    policy: "Policy",
+    settings: RunSettings,
+    model_format: dict[str, Any],
+) -> None:
     """An earlier run goes only once there is a model to take its place."""
     from envbridge_trainer.export.formats import export_model
 
@@ -93,7 +103,7 @@ def _save(folder: RunFolder, name: str, policy: "Policy", settings: RunSettings)
         created=time.time(),
         trainer_type=behavior.trainer_type,
         reward_signals=sorted(behavior.reward_signals),
-        model_format={"engine": "unity", "version": 3},
+        model_format=model_format,
         blueprint=policy.blueprint(),
         run_state={"lessons": {}},
     )

@@ -1,4 +1,7 @@
-"""Describes a .demo recording, a checkpoint (.safetensors or .pt) or an .onnx model."""
+"""Describes a .demo recording, a checkpoint (.safetensors or .pt) or an .onnx model.
+
+What is wrong in the file is listed under `problems`.
+"""
 
 import argparse
 import json
@@ -21,6 +24,7 @@ def run(args: argparse.Namespace) -> int:
     width = max(map(len, description)) + 2
     for key, value in description.items():
         is_table = isinstance(value, list) and value and isinstance(value[0], dict)
+        is_table = is_table or key == "problems"
         for index, row in enumerate(value if is_table else [value]):
             print(printable(("" if index else key).ljust(width) + _text(row)))
     return 0

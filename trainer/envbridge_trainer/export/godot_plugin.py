@@ -34,5 +34,5 @@ def read_output(
 
 
 def plugin_choice(logits: NDArray[Any]) -> NDArray[Any]:
-    """The plugin's search for the largest logit starts at 0, so with none above it takes choice 0."""
+    """The plugin looks for the largest logit above 0, and takes choice 0 if there is none."""
     return np.where(logits.max(1) > 0, logits.argmax(1), 0)

@@ -38,12 +38,14 @@ def export(policy: Policy, bounds: ActionBounds) -> bytes:
 
 def _stretch(graph: OnnxGraph, actions: str, bounds: ActionBounds) -> str:
     """`envbridge_protos.gym.stretch` as ONNX."""
-    low, high, integer = map(graph.constant, (bounds.low, bounds.high, bounds.integer))
+    low, high = graph.constant(bounds.low), graph.constant(bounds.high)
     half = (np.subtract(bounds.high, bounds.low) + bounds.integer) / 2
     offsets = graph.add("Mul", graph.add("Add", actions, graph.constant(1.0)), graph.constant(half))
     if any(bounds.integer):
         fractions = graph.add("Sub", offsets, graph.add("Floor", offsets))
-        offsets = graph.add("Sub", offsets, graph.add("Mul", fractions, integer))
+        offsets = graph.add(
+            "Sub", offsets, graph.add("Mul", fractions, graph.constant(bounds.integer))
+        )
     return graph.add("Min", graph.add("Add", offsets, low), high)
 
 

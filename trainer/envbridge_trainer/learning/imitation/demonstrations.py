@@ -8,11 +8,14 @@ import numpy as np
 
 from envbridge_protos.codec import ImageOrder
 from envbridge_protos.demos import DemoError, Recording, find_demos, read_demo
+from envbridge_protos.demos.faults import non_finite_values, oversized_actions, stray_choices
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.interface.segments import Array, Segments
 from envbridge_trainer.shapes import describe
 
 log = logging.getLogger(__name__)
+
+_FIX_CHOICES = "Make the heuristic write only a branch's choices, and record it again."
 
 
 def read_recordings(path: Path | str, image_order: ImageOrder | None = None) -> list[Recording]:
@@ -39,6 +42,12 @@ def as_segments(
         if (usable := mask & _within_branches(recording, spec)).any():
             parts.append(_segments(recording, spec, usable))
     if not parts:
+        for recording in recordings:
+            if strays := stray_choices(recording, spec.action_spec.discrete_branches):
+                raise DemoError(
+                    f"{recording.path} holds too few usable decisions. {' '.join(strays)} "
+                    f"{_FIX_CHOICES}"
+                )
         raise DemoError(f"{recordings[0].path} holds too few usable decisions. Record for longer.")
     return Segments.join(parts)
 
@@ -54,27 +63,28 @@ def check_recording(recording: Recording, spec: BehaviorSpec, owner: str) -> Non
             f"{recording.path} has {describe(recording.spec)}, but {owner} has {describe(spec)}. "
             "Record it again with the agent as it is now, or name another recording."
         )
-    actions = recording.actions
-    if strays := int((~_within_branches(recording, spec)).sum()):
-        log.warning(
-            "%s holds %d choices outside its branches %s, which count from 0. They are left out.",
-            *(recording.path, strays, wanted.discrete_branches),
-        )
-    if not all(np.isfinite(column).all() for column in (actions.continuous, *recording.obs)):
+    if faults := non_finite_values(recording):
         raise DemoError(
-            f"{recording.path} holds observations or actions that are NaN or infinite. "
+            f"{recording.path}: {' '.join(faults)} "
             "Fix the code that makes them, and record it again."
         )
-    if (largest := np.abs(actions.continuous).max(initial=0)) > 1.001:
+    if strays := int((~_within_branches(recording, spec)).sum()):
+        faults = stray_choices(recording, wanted.discrete_branches)
         log.warning(
-            "%s holds continuous actions of size %g, but a policy's stay within -1 and 1, so they "
-            "are clipped. Let the game scale its actions after it has received them.",
-            *(recording.path, largest),
+            "%s holds %d choices outside its branches %s. They are left out, so what the player "
+            "did there is not learned. %s %s",
+            *(recording.path, strays, wanted.discrete_branches, " ".join(faults), _FIX_CHOICES),
+        )
+    for fault in oversized_actions(recording):
+        log.warning(
+            "%s: %s They are clipped. Let the game scale its actions after it has received them.",
+            *(recording.path, fault),
         )
 
 
 def _within_branches(recording: Recording, spec: BehaviorSpec) -> Array:
-    return np.asarray((recording.actions.discrete < spec.action_spec.discrete_branches).all(1))
+    choices = recording.actions.discrete
+    return np.asarray(((choices >= 0) & (choices < spec.action_spec.discrete_branches)).all(1))
 
 
 def _shapes(spec: BehaviorSpec) -> list[tuple[int, ...]]:
