@@ -11,7 +11,7 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
 from envbridge_client import Game, UsageError
-from envbridge_client.gym import GymPolicy, play
+from envbridge_client.gym import GymPolicy, check, play
 from envbridge_client.gym.actions import ActionLayout
 from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.demos import DemoWriter
@@ -133,6 +133,7 @@ class Everything(gymnasium.Env):
 
 def test_a_run_its_export_and_its_eval_all_act_as_training_did(live_trainer, tmp_path):
     """It ends before any update, so the weights that acted are those that are exported."""
+    assert check(f"{__name__}:Everything") == ["Everything"]
     settings = {"deterministic": True, "hidden_units": 8, "memory": {"memory_size": 4}}
     trainer = live_trainer({"default_settings": {"max_steps": 20, "network_settings": settings}})
     Everything.steps.clear()

@@ -91,7 +91,7 @@ function modelView(run, model) {
     model.served_step !== null && (model.served_step === model.step ? "being served" : "not being served"),
   ];
   const link = fill(html("a"), { href: `model?${query}` }, [`Download the ${checkpoint} model`]);
-  return html("p.legend", link, html("span", facts.filter(Boolean).join(" · ")));
+  return html("p.legend.model", link, html("span", facts.filter(Boolean).join(" · ")));
 }
 
 function behaviorView(run, behavior) {
