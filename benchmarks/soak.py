@@ -3,6 +3,8 @@
 32 games play in a few processes, which are killed at random and started again. Every agent has a
 new id, and one in ten vanishes with no ending. One game is suspended for half of the time, as at a
 breakpoint, and must then play on over the same connection.
+
+Then it kills the learner and the trainer and fills the disk, and reports the steps that each cost.
 """
 
 import argparse
@@ -25,6 +27,7 @@ import numpy as np
 import psutil
 import yaml
 
+from benchmarks import faults
 from benchmarks.harness import ENVBRIDGE, Trainer
 from envbridge_client import Game, Sensor
 from envbridge_trainer.storage.folder import RunFolder
@@ -182,12 +185,15 @@ def _require_alive(trainer: Trainer) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=20, help="1 or more (default: 20)")
-    minutes = parser.parse_args().minutes
-    if minutes < 1:
-        parser.error("--minutes must be 1 or more")
-    with listening(CONFIG) as trainer:
-        return 0 if soak(trainer, 60 * minutes) else 1
+    add = parser.add_argument
+    add("--minutes", type=float, default=20, help="of abuse by games; 0 for none (default: 20)")
+    add("--small-disk", type=Path, metavar="DIR", help="a disk that may be filled")
+    args, flat = parser.parse_args(), True
+    if args.minutes:
+        with listening(CONFIG) as trainer:
+            flat = soak(trainer, 60 * max(1, args.minutes))
+    faults.measure(args.small_disk)
+    return 0 if flat else 1
 
 
 if __name__ == "__main__":

@@ -115,14 +115,11 @@ class Run:
         with self._actors.lock:
             self._controller.set_parameter(name, value)
 
-    def checkpoint(self, interim: bool = False) -> None:
-        """Saves every behavior that is training, and returns when that is on disk.
-
-        An `interim` checkpoint does not count toward `keep_checkpoints`.
-        """
+    def checkpoint(self) -> None:
+        """Saves every behavior that is training, and returns when that is on disk."""
         if not isinstance(self._controller, Training):
             raise EnvbridgeError("A run in inference mode has nothing to save.")
-        self._controller.checkpoint(interim)
+        self._controller.checkpoint()
 
     def save_elsewhere(self, place: Path) -> None:
         """Names a folder for the checkpoints that the run's own has no room for."""

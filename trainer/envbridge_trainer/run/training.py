@@ -129,14 +129,13 @@ class Training(Controller):
         if self.failure and self._learner.gave_up and self.saved_any:
             self.failure += " What it had learned is saved, and --resume goes on from there."
 
-    def checkpoint(self, interim: bool = False) -> None:
+    def checkpoint(self) -> None:
         """Saves every behavior that is training, and waits for that. Called without the lock."""
         errors: queue.SimpleQueue[str] = queue.SimpleQueue()
         with self.actors.lock:
             training = [each for each in self.behaviors.values() if each.training]
             self._may_save |= any(each.step > each.first_step for each in training)
-            occasion = Occasion.INTERIM if interim else Occasion.ROUTINE
-            count = sum(self._save(each, occasion, errors.put) for each in training)
+            count = sum(self._save(each, Occasion.ROUTINE, errors.put) for each in training)
             self.pump()
         if error := max((errors.get() for _ in range(count)), default="") or self.failure:
             raise EnvbridgeError(error)

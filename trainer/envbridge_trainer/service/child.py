@@ -25,6 +25,7 @@ from envbridge_trainer.service.messages import (
     Ended,
     Launch,
     Logged,
+    NeedsRoom,
     Opened,
     Reply,
     Stop,
@@ -145,6 +146,8 @@ class _Host:
         while True:
             time.sleep(_REPORT_SECONDS)
             self._report(run)
+            if run.needs_room:
+                self._pipe.send(NeedsRoom())
 
 
 class _LogsToService(logging.Handler):

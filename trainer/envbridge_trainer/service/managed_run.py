@@ -4,13 +4,13 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from google.protobuf import json_format
 from grpc import StatusCode
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.generated import envbridge_control_pb2 as api
+from envbridge_trainer.service.downloads import Download, read_model
 from envbridge_trainer.service.errors import ServiceError
 from envbridge_trainer.service.history import History
 from envbridge_trainer.service.messages import SAVING_SECONDS, Control, Ended, Launch, Logged
@@ -19,11 +19,9 @@ from envbridge_trainer.service.records import Record, Records
 from envbridge_trainer.service.resuming import folder_of
 from envbridge_trainer.settings import RunSettings
 from envbridge_trainer.storage.shelf import Which
+from envbridge_trainer.util.restarts import RestartPolicy
 
 log = logging.getLogger(__name__)
-
-MOST_RESTARTS = 3  # in a row
-_STEADY_SECONDS = 600  # a process that has lasted this long starts the count afresh
 
 Planner = Callable[[Record, bool], Launch]
 
@@ -108,6 +106,9 @@ class ManagedRun:
                 self._remember(ending="stopped", paused=False)
             self.leave(quit_games)
         self.join()
+        if self._needs_room:
+            message = "The disk is full. The run stays in memory, and saves once you free space."
+            raise ServiceError(StatusCode.RESOURCE_EXHAUSTED, message)
         if going and self.record.ending == "failed":
             raise ServiceError(StatusCode.FAILED_PRECONDITION, f"It failed: {self.record.error}")
 
@@ -119,35 +120,19 @@ class ManagedRun:
                 self._process.stop(quit_games)
 
     def join(self) -> None:
-        if supervisor := self._supervisor:
-            supervisor.join(SAVING_SECONDS)
-            if supervisor.is_alive() and self._process:
-                self._process.kill()
-            supervisor.join()
+        """A process that waits for disk space is left running, since killing it would lose work."""
+        deadline = time.monotonic() + SAVING_SECONDS
+        while self._supervisor and self.live and not self._needs_room:
+            self._supervisor.join(0.5)
+            if time.monotonic() > deadline and (process := self._process):
+                process.kill()
 
-    def models(self) -> dict[str, Path]:
-        """By the name of the file without its suffix, which is a behavior's unless escaped."""
-        models = [shelf.model for shelf in self.folder.shelves()]
-        return {each.stem: each for each in models if each.is_file() and not each.is_symlink()}
+    @property
+    def _needs_room(self) -> bool:
+        return (process := self._process) is not None and process.needs_room
 
-    def model(self, behavior: str) -> tuple[str, bytes]:
-        """Its file name and content. Read at once, as Windows cannot replace an open file."""
-        models = self.models()
-        if not behavior and len(models) == 1:
-            (behavior,) = models
-        if found := models.get(behavior) or models.get(self.folder.shelf(behavior).model.stem):
-            try:
-                return found.name, found.read_bytes()
-            except OSError as error:
-                message = f"Cannot read {found.name}: {error.strerror}. Try again."
-                raise ServiceError(StatusCode.UNAVAILABLE, message) from None
-        if not models:
-            message = f"{self.record.run_id} has no model yet. One comes with each checkpoint."
-            raise ServiceError(StatusCode.NOT_FOUND, message)
-        raise ServiceError(
-            StatusCode.NOT_FOUND if behavior else StatusCode.INVALID_ARGUMENT,
-            f"Name one of the behaviors that have a model: {', '.join(models)}.",
-        )
+    def model(self, behavior: str, which: Which) -> Download:
+        return read_model(self.status(), self.folder, behavior, which)
 
     def _call(self, method: Control, *arguments: object) -> None:
         name = self.record.run_id
@@ -190,20 +175,18 @@ class ManagedRun:
         self._supervisor = supervisor
 
     def _supervise(self, process: RunProcess | None) -> None:
-        crashes = 0
+        policy = RestartPolicy()
         while True:
-            began = time.monotonic()
             ended = self._see_through(process)
             process = self._process = None
             self._status = _at_rest(self._status)
-            crashes = 1 if time.monotonic() - began > _STEADY_SECONDS else crashes + 1
-            if self._leaving.is_set() or ended.ending == "finished" or crashes > MOST_RESTARTS:
+            if self._leaving.is_set() or ended.ending == "finished" or not policy.allows_restart():
                 break
             error = ended.error or "The run's process was told to end."
             log.warning("%s: %s Restarting it.", self.record.run_id, error)
             self.record.error = error
             self._restarts += 1
-            self._leaving.wait(2 ** (crashes - 1))
+            self._leaving.wait(2 ** (policy.failures - 1))
         self._note_end(ended)
 
     def _see_through(self, process: RunProcess | None) -> Ended:

@@ -44,6 +44,11 @@ class Opened:
 
 
 @dataclass(frozen=True)
+class NeedsRoom:
+    """The run has ended, and holds its last checkpoint in memory until a disk has room."""
+
+
+@dataclass(frozen=True)
 class Reply:
     number: int
     code: StatusCode = StatusCode.OK

@@ -14,6 +14,7 @@ from envbridge_trainer.service.messages import (
     Control,
     Ended,
     Launch,
+    NeedsRoom,
     Opened,
     Reply,
     Stop,
@@ -27,6 +28,7 @@ class RunProcess:
     """`listener` gets the run's statuses, metrics and log lines."""
 
     def __init__(self, launch: Launch, listener: Callable[[object], None]) -> None:
+        self.needs_room = False
         self._listener = listener
         self._numbers = itertools.count()
         self._replies: dict[int, futures.Future[Reply]] = {}
@@ -82,6 +84,8 @@ class RunProcess:
         match message:
             case Opened():
                 self._opened.set_result(None)
+            case NeedsRoom():
+                self.needs_room = True
             case Reply():
                 if future := self._replies.get(message.number):
                     future.set_result(message)
