@@ -22,7 +22,7 @@ import psutil
 import yaml
 
 from benchmarks.harness import ENVBRIDGE
-from envbridge_client import ConnectionLostError, Game, Sensor, TrainingEnded
+from envbridge_client import ConnectionLostError, Game, Sensor, TrainingFinished
 from envbridge_server.ports import free_port
 
 AGENTS, STEP_SECONDS = 20, 0.02
@@ -78,7 +78,7 @@ class Life:
 
     def _play(self, port: int) -> None:
         rng = np.random.default_rng(0)
-        with suppress(ConnectionLostError, TrainingEnded), Game(port, wait=60) as game:
+        with suppress(ConnectionLostError, TrainingFinished), Game(port, wait=60) as game:
             agents = game.add_behavior("Faults", [Sensor.vector(8)], continuous=2)
             reward = agents.decide(rng.normal(size=(AGENTS, 8))).continuous[:, 0]
             while True:
