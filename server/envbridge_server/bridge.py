@@ -22,7 +22,7 @@ from envbridge_protos.codec import (
 )
 from envbridge_protos.errors import LimitError, ProtocolError
 from envbridge_protos.limits import Limits
-from envbridge_server.connections import open_peers
+from envbridge_server.connections import closed_among, identify
 from envbridge_server.dispatch import Dispatcher
 from envbridge_server.games import Game, GameState, GameStatus, Line
 from envbridge_server.handler import Handler, Refusal, Turn
@@ -69,8 +69,10 @@ class Bridge:
         security: Security | None = None,
     ) -> int:
         """Opens a port, on both loopbacks unless `host` is given. Its games count as `worker`."""
-        stages = self if self._in_stages else None
-        listener = Listener(self, self._limits, port, worker, host, security or Security(), stages)
+        stages, security = self if self._in_stages else None, security or Security()
+        listener = Listener(
+            self, self._limits, port, worker, host, security, stages, self.turn_away
+        )
         self._listeners.append(listener)
         return listener.port
 
@@ -131,7 +133,7 @@ class Bridge:
         except BaseException as error:  # Unity would show nothing of gRPC's own UNKNOWN
             log.exception("The trainer failed on a game's message.")
             refusal = Refusal(f"The trainer failed: {error!r}", grpc.StatusCode.INTERNAL)
-        self._turn_away(line, refusal)
+        self.turn_away(line, refusal)
         raise refusal
 
     def submit(self, turns: Sequence[Turn]) -> None:
@@ -143,7 +145,7 @@ class Bridge:
         game.last_traffic, game.held = time.monotonic(), False
         if isinstance(reply, Refusal):
             if not game.gone:  # else the line may be a new game's by now
-                self._turn_away(line, reply)
+                self.turn_away(line, reply)
             raise reply
         if turn.ends_game:
             self._remove(line, "it was told to quit")
@@ -151,6 +153,14 @@ class Bridge:
 
     def hang_up(self, line: Line) -> None:
         self._remove(line, "its connection closed")
+
+    def turn_away(self, line: Line, refusal: Refusal) -> None:
+        """Logs why a call is refused, and forgets its game."""
+        if refusal.code is grpc.StatusCode.UNAVAILABLE:
+            self._remove(line, str(refusal))
+        else:
+            log.warning("%s was refused: %s", self._games.get(line, "A game"), str(refusal))
+            self._remove(line, error=str(refusal))
 
     def _converse(self, line: Line, request: bytes) -> bytes | Turn:
         if self._closing.is_set():
@@ -177,14 +187,17 @@ class Bridge:
 
     def _admit(self, line: Line, hello: Hello, decoder: GameDecoder) -> bytes:
         self._remove(line, "it began a new handshake")
+        streaming = line.stream is not None
+        connection = None if streaming else identify(line.peer, line.port)
         with self._lock:
             if len(self._games) >= self._limits.games:
                 raise LimitError(
                     f"{len(self._games)} games are connected already. "
                     "Raise `games` under `limits` in the config."
                 )
-            streaming = line.stream is not None
-            game = Game(next(self._ids), line.peer, line.worker, streaming, hello, decoder)
+            game = Game(
+                next(self._ids), line.peer, line.worker, streaming, hello, decoder, connection
+            )
             self._games[line] = game
         try:
             welcome = self._dispatcher.joined(game)
@@ -216,13 +229,6 @@ class Bridge:
             turn.abandon()
         return turn
 
-    def _turn_away(self, line: Line, refusal: Refusal) -> None:
-        if refusal.code is grpc.StatusCode.UNAVAILABLE:
-            self._remove(line, str(refusal))
-        else:
-            log.warning("%s was refused: %s", self._games.get(line, "A game"), str(refusal))
-            self._remove(line, error=str(refusal))
-
     def _release_on_hang_up(self, turn: Turn, context: grpc.ServicerContext) -> None:
         """Frees this thread if the game goes while its turn is held."""
         game = turn.game
@@ -246,11 +252,14 @@ class Bridge:
         else:
             turn.settle(_away())
 
-    def _remove(self, line: Line, reason: str = "", error: str = "") -> None:
+    def _remove(
+        self, line: Line, reason: str = "", error: str = "", only: Game | None = None
+    ) -> None:
         with self._lock:
-            game = self._games.pop(line, None)
-            if game is None:
+            game = self._games.get(line)
+            if game is None or only not in (None, game):
                 return
+            del self._games[line]
             game.gone, game.error = True, error
             self._departed.append(game.status())
         if turn := self._open_turns.get(game):
@@ -267,10 +276,10 @@ class Bridge:
         """Notices what no call announces: a game that was killed, or that never asks."""
         while not self._closing.wait(_WATCH_SECONDS):
             silent = [(line, g) for line, g in self._connected() if g.silence > _WATCH_SECONDS]
-            peers = open_peers() if silent else set()
+            closed = closed_among(game.connection for _, game in silent if game.connection)
             for line, game in silent:
-                if not game.streaming and line.peer not in peers:
-                    self.hang_up(line)
+                if game.connection in closed:  # a new game may have its address by now
+                    self._remove(line, "its connection closed", only=game)
                 elif game.state is GameState.CONNECTED:
                     _hint_at_no_decisions(game)
 

@@ -2,12 +2,13 @@
 
 grpcio's own loop passes each call between two threads three times, which costs a small game more
 than its policy does. The layer below that loop is not public, so this is the only module to touch
-it, and only once `is_supported` has seen a whole call go through.
+it, and only once `is_supported` has seen a whole call go through. `ReadFailures` looks into the same
+layer for calls that grpcio's own loop serves.
 """
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from enum import Enum, auto
@@ -20,6 +21,7 @@ import grpc
 log = logging.getLogger(__name__)
 
 _TRIAL_SECONDS = 2.0
+_READ_OUTCOME_SECONDS = 1.0
 _ACCEPTS = 2  # with one to spare, a lone game is answered before the next is asked for
 
 
@@ -33,16 +35,28 @@ class Happening(Enum):
 class Call:
     """End each with one `send` or `fail`, from any thread."""
 
-    __slots__ = ("_call", "_core", "_watched", "request")
+    __slots__ = ("_call", "_core", "_read", "_watched", "peer")
 
     def __init__(self, core: Any, call: Any) -> None:
-        self.request: bytes | None = None
         self._core, self._call, self._watched = core, call, False
+        self.peer = ""  # known from `read` on
+        self._read: Any = None  # the event of its read
 
     @property
-    def peer(self) -> str:
-        peer: bytes = self._call.peer()
-        return peer.decode()
+    def ended(self) -> bool:
+        return self._call is None
+
+    @property
+    def oversized(self) -> bool:
+        """After READ: gRPC refused the request. A read that is merely cancelled succeeds."""
+        return not self._read.success
+
+    def take_request(self) -> bytes | None:
+        """After READ, once. None if no request came."""
+        request: bytes | None = self._read.batch_operations[0].message()
+        if request is not None:
+            self._read = None
+        return request
 
     def send(self, reply: bytes) -> None:
         self._end(grpc.StatusCode.OK, "", self._core.SendMessageOperation(reply, 0))
@@ -57,6 +71,9 @@ class Call:
         closing = () if self._watched else (core.ReceiveCloseOnServerOperation(0),)
         operations = (core.SendInitialMetadataOperation(None, 0), *message, status, *closing)
         self._call.start_server_batch(operations, (Happening.DONE, self))
+        # gRPC lists a connection as open while any of its calls is referenced, and a traceback can
+        # keep this object for good.
+        self._call = self._read = None
 
 
 class CoreCalls:
@@ -86,15 +103,16 @@ class CoreCalls:
                 self._accepts += 1
 
     def read(self, call: Call) -> None:
+        call.peer = call._call.peer().decode()  # gRPC forgets it when a read fails
         operation = self._core.ReceiveMessageOperation(0)
         call._call.start_server_batch((operation,), (Happening.READ, call))
 
     def watch(self, call: Call) -> None:
         """Must come before the call's end."""
-        self._watches += 1
-        call._watched = True
         operation = self._core.ReceiveCloseOnServerOperation(0)
         call._call.start_server_batch((operation,), (Happening.CANCELLED, call))
+        self._watches += 1
+        call._watched = True
 
     def happenings(self, most: int) -> Iterator[tuple[Happening, Call]]:
         """Waits for one, then gives those that need no waiting for."""
@@ -111,10 +129,13 @@ class CoreCalls:
                     return
                 self.open += 1
                 if not self._accepts:
-                    self.accept()  # first, so that a waiting call shows before this one's read
+                    # First, so that a waiting call shows before this one's read. A failure must
+                    # not lose this call, and is raised by the next `happenings`.
+                    with suppress(Exception):
+                        self.accept()
                 yield happening, Call(self._core, event.call)
             elif happening is Happening.READ:
-                call.request = event.batch_operations[0].message()
+                call._read = event
                 yield happening, call
                 if self.open == 1:  # a lone game does not pay for a look at an empty queue
                     return
@@ -124,6 +145,40 @@ class CoreCalls:
                     yield happening, call
             else:
                 self.open -= 1
+
+
+class ReadFailures:
+    """Tells whether a stream of requests ended because gRPC refused one for its size.
+
+    grpcio shows that as a plain cancellation, so this stands between its iterator and the call. If
+    the iterator is not built as expected, nothing is changed and the answer is always no.
+    """
+
+    def __init__(self, requests: Any) -> None:
+        self._reading = self._failed = False
+        self._over = threading.Event()
+        self._call: Any = getattr(requests, "_call", None)
+        if hasattr(self._call, "start_server_batch"):
+            requests._call = self
+
+    def oversized(self) -> bool:
+        """Once the iterator has ended, which it may do just before its last read does."""
+        if self._reading:
+            self._over.wait(_READ_OUTCOME_SECONDS)
+        return self._failed
+
+    def start_server_batch(self, operations: Any, tag: Callable[[Any], Any]) -> Any:
+        def noting(event: Any) -> Any:
+            self._failed, self._reading = not event.success, False
+            if event.batch_operations[0].message() is None:
+                self._over.set()
+            return tag(event)
+
+        self._reading = True
+        return self._call.start_server_batch(operations, noting)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._call, name)
 
 
 @cache
@@ -172,4 +227,4 @@ def _echo_once(calls: CoreCalls) -> None:
             calls.read(call)
         elif happening is Happening.READ:
             calls.watch(call)
-            call.send((call.request or b"") + call.peer.encode())
+            call.send((call.take_request() or b"") + call.peer.encode())

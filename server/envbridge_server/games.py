@@ -6,6 +6,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from envbridge_protos.codec import GameDecoder, Hello
+from envbridge_server.connections import Connection
 
 # A game says nothing when it is paused or at a breakpoint, so silence is never an error.
 PAUSED_AFTER_SECONDS = 5.0
@@ -56,6 +57,7 @@ class Game:
     streaming: bool
     hello: Hello
     decoder: GameDecoder
+    connection: Connection | None = None  # of a unary game, if gRPC could tell
     opening_side_channel: bytes = b""
     exchanges: int = 0
     held: bool = False

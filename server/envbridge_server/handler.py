@@ -9,6 +9,7 @@ import grpc
 
 from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.codec import Step, encode_actions, encode_quit, encode_reset
+from envbridge_protos.limits import Limits
 from envbridge_server.games import Game
 
 
@@ -34,6 +35,15 @@ class Refusal(Exception):
     def details(self) -> str:
         """Clients drop a status of more than 8 kB, and it may quote a game's own long names."""
         return str(self)[:600]
+
+
+def oversized(limits: Limits) -> Refusal:
+    """For a message so large that gRPC refused it before the decoder could."""
+    return Refusal(
+        f"The request's size in bytes is far past the limit of {limits.message_bytes:,}; "
+        "send less, or raise the limit `message_bytes` under `limits` in the config.",
+        grpc.StatusCode.RESOURCE_EXHAUSTED,
+    )
 
 
 class Turn:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Protocol
 
 import grpc
@@ -12,7 +13,7 @@ from envbridge_protos.rpc import EXCHANGE_METHOD, PLAY_METHOD
 from envbridge_server import core_calls
 from envbridge_server.desk import Desk, Stages
 from envbridge_server.games import Line
-from envbridge_server.handler import Refusal
+from envbridge_server.handler import Refusal, oversized
 from envbridge_server.ports import EXCLUSIVE_PORT, bind
 from envbridge_server.security import Security
 from envbridge_server.standard_services import add_standard_services
@@ -41,8 +42,13 @@ class Listener:
         host: str | None,
         security: Security,
         stages: Stages | None = None,
+        turn_away: Callable[[Line, Refusal], None] | None = None,
     ) -> None:
-        """With `stages`, unary calls go to a desk, unless there are tokens to be checked."""
+        """With `stages`, unary calls go to a desk, unless there are tokens to be checked.
+
+        `turn_away` is told of a message that gRPC itself refused for its size.
+        """
+        self._limits, self._turn_away = limits, turn_away
         self._switchboard = switchboard
         self._worker = worker
         # Each stream holds a thread, and a full pool would block every call. Threads start on need.
@@ -51,7 +57,8 @@ class Listener:
         self._server = grpc.server(
             self._pool,
             handlers=[
-                _route(EXCHANGE_METHOD, grpc.unary_unary_rpc_method_handler(self._exchange)),
+                # On the wire this is a unary call. Only an iterator shows why a read failed.
+                _route(EXCHANGE_METHOD, grpc.stream_unary_rpc_method_handler(self._exchange)),
                 _route(PLAY_METHOD, grpc.stream_stream_rpc_method_handler(self._play)),
             ],
             interceptors=security.interceptors(),
@@ -61,7 +68,7 @@ class Listener:
         self._health = add_standard_services(self._server, _SERVICES)
         desk = None
         if stages and not security.tokens and core_calls.is_supported():
-            desk = Desk(self._server, stages, self._line, self._pool, calls)
+            desk = Desk(self._server, stages, self._line, self._pool, calls, limits)
         self.port = bind(self._server, port, host, security)
         self._server.start()
         if desk:
@@ -81,18 +88,26 @@ class Listener:
     def _line(self, peer: str, stream: object = None) -> Line:
         return Line(peer, self._worker, self.port, stream)
 
-    def _exchange(self, request: bytes, context: grpc.ServicerContext) -> bytes:
-        return self._reply(self._line(context.peer()), request, context)
+    def _exchange(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
+        line = self._line(context.peer())
+        for request in self._read(line, requests):
+            return self._reply(line, request, context)
+        context.abort(grpc.StatusCode.UNIMPLEMENTED, "The call has no request.")
 
     def _play(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         line = self._line(context.peer(), stream=object())
         try:
-            for request in requests:
+            for request in self._read(line, requests):
                 yield self._reply(line, request, context)
-        except grpc.RpcError:
-            pass  # the client has gone
         finally:
             self._switchboard.hang_up(line)
+
+    def _read(self, line: Line, requests: Iterator[bytes]) -> Iterator[bytes]:
+        failures = core_calls.ReadFailures(requests)
+        with suppress(grpc.RpcError):  # the client has gone, or gRPC has ended the call
+            yield from requests
+        if self._turn_away and failures.oversized():
+            self._turn_away(line, oversized(self._limits))
 
     def _reply(self, line: Line, request: bytes, context: grpc.ServicerContext) -> bytes:
         try:
@@ -113,6 +128,7 @@ def _options(limits: Limits, loopback: bool) -> list[tuple[str, int]]:
     largest = limits.message_bytes + max(limits.message_bytes // 2, _LEAST_MARGIN_BYTES)
     return [
         EXCLUSIVE_PORT,
+        ("grpc.enable_channelz", 1),
         ("grpc.max_receive_message_length", min(largest, _NEVER)),
         # Calls queue while the desk is busy, which with --sync it is for a whole update.
         ("grpc.server_max_unrequested_time_in_server", 7 * 24 * 3600),

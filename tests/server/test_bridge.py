@@ -1,18 +1,21 @@
 """The bridge over real gRPC, spoken to in raw messages as Unity would."""
 
+import queue
 import socket
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from unittest.mock import Mock
 
 import grpc
 import pytest
+from grpc_channelz.v1.channelz import ChannelzServicer
 
 from envbridge_protos import Limits
 from envbridge_protos.generated import communicator_objects_pb2 as pb
 from envbridge_protos.rpc import EXCHANGE_METHOD, PLAY_METHOD
-from envbridge_server import Bridge, GameState, PortInUseError, Welcome, core_calls
+from envbridge_server import Bridge, GameState, PortInUseError, Welcome, connections, core_calls
 from envbridge_server import bridge as bridge_module
 from tests.protos import wire
 from tests.support import wait_until
@@ -134,6 +137,138 @@ def test_a_game_that_vanishes_is_noticed_and_a_silent_one_is_kept(dial, bridge, 
     assert wait_until(lambda: handler.gone) == [2]
     assert silent.call(LATER_STEP).header.status == 200
     assert [game.state for game in bridge.games()] == [GameState.PLAYING, GameState.LEFT]
+
+
+@pytest.mark.parametrize("bridge", ["desk"], indirect=True)
+def test_a_game_is_seen_to_leave_while_a_traceback_keeps_its_last_call(dial, handler, monkeypatch):
+    kept, send = [], core_calls.Call.send
+    monkeypatch.setattr(core_calls.Call, "send", lambda *args: (kept.append(args), send(*args)))
+    dial().shake_hands().channel.close()
+    assert wait_until(lambda: handler.gone) == [1]
+    assert len(kept) == 2
+
+
+def alter_channelz(monkeypatch, method, change):
+    """Returns a list that grows with each answer."""
+    real, answers = getattr(ChannelzServicer, method), []
+
+    def altered(request, context):
+        answers.append(answer := real(request, context))
+        change(answer)
+        return answer
+
+    monkeypatch.setattr(ChannelzServicer, method, altered)
+    return answers
+
+
+@pytest.mark.parametrize("bridge", ["desk"], indirect=True)
+def test_channelzs_names_decide_nothing(dial, handler, monkeypatch):
+    def rename(page):
+        for socket_ref in page.socket_ref:
+            socket_ref.name = "a new wording"
+
+    alter_channelz(monkeypatch, "GetServerSockets", rename)
+    silent, killed = dial().shake_hands(), dial().shake_hands()
+    killed.channel.close()
+    assert wait_until(lambda: handler.gone) == [2]
+    assert silent.call(STEP).header.status == 200
+
+
+@pytest.mark.parametrize("bridge", ["desk"], indirect=True)
+@pytest.mark.parametrize(
+    ("method", "change"),
+    [
+        ("GetServers", lambda page: page.ClearField("server")),
+        ("GetServerSockets", Mock(side_effect=TypeError)),
+        ("GetSocket", lambda answer: answer.socket.ClearField("remote")),
+    ],
+)
+def test_no_game_is_dropped_on_an_answer_that_is_not_understood(
+    dial, bridge, handler, monkeypatch, caplog, method, change
+):
+    monkeypatch.setattr(bridge_module, "_NO_DECISIONS_HINT_SECONDS", 0)
+    connections._warn_once.cache_clear()
+    earlier = dial().shake_hands()
+    alter_channelz(monkeypatch, method, change)
+    later = dial().shake_hands()
+    wait_until(lambda: "Game 2 is connected, no decisions yet" in caplog.text)  # after the check
+    assert [game.call(STEP).header.status for game in (earlier, later)] == [200, 200]
+    assert handler.gone == []
+    assert all(
+        game.peer in connections.open_peers() for game in bridge.games()
+    )  # as the relay asks
+    assert caplog.text.count("may stay listed as paused") == 1
+
+
+def test_a_peer_that_is_not_understood_counts_as_open(bridge):
+    peers = connections.open_peers()
+    assert "a new wording" in peers
+    assert "ipv4:127.0.0.1:1" not in peers
+
+
+@pytest.mark.parametrize("bridge", ["desk"], indirect=True)
+@pytest.mark.parametrize(
+    ("part", "method", "held"),
+    [
+        (core_calls.CoreCalls, "read", False),
+        (core_calls.Call, "take_request", False),
+        (core_calls.Call, "send", False),
+        (Bridge, "submit", False),
+        (core_calls.CoreCalls, "watch", True),
+    ],
+)
+def test_an_exception_at_the_desk_costs_one_call(dial, handler, monkeypatch, part, method, held):
+    unlucky, other = dial().shake_hands(), dial().shake_hands()
+    with monkeypatch.context() as patch:
+        patch.setattr(handler, "holding", held)
+        patch.setattr(part, method, Mock(side_effect=MemoryError))
+        code, details = unlucky.refusal(STEP)
+    assert (code, "MemoryError" in details) == (grpc.StatusCode.INTERNAL, True)
+    assert other.call(STEP).header.status == 200
+    assert unlucky.shake_hands().call(STEP).header.status == 200
+
+
+@pytest.mark.parametrize("bridge", ["desk"], indirect=True)
+def test_the_desk_goes_on_after_it_could_not_wait_for_calls(dial, monkeypatch, caplog):
+    game = dial().shake_hands()
+    failing = Mock(side_effect=MemoryError)
+    with monkeypatch.context() as patch:
+        patch.setattr(core_calls.CoreCalls, "happenings", failing)
+        pending = game.call.future(STEP)
+        wait_until(lambda: failing.call_count > 2)
+    assert pending.result().header.status == 200
+    assert caplog.text.count("failed while waiting for calls") == 1
+
+
+@pytest.mark.parametrize("limits", [Limits(message_bytes=1000)])
+@pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.parametrize("size", [2000, 17 * 2**20], ids=["by us", "by grpc"])
+def test_an_oversized_message_is_logged_with_its_limit(
+    dial, bridge, handler, caplog, streaming, size
+):
+    game = dial()
+    if streaming:
+        with pytest.raises(grpc.RpcError):
+            list(game.channel.stream_stream(PLAY_METHOD)(iter([wire.hello(), bytes(size)])))
+    else:
+        assert game.shake_hands().refusal(bytes(size))[0] is grpc.StatusCode.RESOURCE_EXHAUSTED
+    wait_until(lambda: handler.gone)
+    (line,) = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+    assert line.startswith("Game 1 was refused")
+    assert "limit of 1,000; send less, or raise the limit `message_bytes`" in line
+    assert bridge.games()[0].state is GameState.REFUSED
+
+
+@pytest.mark.parametrize("how", ["cancel", "close"])
+def test_a_stream_that_breaks_off_is_not_called_oversized(dial, bridge, handler, how):
+    game, requests = dial(), queue.SimpleQueue()
+    requests.put(wire.hello())
+    replies = game.channel.stream_stream(PLAY_METHOD)(iter(requests.get, None))
+    next(replies)
+    (replies.cancel if how == "cancel" else game.channel.close)()
+    wait_until(lambda: handler.gone)
+    requests.put(None)
+    assert bridge.games()[0].state is GameState.LEFT
 
 
 def test_the_installed_grpcio_passes_its_trial():

@@ -90,6 +90,7 @@ class Examination:
             self._answered = time.perf_counter()
 
     def left(self, game: Game) -> None:
+        self.refusal = self.refusal or game.error or None  # the tap sees no oversized message
         self._cut_short = not (self._closing or self.over())
         self._ended = True
 
