@@ -2,8 +2,8 @@
 
 grpcio's own loop passes each call between two threads three times, which costs a small game more
 than its policy does. The layer below that loop is not public, so this is the only module to touch
-it, and only once `is_supported` has seen a whole call go through. `ReadFailures` looks into the same
-layer for calls that grpcio's own loop serves.
+it, and only once `is_supported` has seen a whole call go through. `ReadFailures` looks into the
+same layer for calls that grpcio's own loop serves.
 """
 
 import logging

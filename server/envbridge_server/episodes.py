@@ -1,80 +1,309 @@
-"""Follows agents through their episodes, for handlers that measure a game and learn nothing."""
+"""Follows agents through their episodes, for training, `eval` and `doctor` alike.
 
-import math
-from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+As in ML-Agents, a message's endings come before its decisions, whatever their order on the wire.
+So an id that ends and asks in one message asks for a new episode.
+"""
+
+import copy
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from envbridge_protos.limits import Limits
 from envbridge_protos.steps import BehaviorSteps, TerminalSteps
+
+log = logging.getLogger(__name__)
+
+# Unity sends no ending for an agent that moves to another behavior, so silence is the only sign.
+# These four count messages of the agent's own game.
+SWEEP_EVERY = 16
+LEAST_PATIENCE = 32  # the silence after which an agent is absent, until one comes back from longer
+MOST_PATIENCE = 1_000
+FORGET_AFTER = 100_000
+
+_OVERDUE_INTERVALS = 4
+_EPISODE_BYTES = 512  # about what Python needs for one, with its place in a table
 
 
 @dataclass(slots=True, eq=False)
 class Episode:
-    """One agent, from its first decision. A reward on that decision belongs to no action."""
+    """One agent, from its first decision to its ending."""
 
-    unearned_reward: float
+    game: int
+    team: int
+    first_exchange: int
+    unearned_reward: float  # it came with the first decision, so it belongs to no action
     reward: float = 0.0
     group_reward: float = 0.0
-    decisions: int = 0
+    decisions: int = 1
     last_exchange: int = 0
     memory: NDArray[Any] | None = None
 
+    @property
+    def entries_held(self) -> int:
+        """How many of its observations the tracker's owner keeps."""
+        return 0
 
-class News(NamedTuple):
+
+E = TypeVar("E", bound=Episode)
+
+
+@dataclass(slots=True)
+class News(Generic[E]):
     """What one message did to the episodes."""
 
-    deciding: list[Episode]  # one per decision, in order
-    begun: list[Episode]
-    ended: list[Episode]
-    stray_endings: int  # of agents that had made no decision
+    ended: list[E | None]  # one per ending, in order; None if its agent had made no decision
+    deciding: list[E]  # one per decision, in order
+    begun: list[E]
+    returned: list[E]  # those that were absent, whether they now decide or end
+    crowded: bool = False  # call `relieve` once this message is dealt with
 
 
-class Episodes:
-    """The open episodes of one behavior and team, in any number of games."""
+@dataclass(slots=True)
+class Absences(Generic[E]):
+    """An episode may be in both lists."""
 
-    def __init__(self) -> None:
-        self._games: dict[Hashable, dict[int, Episode]] = {}
+    absent: list[E] = field(default_factory=list)  # newly so; they may yet come back
+    forgotten: list[E] = field(default_factory=list)  # if they come back, it is as new episodes
 
-    def follow(self, game: Hashable, exchange: int, steps: BehaviorSteps) -> News:
-        agents = self._games.setdefault(game, {})
-        decisions, terminals, late = steps
-        late = np.zeros(len(terminals), bool) if late is None else late
-        ended, begun, deciding = _end(agents, terminals, ~late), [], []
+
+@dataclass(slots=True)
+class _Table(Generic[E]):
+    """One team in one game, by agent id."""
+
+    present: dict[int, E] = field(default_factory=dict)
+    absent: dict[int, E] = field(default_factory=dict)  # the longest absent first
+    exchange: int = 0
+
+    def __len__(self) -> int:
+        return len(self.present) + len(self.absent)
+
+
+class Episodes(Generic[E]):
+    """The open episodes of one behavior, in any number of games and teams.
+
+    The limit `absent_bytes` is spent in four equal shares: on entries that came since the last
+    check, on agents that are overdue, on absent agents' episodes, and on whatever the owner keeps
+    of absent agents.
+    """
+
+    def __init__(
+        self,
+        kind: type[E],
+        behavior: str = "",
+        limits: Limits | None = None,
+        memory_size: int = 0,
+    ) -> None:
+        limits = limits or Limits()
+        self.share_bytes = limits.absent_bytes // 4
+        self._kind, self._behavior, self._most_agents = kind, behavior, limits.agents
+        self._episode_bytes = _EPISODE_BYTES + 4 * memory_size
+        self._has_memory = memory_size > 0
+        self._games: dict[int, dict[int, _Table[E]]] = {}
+        self._patience = LEAST_PATIENCE
+        self._unchecked_entries = 0
+        self._warned: set[str] = set()
+        self.weigh_entries(0)
+
+    def weigh_entries(self, entry_bytes: int) -> None:
+        """Sets what each of an episode's `entries_held` takes."""
+        self._entry_bytes = entry_bytes
+        self._entries_per_check = self.share_bytes // (self._episode_bytes + entry_bytes)
+
+    def follow(self, game: int, team: int, exchange: int, steps: BehaviorSteps) -> News[E]:
+        """Takes steps that have been through `endings_first`."""
+        try:
+            table = self._games[game][team]
+        except KeyError:
+            table = self._games.setdefault(game, {})[team] = _Table()
+        table.exchange = exchange
+        decisions, terminals, _ = steps
+        news: News[E] = News([], [], [], [])
+        if len(terminals.agent_id):
+            self._end(table, terminals, news)
+        present, deciding = table.present, news.deciding
         for agent, reward, group_reward in zip(
-            decisions, decisions.reward.tolist(), decisions.group_reward.tolist(), strict=True
+            decisions.agent_id.tolist(),
+            decisions.reward.tolist(),
+            decisions.group_reward.tolist(),
+            strict=True,
         ):
-            if (episode := agents.get(agent)) is None:
-                episode = agents[agent] = Episode(unearned_reward=reward)
-                begun.append(episode)
+            episode = present.get(agent)
+            if episode is None and agent in table.absent:
+                episode = present[agent] = self._take_back(table, agent, news)
+            if episode is None:
+                episode = present[agent] = self._kind(game, team, exchange, reward)
+                news.begun.append(episode)
             else:
                 episode.reward += reward
                 episode.group_reward += group_reward
-            episode.decisions += 1
+                episode.decisions += 1
             episode.last_exchange = exchange
             deciding.append(episode)
-        ended += _end(agents, terminals, late)
-        return News(deciding, begun, ended, len(terminals) - len(ended))
+        self._unchecked_entries += len(deciding)
+        if self._unchecked_entries > self._entries_per_check or (
+            news.begun and len(table) > self._most_agents
+        ):
+            news.crowded = True
+        return news
 
-    def silent(self, game: Hashable, since: float) -> list[int]:
-        """The agents in mid-episode that were last heard of by that exchange."""
-        agents = self._games.get(game, {})
-        return [agent for agent, episode in agents.items() if episode.last_exchange <= since]
+    def memories(self, game: int, team: int, steps: BehaviorSteps, size: int) -> NDArray[Any]:
+        """What each deciding agent remembers, [N, size]. Ask before `follow`."""
+        table = self._games.get(game, {}).get(team) or _Table()
+        present, absent = table.present, table.absent
+        ended = set(steps.terminals.agent_id.tolist())
+        episodes = [
+            None if agent in ended else present.get(agent) or absent.get(agent)
+            for agent in steps.decisions.agent_id.tolist()
+        ]
+        blank = np.zeros(size, np.float32)
+        return np.array([blank if e is None or e.memory is None else e.memory for e in episodes])
 
-    def abandon(self, game: Hashable, since: float = math.inf) -> list[Episode]:
-        """Forgets a game's open episodes, or only the silent ones."""
-        return [self._games[game].pop(agent) for agent in self.silent(game, since)]
+    def of(self, game: int) -> Iterator[E]:
+        for table in self._games.get(game, {}).values():
+            yield from table.absent.values()
+            yield from table.present.values()
+
+    def forget(self, game: int | None = None) -> list[E]:
+        """Gives up the episodes of one game, or of all."""
+        games = list(self._games) if game is None else [game]
+        episodes = [episode for each in games for episode in self.of(each)]
+        for each in games:
+            self._games.pop(each, None)
+        return episodes
+
+    def sweep(self, game: int, exchange: int) -> Absences[E]:
+        """Finds the agents that have been silent for long. Call it every `SWEEP_EVERY` messages."""
+        found: Absences[E] = Absences()
+        since = exchange - self._patience
+        for table in self._games.get(game, {}).values():
+            table.exchange = exchange
+            if silent := [a for a, each in table.present.items() if each.last_exchange <= since]:
+                self._set_aside(table, silent, found)
+            while table.absent:
+                agent, episode = next(iter(table.absent.items()))
+                if exchange - episode.last_exchange < FORGET_AFTER:
+                    break
+                found.forgotten.append(table.absent.pop(agent))
+            if self._has_memory:
+                for episode in table.present.values():
+                    if exchange - episode.last_exchange >= SWEEP_EVERY:
+                        _own_memory(episode)
+        if found.absent:
+            self._limit_absent(found)
+        return found
+
+    def relieve(self) -> Absences[E]:
+        """Keeps to the limits `agents` and `absent_bytes`, however few messages have come."""
+        found: Absences[E] = Absences()
+        self._unchecked_entries = 0
+        overdue = [(table, _overdue(table)) for table in self._tables()]
+        held = sum(
+            self._episode_bytes + self._entry_bytes * table.present[agent].entries_held
+            for table, agents in overdue
+            for agent in agents
+        )
+        for table, agents in overdue:
+            if held > self.share_bytes:
+                self._set_aside(table, agents, found)
+            if len(table) > self._most_agents:
+                self._limit_agents(table, found)
+        self._limit_absent(found)
+        return found
+
+    def warn(self, limit: str) -> None:
+        """Says, once, that silent agents have reached this limit."""
+        if limit not in self._warned:
+            self._warned.add(limit)
+            log.warning(
+                "So many agents of %s have fallen silent with no ending that those absent longest "
+                "are let go. End their episodes, or raise `%s` under `limits` in the config.",
+                *(self._behavior, limit),
+            )
+
+    def _tables(self) -> list[_Table[E]]:
+        return [table for teams in self._games.values() for table in teams.values()]
+
+    def _end(self, table: _Table[E], terminals: TerminalSteps, news: News[E]) -> None:
+        columns = terminals.agent_id, terminals.reward, terminals.group_reward
+        for agent, reward, group_reward in zip(*(each.tolist() for each in columns), strict=True):
+            episode = table.present.pop(agent, None)
+            if episode is None and agent in table.absent:
+                episode = self._take_back(table, agent, news)
+            if episode is not None:
+                episode.reward += reward
+                episode.group_reward += group_reward
+            news.ended.append(episode)
+
+    def _take_back(self, table: _Table[E], agent: int, news: News[E]) -> E:
+        """This game has agents that wait that long, so others get more time."""
+        episode = table.absent.pop(agent)
+        silence = table.exchange - episode.last_exchange
+        self._patience = min(MOST_PATIENCE, max(self._patience, 2 * silence))
+        news.returned.append(episode)
+        return episode
+
+    def _set_aside(self, table: _Table[E], agents: list[int], found: Absences[E]) -> None:
+        for agent in sorted(agents, key=lambda agent: table.present[agent].last_exchange):
+            episode = table.absent[agent] = table.present.pop(agent)
+            _own_memory(episode)
+            found.absent.append(episode)
+
+    def _limit_agents(self, table: _Table[E], found: Absences[E]) -> None:
+        self.warn("agents")
+        agents = table.absent | table.present
+        by_absence = sorted(agents, key=lambda agent: agents[agent].last_exchange)
+        # A quarter more than needed, so that this sort is rare.
+        for agent in by_absence[: len(agents) - self._most_agents + self._most_agents // 4]:
+            found.forgotten.append(table.absent.pop(agent, None) or table.present.pop(agent))
+
+    def _limit_absent(self, found: Absences[E]) -> None:
+        """The game with the most absent agents loses them first."""
+        tables = self._tables()
+        excess = sum(len(each.absent) for each in tables) - self.share_bytes // self._episode_bytes
+        while excess > 0:
+            self.warn("absent_bytes")
+            absent = max((table.absent for table in tables), key=len)
+            oldest = list(islice(absent, excess))
+            found.forgotten += map(absent.pop, oldest)
+            excess -= len(oldest)
 
 
-def _end(
-    agents: dict[int, Episode], terminals: TerminalSteps, chosen: NDArray[np.bool_]
-) -> list[Episode]:
-    ended = []
-    for row in np.flatnonzero(chosen):
-        if episode := agents.pop(int(terminals.agent_id[row]), None):
-            episode.reward += float(terminals.reward[row])
-            episode.group_reward += float(terminals.group_reward[row])
-            ended.append(episode)
-    return ended
+def endings_first(steps: BehaviorSteps) -> BehaviorSteps:
+    """The steps as if each ending had been sent before its agent's decision.
+
+    An agent that asked and then ended left some of the old episode's reward with the request.
+    ML-Agents loses that reward; here it moves to the ending.
+    """
+    if steps.ended_after_deciding is None:
+        return steps
+    decisions, terminals = copy.copy(steps.decisions), copy.copy(steps.terminals)
+    for batch in (decisions, terminals):
+        batch.reward, batch.group_reward = batch.reward.copy(), batch.group_reward.copy()
+    for row in np.flatnonzero(steps.ended_after_deciding):
+        request = decisions.agent_id_to_index[int(terminals.agent_id[row])]
+        terminals.reward[row] += decisions.reward[request]
+        terminals.group_reward[row] += decisions.group_reward[request]
+        decisions.reward[request] = decisions.group_reward[request] = 0
+    return BehaviorSteps(decisions, terminals)
+
+
+def _overdue(table: _Table[E]) -> list[int]:
+    """The agents that have been silent for several times their own mean interval."""
+    return [
+        agent
+        for agent, each in table.present.items()
+        if (table.exchange - each.last_exchange) * max(1, each.decisions - 1)
+        > _OVERDUE_INTERVALS * (each.last_exchange - each.first_exchange)
+    ]
+
+
+def _own_memory(episode: Episode) -> None:
+    """A view would keep the memories of its whole batch alive."""
+    if episode.memory is not None and episode.memory.base is not None:
+        episode.memory = episode.memory.copy()

@@ -90,9 +90,9 @@ class Listener:
 
     def _exchange(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
         line = self._line(context.peer())
-        for request in self._read(line, requests):
-            return self._reply(line, request, context)
-        context.abort(grpc.StatusCode.UNIMPLEMENTED, "The call has no request.")
+        if (request := next(self._read(line, requests), None)) is None:
+            context.abort(grpc.StatusCode.UNIMPLEMENTED, "The call has no request.")
+        return self._reply(line, request, context)
 
     def _play(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         line = self._line(context.peer(), stream=object())

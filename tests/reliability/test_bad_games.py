@@ -101,6 +101,7 @@ def test_each_limit_is_named_and_the_others_train_on(live_trainer, caplog):
         # Far past the limit, gRPC refuses a message by its announced length.
         code, text = refusal(trainer, bytes(20 * 2**20))
         assert (code, "larger than max" in text) == (exhausted, True)
+        wait_until(lambda: "far past the limit of 100,000" in caplog.text)
         player.step()
     assert trainer.stop().behaviors[0].step == 8 * len(EXCESSES)
 

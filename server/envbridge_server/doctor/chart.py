@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_protos.steps import BehaviorSteps, DecisionSteps, TerminalSteps, widen
-from envbridge_server.episodes import Episode, Episodes
+from envbridge_server.episodes import Episode, Episodes, endings_first
+from envbridge_server.observation_sizes import ObservationSizes
 
 
 class Ranges:
@@ -54,9 +55,10 @@ class Chart:
     def __init__(self, spec: BehaviorSpec) -> None:
         self.spec = spec
         self.sensors = [Ranges(sensor.shape) for sensor in spec.observation_specs]
+        self.sizes = [ObservationSizes(*each) for each in enumerate(spec.observation_specs)]
         self.reward, self.group_reward = Ranges(), Ranges()
         self.agents: set[int] = set()
-        self.episodes = Episodes()
+        self.episodes = Episodes(Episode)
         self.ended: list[Episode] = []
         self.decisions = self.interrupted = self.stray_endings = 0
         self.unearned_rewards = self.ungrouped_rewards = 0
@@ -65,15 +67,16 @@ class Chart:
         self.ever_allowed = [np.zeros(size, bool) for size in branches]
 
     def add(self, exchange: int, steps: BehaviorSteps) -> None:
+        steps = endings_first(steps)
         decisions, terminals, _ = steps
         for batch in (decisions, terminals):
             if len(batch):
                 self._measure(batch)
-        news = self.episodes.follow(None, exchange, steps)
+        news = self.episodes.follow(0, 0, exchange, steps)
         self.decisions += len(decisions)
-        self.ended += news.ended
+        self.ended += filter(None, news.ended)
         self.interrupted += int(terminals.interrupted.sum())
-        self.stray_endings += news.stray_endings
+        self.stray_endings += news.ended.count(None)
         self.unearned_rewards += sum(0 < abs(e.unearned_reward) < math.inf for e in news.begun)
         for branch, forbidden in enumerate(decisions.action_mask or ()):
             self.closed[branch] += int(forbidden.all(axis=1).sum())
@@ -85,5 +88,7 @@ class Chart:
             [*self.sensors, self.reward, self.group_reward], columns, strict=True
         ):
             ranges.add(column, batch.agent_id)
+        for sizes, column in zip(self.sizes, batch.compact_obs, strict=True):
+            sizes.add(column)
         self.agents.update(batch)
         self.ungrouped_rewards += int(((batch.group_id == 0) & (batch.group_reward != 0)).sum())

@@ -1,7 +1,7 @@
 """The mistakes that the doctor knows, each with its fix."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -10,11 +10,11 @@ from envbridge_protos.names import split_behavior_name
 from envbridge_protos.specs import DimensionProperty, ObservationSpec
 from envbridge_server.doctor.chart import Chart, Ranges
 from envbridge_server.doctor.examination import Examination
+from envbridge_server.observation_sizes import name_indices, name_sensor
 
 _ENOUGH_DECISIONS = 100  # with fewer, that something never happened says little
-_LARGE_OBSERVATION = 10.0
 _LARGE_REWARD = 100.0
-_POISONOUS = 1e15  # the trainer treats anything larger as infinite
+_POISONOUS = 1e15  # the trainer treats a larger reward as infinite
 _SMALLEST_DEFAULT_IMAGE = 20
 _ABSENT_EXCHANGES = 1_000
 
@@ -80,10 +80,11 @@ def _of_sensors(chart: Chart) -> Iterator[Finding]:
         fix = "Add a sensor, or raise the vector observation's Space Size."
         yield Finding("error", "no-observations", "The agents observe nothing.", fix)
     for index, (sensor, ranges) in enumerate(zip(specs, chart.sensors, strict=True)):
-        who = f"Sensor {index} {sensor.name!r}"
+        who = name_sensor(index, sensor)
         yield from _non_finite(who, ranges, "observation")
         yield from _of_shape(who, sensor)
-        yield from _of_scale(who, sensor, ranges)
+        if complaint := chart.sizes[index].complaint():
+            yield Finding("warning", "large-observation", *complaint)
         if chart.decisions >= _ENOUGH_DECISIONS:
             yield from _of_constants(who, sensor, ranges)
 
@@ -95,7 +96,7 @@ def _non_finite(who: str, ranges: Ranges, kind: str) -> Iterator[Finding]:
             f"{who} had {ranges.non_finite:,} non-finite values, first {ranges.first_non_finite}."
         )
         yield Finding("error", f"non-finite-{kind}", problem, fix)
-    elif ranges.magnitude > _POISONOUS:
+    elif kind == "reward" and ranges.magnitude > _POISONOUS:
         problem = f"{who} reached {ranges.magnitude:.3g}, which training treats as infinite."
         yield Finding("error", f"non-finite-{kind}", problem, fix)
 
@@ -114,18 +115,6 @@ def _of_shape(who: str, sensor: ObservationSpec) -> Iterator[Finding]:
         )
 
 
-def _of_scale(who: str, sensor: ObservationSpec, ranges: Ranges) -> Iterator[Finding]:
-    if not _LARGE_OBSERVATION < ranges.magnitude <= _POISONOUS:
-        return
-    problem = f"{who} reaches {ranges.magnitude:.4g}"
-    fix = "Scale it to about -1 to 1 in the game."
-    if len(sensor.shape) == 1:
-        large = np.flatnonzero(np.maximum(-ranges.low, ranges.high) > _LARGE_OBSERVATION)
-        problem += f", with large values at {_indices(large.tolist())}"
-        fix = "Set `normalize: true` in network_settings, or scale them to about -1 to 1."
-    yield Finding("warning", "large-observation", f"{problem}.", fix)
-
-
 def _of_constants(who: str, sensor: ObservationSpec, ranges: Ranges) -> Iterator[Finding]:
     constant = ranges.constant
     if constant and len(constant) == len(ranges.low):
@@ -137,7 +126,7 @@ def _of_constants(who: str, sensor: ObservationSpec, ranges: Ranges) -> Iterator
         yield Finding(
             "warning",
             "constant-observation",
-            f"{who} never changed at {_indices(constant)}.",
+            f"{who} never changed at {name_indices(constant)}.",
             "Unless random play cannot change them, fill them in or remove them. Unity pads "
             "with zeros when Space Size is more than what the agent adds.",
         )
@@ -154,7 +143,7 @@ def _of_actions(chart: Chart) -> Iterator[Finding]:
             fix = "Always allow one choice, such as doing nothing. In a mask, true means forbidden."
             yield Finding("error", "fully-masked", problem, fix)
         elif chart.decisions >= _ENOUGH_DECISIONS and not allowed.all():
-            never = _indices(np.flatnonzero(~allowed).tolist())
+            never = name_indices(np.flatnonzero(~allowed).tolist())
             fix = "Unless random play cannot unlock them, check the mask or shrink the branch."
             yield Finding(
                 "warning", "never-allowed", f"Branch {branch} always masked {never}.", fix
@@ -211,15 +200,11 @@ def _of_episodes(chart: Chart, exchanges: int) -> Iterator[Finding]:
             "Check for agents that start in an ending state or are ended twice, and that an "
             "ending has the same id as the decisions.",
         )
-    if absent := len(chart.episodes.silent(None, exchanges - _ABSENT_EXCHANGES)):
+    since = exchanges - _ABSENT_EXCHANGES
+    if absent := sum(episode.last_exchange <= since for episode in chart.episodes.of(0)):
         yield Finding(
             "warning",
             "vanished-agents",
             f"{absent:,} agents fell silent for {_ABSENT_EXCHANGES:,} messages with no ending.",
             "End an agent's episode when it is removed, and keep its id from step to step.",
         )
-
-
-def _indices(places: Sequence[int], most: int = 12) -> str:
-    more = f" and {len(places) - most} more" if len(places) > most else ""
-    return f"{'indices' if len(places) > 1 else 'index'} {', '.join(map(str, places[:most]))}{more}"

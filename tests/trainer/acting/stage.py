@@ -30,7 +30,8 @@ class Stage:
     def __init__(self, horizon=100, pace=NEVER_BEHIND, realtime=False, **limits):
         self.parts, self._outcomes, self.steps = [], [], 0
         self._recording = Recording(horizon, pace, realtime)
-        self.actor = Actor(self, Limits(**limits), realtime)
+        self._limits = Limits(**limits)
+        self.actor = Actor(self, self._limits, realtime)
         self.bridge = Bridge(self.actor)
         self.port = self.bridge.listen(0)
         self._games = []
@@ -39,7 +40,7 @@ class Stage:
         return Welcome()
 
     def behavior_found(self, name, spec, game):
-        self.actor.cast(name, Role(name, spec, Echo(), self._recording))
+        self.actor.cast(name, Role(name, spec, Echo(), self._recording, limits=self._limits))
 
     def side_channel(self, game, data):
         pass

@@ -9,9 +9,8 @@ import pytest
 from envbridge_client import RefusedError, ResetRequested, Sensor
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.rpc import EXCHANGE_METHOD
-from envbridge_server import games
+from envbridge_server import episodes, games
 from envbridge_trainer.acting import actor as actor_module
-from envbridge_trainer.acting import cast
 from envbridge_trainer.acting.rows import Rows
 from envbridge_trainer.interface.messages import Pace
 from tests.protos import wire
@@ -157,9 +156,9 @@ def test_a_pause_gives_up_what_is_there_and_the_episode_goes_on(stage, monkeypat
 
 
 def test_an_agent_that_vanishes_is_learned_from_and_then_forgotten(stage, monkeypatch):
-    for module in (cast, actor_module):
-        monkeypatch.setattr(module, "CUT_AFTER_EXCHANGES", 2)
-    monkeypatch.setattr(cast, "FORGET_AFTER_EXCHANGES", 4)
+    monkeypatch.setattr(actor_module, "SWEEP_EVERY", 2)
+    monkeypatch.setattr(episodes, "LEAST_PATIENCE", 2)
+    monkeypatch.setattr(episodes, "FORGET_AFTER", 4)
     stage = stage()
     game, agents = stage.join()
     agents.decide(np.array([[1]]), ids=[5])
@@ -193,7 +192,7 @@ def test_another_spec_under_a_known_name_is_refused_with_both(stage):
     assert first.decide(np.array([[0.5]])).continuous.tolist() == [[0.5]]
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf, -1e30])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 def test_a_bad_value_costs_one_agent_its_segment_and_is_reported_once(stage, caplog, value):
     stage = stage()
     game, agents = stage.join(Sensor.vector(1, name="joints"))

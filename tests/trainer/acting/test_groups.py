@@ -5,7 +5,7 @@ import gc
 import numpy as np
 import pytest
 
-from envbridge_trainer.acting.cast import CUT_AFTER_EXCHANGES
+from envbridge_server.episodes import LEAST_PATIENCE
 from envbridge_trainer.acting.company import Entry
 from envbridge_trainer.acting.role import Recording
 from tests.trainer.acting.stage import NEVER_BEHIND, Stage
@@ -133,7 +133,7 @@ def test_groups_of_two_games_do_not_mix(stage):
 
 def test_a_member_that_vanishes_is_let_go_and_memory_stays_bounded(stage):
     stage.step(ask=[1, 2, 30_000])
-    for _ in range(2 * CUT_AFTER_EXCHANGES):
+    for _ in range(2 * LEAST_PATIENCE + 200):
         stage.step(ask=[1, 2])
     stage.step(end=[1, 2])
     assert [outcome.outlived for outcome in stage.outcomes] == [False, False]

@@ -13,7 +13,8 @@ from envbridge_protos.limits import Limits
 from envbridge_protos.names import split_behavior_name
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_server import Game, GameState, Turn, Welcome
-from envbridge_trainer.acting.cast import CUT_AFTER_EXCHANGES, Cast, Part
+from envbridge_server.episodes import SWEEP_EVERY
+from envbridge_trainer.acting.cast import Cast, Part
 from envbridge_trainer.acting.idle import idle_actions
 from envbridge_trainer.acting.role import Progress, Role
 from envbridge_trainer.interface.messages import Lineup
@@ -272,13 +273,9 @@ class Actor:
         if was_reset:
             for cast in self._casts():
                 cast.forget(game.id)
-            return
-        if exchange % CUT_AFTER_EXCHANGES == 0:
+        elif exchange % SWEEP_EVERY == 0:
             for cast in self._casts():
                 cast.sweep(game.id, exchange)
-        for name, team in self._seats[game].behaviors.values():
-            for cast in self.roles[name].casts if name in self.roles else ():
-                cast.trim(game.id, team, self._limits.agents)
 
     def _report(self) -> None:
         for name, role in list(self.roles.items()):

@@ -1,28 +1,25 @@
 """The agents that one policy plays, in all games."""
 
-import copy
 import logging
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
-import numpy as np
-
 from envbridge_protos.actions import ActionBuffers
+from envbridge_protos.limits import Limits
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_protos.steps import BehaviorSteps, DecisionSteps, TerminalSteps
+from envbridge_server.episodes import Absences, Episodes, endings_first
 from envbridge_trainer.acting.decisions import ActingPolicy, Choice, Request, choose_together
 from envbridge_trainer.acting.episodes import Episode, Outcome
 from envbridge_trainer.acting.groups import Groups
 from envbridge_trainer.acting.recorder import Recorder
 from envbridge_trainer.acting.screening import Steps, find_blocked_branch, find_faults, zero_faults
+from envbridge_trainer.acting.size_check import SizeCheck
 from envbridge_trainer.interface.segments import Array
 from envbridge_trainer.throttle import Throttle
 
 log = logging.getLogger(__name__)
-
-# Unity sends no ending for an agent that moves to another behavior, so absence is the only sign.
-CUT_AFTER_EXCHANGES = 1_000
-FORGET_AFTER_EXCHANGES = 100_000
 
 
 class Part(NamedTuple):
@@ -52,7 +49,7 @@ class _Ending(NamedTuple):
 
 
 class Cast:
-    """Holds each agent's episode under (game, team) and id, so that leaving is one deletion."""
+    """Decides for them, and passes their episodes on to the groups and the recorder."""
 
     def __init__(
         self,
@@ -61,6 +58,7 @@ class Cast:
         policy: ActingPolicy,
         recorder: Recorder | None,
         follows_groups: bool = False,
+        limits: Limits | None = None,
     ) -> None:
         self.policy = policy
         self.recorder = recorder
@@ -68,13 +66,21 @@ class Cast:
         self.transitions = 0
         self._behavior = behavior
         self._spec = spec
-        self._episodes: dict[tuple[int, int], dict[int, Episode]] = {}
-        self._warnings, self._mask_warnings, self._crowd_warnings = (Throttle() for _ in range(3))
+        self.limits = limits
+        self.size_check: SizeCheck | None = None
+        self._episodes = Episodes(Episode, behavior, limits, policy.memory_size)
+        if recorder:
+            self._episodes.weigh_entries(recorder.row_bytes)
+        self._absent: dict[Episode, None] = {}  # with a pending decision, the longest absent first
+        self._warnings, self._mask_warnings = Throttle(), Throttle()
         with_groupmates = bool(recorder and recorder.with_groupmates)
         self._groups = Groups(with_groupmates) if follows_groups or with_groupmates else None
 
     def decide(self, parts: Sequence[Part]) -> Decided:
         """One forward pass for all parts. Whatever the games need not wait for is put off."""
+        parts = [
+            part if part.steps.ended_after_deciding is None else _ordered(part) for part in parts
+        ]
         asking = [self._ask(part) if len(part.steps.decisions) else None for part in parts]
         chosen = iter(choose_together(self.policy, [asked.request for asked in asking if asked]))
         choices = [next(chosen) if asked else None for asked in asking]
@@ -88,76 +94,88 @@ class Cast:
     def cut(self, game: int) -> None:
         """Closes a game's open segments, while its episodes go on."""
         if self.recorder:
-            for agents in self._teams(game):
-                for episode in agents.values():
-                    self.recorder.cut(episode)
+            for episode in self._episodes.of(game):
+                self.recorder.cut(episode)
 
     def forget(self, game: int | None = None) -> None:
         """Closes the episodes of one game or of all, which have no ending and so no outcome."""
-        for key in [key for key in self._episodes if game in (None, key[0])]:
-            for episode in self._episodes.pop(key).values():
-                self._abandon(episode)
+        for episode in self._episodes.forget(game):
+            self._abandon(episode)
 
     def sweep(self, game: int, exchange: int) -> None:
         """Deals with agents that have not been heard of for long."""
-        for agents in self._teams(game):
-            for agent, episode in list(agents.items()):
-                absence = exchange - episode.last_exchange
-                if self.recorder and absence >= CUT_AFTER_EXCHANGES:
-                    self.recorder.cut(episode)
-                if self._groups and absence >= CUT_AFTER_EXCHANGES:
-                    self._groups.hide(episode)
-                if absence >= FORGET_AFTER_EXCHANGES:
-                    self._abandon(agents.pop(agent))
+        self._let_go(self._episodes.sweep(game, exchange))
 
-    def trim(self, game: int, team: int, most: int) -> None:
-        """Bounds the table of a game whose agents come under new ids and never end."""
-        agents = self._episodes.get((game, team), {})
-        if len(agents) <= most:
-            return
-        if self._crowd_warnings.due():
-            log.warning(
-                "Game %d has over %d agents of %s with no ending, so those absent longest are "
-                "forgotten. End their episodes, or raise `agents` under `limits` in the config.",
-                *(game, most, self._behavior),
-            )
-        # A quarter more than needed, so that this sort is rare.
-        by_absence = sorted(agents, key=lambda agent: agents[agent].last_exchange)
-        for agent in by_absence[: len(agents) - most + most // 4]:
-            self._abandon(agents.pop(agent))
+    def _let_go(self, found: Absences[Episode]) -> None:
+        """Absent agents' steps go to the learner. Their pending decisions stay, up to a limit."""
+        recorder = self.recorder
+        for episode in found.absent:
+            if recorder:
+                recorder.cut(episode)
+                self._absent[episode] = None
+            if self._groups:
+                self._groups.hide(episode)
+        for episode in found.forgotten:
+            self._abandon(episode)
+        if recorder and found.absent:
+            excess = len(self._absent) - self._episodes.share_bytes // recorder.row_bytes
+            for episode in list(islice(self._absent, max(0, excess))):
+                self._episodes.warn("absent_bytes")
+                del self._absent[episode]
+                recorder.give_up(episode)
 
     def _abandon(self, episode: Episode) -> None:
+        self._absent.pop(episode, None)
         if self.recorder:
             self.recorder.close(episode)
         if self._groups:
             self._groups.remove(episode)
 
-    def _teams(self, game: int) -> list[dict[int, Episode]]:
-        return [agents for (owner, _), agents in self._episodes.items() if owner == game]
-
     def _ask(self, part: Part) -> _Asking:
         steps, faulty = self._screen(part, part.steps.decisions)
-        memory = self._recall(part) if self.policy.memory_size else None
+        size = self.policy.memory_size
+        memory = self._episodes.memories(part.game, part.team, part.steps, size) if size else None
         return _Asking(steps, faulty, Request(steps.compact_obs, steps.forbidden, memory))
 
-    def _recall(self, part: Part) -> Array:
-        agents = self._episodes.get((part.game, part.team), {})
-        ended = set(part.steps.terminals.agent_id.tolist())
-        ids = part.steps.decisions.agent_id.tolist()
-        episodes = [None if agent in ended else agents.get(agent) for agent in ids]
-        blank = np.zeros(self.policy.memory_size, np.float32)
-        return np.array([blank if e is None or e.memory is None else e.memory for e in episodes])
-
     def _record(self, part: Part, asked: _Asking | None, choice: Choice | None) -> None:
-        # Endings first: an id that ends may ask again in the same message, for a new episode.
-        ended = self._take_ended(part) if len(part.steps.terminals) else None
-        episodes = self._continue(part, asked.steps) if asked else []
+        steps, faulty_endings = part.steps, None
+        if len(steps.terminals):
+            terminals, faulty_endings = self._screen(part, steps.terminals)
+            if faulty_endings:
+                steps = steps._replace(terminals=terminals)
+        if asked and asked.faulty:
+            steps = steps._replace(decisions=asked.steps)
+        news = self._episodes.follow(part.game, part.team, part.exchange, steps)
+        episodes = news.deciding
+        self.transitions += len(episodes) - len(news.begun)
+        for episode in news.returned:
+            self._absent.pop(episode, None)
+        ended = _Ending(steps.terminals, news.ended, faulty_endings or []) if news.ended else None
         if self._groups:
             _update_groups(self._groups, ended, episodes, asked)
         if ended:
             self._end(ended)
-        if not (asked and choice):
-            return
+        if asked and choice:
+            self._continue(part, episodes, asked, choice)
+        if news.crowded:
+            self._relieve()
+
+    def _relieve(self) -> None:
+        if self.recorder:
+            self._episodes.weigh_entries(self.recorder.row_bytes)
+        self._let_go(self._episodes.relieve())
+
+    def _continue(
+        self, part: Part, episodes: list[Episode], asked: _Asking, choice: Choice
+    ) -> None:
+        if (blocked := find_blocked_branch(asked.steps, self._spec)) and self._mask_warnings.due():
+            log.warning(
+                "Game %d, %s: agent %d forbids every choice of branch %d, so it gets any of them. "
+                "Always leave one choice allowed.",
+                *(part.game, self._behavior, *blocked),
+            )
+        if self.size_check:
+            self.size_check.look(asked.steps)
         if choice.memory is not None:
             for episode, row in zip(episodes, choice.memory, strict=True):
                 episode.memory = row
@@ -167,36 +185,6 @@ class Cast:
             decided = self._decided(part, choice, asked.request.memory)
             self.recorder.add_decisions(episodes, asked.steps, decided, asked.faulty)
 
-    def _continue(self, part: Part, steps: DecisionSteps) -> list[Episode]:
-        if (blocked := find_blocked_branch(steps, self._spec)) and self._mask_warnings.due():
-            log.warning(
-                "Game %d, %s: agent %d forbids every choice of branch %d, so it gets any of them. "
-                "Always leave one choice allowed.",
-                *(part.game, self._behavior, *blocked),
-            )
-        agents = self._episodes.setdefault((part.game, part.team), {})
-        episodes, exchange, begun = [], part.exchange, 0
-        for agent, reward, group_reward in zip(
-            steps.agent_id.tolist(), steps.reward.tolist(), steps.group_reward.tolist(), strict=True
-        ):
-            episode = agents.get(agent)
-            if episode is None:  # a reward on the first decision belongs to no action
-                episode = agents[agent] = Episode(part.game, part.team)
-                begun += 1
-            else:
-                episode.reward += reward
-                episode.group_reward += group_reward
-                episode.transitions += 1
-            episode.last_exchange = exchange
-            episodes.append(episode)
-        self.transitions += len(episodes) - begun
-        return episodes
-
-    def _take_ended(self, part: Part) -> _Ending:
-        steps, faulty = self._screen(part, _endings(part.steps))
-        agents = self._episodes.get((part.game, part.team), {})
-        return _Ending(steps, [agents.pop(a, None) for a in steps.agent_id.tolist()], faulty)
-
     def _end(self, ended: _Ending) -> None:
         steps, episodes, faulty = ended
         columns = steps.reward.tolist(), steps.group_reward.tolist(), steps.interrupted.tolist()
@@ -205,9 +193,9 @@ class Cast:
                 self.transitions += 1
                 self.outcomes.append(
                     Outcome(
-                        episode.reward + reward,
-                        episode.group_reward + group_reward,
-                        episode.transitions + 1,
+                        episode.reward,
+                        episode.group_reward,
+                        episode.decisions,
                         reward + group_reward,
                         interrupted,
                         episode.company.outlived,
@@ -256,14 +244,5 @@ def _update_groups(
         groups.regroup(episodes, asked.steps)
 
 
-def _endings(steps: BehaviorSteps) -> TerminalSteps:
-    """An agent that asked and then ended in one message left its last reward with the request."""
-    if steps.ended_after_deciding is None:
-        return steps.terminals
-    endings = copy.copy(steps.terminals)
-    endings.reward, endings.group_reward = endings.reward.copy(), endings.group_reward.copy()
-    for row in np.flatnonzero(steps.ended_after_deciding):
-        request = steps.decisions.agent_id_to_index[int(endings.agent_id[row])]
-        endings.reward[row] += steps.decisions.reward[request]
-        endings.group_reward[row] += steps.decisions.group_reward[request]
-    return endings
+def _ordered(part: Part) -> Part:
+    return part._replace(steps=endings_first(part.steps))

@@ -4,28 +4,25 @@ import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from envbridge_server import episodes
 from envbridge_trainer.acting.company import ALONE, Company
-from envbridge_trainer.interface.segments import Array
 
 _serials = itertools.count()
 
 
 @dataclass(slots=True, eq=False)
-class Episode:
-    """One agent, from its first decision to its ending."""
+class Episode(episodes.Episode):
+    """With what training needs besides."""
 
-    game: int
-    team: int
     serial: int = field(default_factory=_serials.__next__)
-    reward: float = 0.0
-    group_reward: float = 0.0
-    transitions: int = 0
-    last_exchange: int = 0
-    memory: Array | None = None
     # The open segment. Its last row is the pending decision, whose reward has not come yet.
     rows: list[int] = field(default_factory=list)
     company: Company = ALONE  # at its latest entry, where groups are followed
     groupmates_reward: float = 0.0
+
+    @property
+    def entries_held(self) -> int:
+        return len(self.rows)
 
 
 class Outcome(NamedTuple):

@@ -14,6 +14,7 @@ class _Group:
     key: tuple[int, int, int]  # game, team, group id
     members: dict[Episode, Entry] = field(default_factory=dict)  # each with its latest entry
     earned: float = 0.0  # the sum of all its members' own rewards so far
+    size: int = 0  # with those that are hidden
 
 
 @dataclass(slots=True)
@@ -72,6 +73,7 @@ class Groups:
             if number > 0:
                 group = self._groups.setdefault(key, _Group(key))
                 group.members[episode] = self._entry(steps, row)
+                group.size += 1
                 self._memberships[episode] = _Membership(group, group.earned)
         members: dict[_Group, list[Entry]] = {}
         for episode, reward in zip(episodes, rewards, strict=True):
@@ -92,14 +94,16 @@ class Groups:
     def hide(self, episode: Episode) -> None:
         """Its groupmates stop seeing an agent, until it is heard of again."""
         if membership := self._memberships.get(episode):
-            group = membership.group
-            group.members.pop(episode, None)
-            if not group.members and self._groups.get(group.key) is group:
-                del self._groups[group.key]
+            membership.group.members.pop(episode, None)
+            episode.company = ALONE  # it would keep its groupmates' entries alive
 
     def remove(self, episode: Episode) -> None:
-        self.hide(episode)
-        self._memberships.pop(episode, None)
+        if membership := self._memberships.pop(episode, None):
+            group = membership.group
+            group.members.pop(episode, None)
+            group.size -= 1
+            if not group.size:
+                del self._groups[group.key]
 
     def _collect(self, episode: Episode) -> float:
         """What its groupmates have earned since the agent's previous entry."""

@@ -61,6 +61,11 @@ class Recorder:
             | ({"company": np.zeros(0, object)} if with_groupmates else {})
         )
 
+    @property
+    def row_bytes(self) -> int:
+        """With its copy for groupmates. It grows if an image stops being exact in 8 bits."""
+        return self._rows.row_bytes * (2 if self.with_groupmates else 1)
+
     def add_decisions(
         self,
         episodes: Sequence[Episode],
@@ -76,8 +81,8 @@ class Recorder:
             self._drop(episodes[position])
         horizon = self._horizon
         for episode, row in zip(episodes, rows, strict=True):
-            if not episode.rows and episode.transitions:
-                self.dropped_steps += 1  # the transition into or out of a faulty entry
+            if not episode.rows and episode.decisions > 1:
+                self.dropped_steps += 1  # the transition from an entry that was faulty or given up
             episode.rows.append(row)
             if len(episode.rows) > horizon:
                 self.cut(episode)
@@ -113,6 +118,11 @@ class Recorder:
         """Closes the episode's last segment."""
         if len(episode.rows) > 1:
             self._hand_over(episode, terminated, episode_over=True)
+        self._release(episode)
+
+    def give_up(self, episode: Episode) -> None:
+        """Frees the pending decision too. If the agent comes back, that one step is dropped."""
+        self.cut(episode)
         self._release(episode)
 
     def take(self) -> Segments:

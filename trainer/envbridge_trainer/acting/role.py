@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from envbridge_protos.limits import Limits
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.acting.cast import Cast, Decided, Part
 from envbridge_trainer.acting.decisions import ActingPolicy
@@ -43,13 +44,14 @@ class Role:
         policy: ActingPolicy,
         recording: Recording | None,
         follows_groups: bool = False,
+        limits: Limits | None = None,
     ) -> None:
         recorder = None
         if recording:
             recorder = Recorder(
                 spec, policy.memory_size, recording.time_horizon, recording.with_groupmates
             )
-        self.cast = Cast(name, spec, policy, recorder, follows_groups)
+        self.cast = Cast(name, spec, policy, recorder, follows_groups, limits)
         self.teams: Teams | None = None
         self.pacer = Pacer(recording.pace) if recording else None
         self.dropped_steps = 0

@@ -1,5 +1,6 @@
 """Preallocated columns that hold agents' entries until their segments are handed over."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -22,6 +23,10 @@ class Rows:
         self._free: list[int] = []
         self._unwritten: list[tuple[list[int], Mapping[str, Array | int]]] = []
         self._unwritten_rows = 0
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(c.itemsize * math.prod(c.shape[1:]) for c in self._columns.values())
 
     def add(self, count: int, values: Mapping[str, Array | int]) -> list[int]:
         """Returns the new rows' numbers. `values` must not change. Other columns hold anything."""

@@ -10,7 +10,8 @@ from envbridge_protos.specs import BehaviorSpec
 from envbridge_protos.steps import DecisionSteps, TerminalSteps
 from envbridge_trainer.interface.segments import Array
 
-# The square of this, summed over a batch, still fits a float32.
+# For rewards, actions and memories. Its square, summed over a batch, still fits a float32.
+# An observation may be any finite number, since the networks' normalizer bounds it.
 LARGEST_VALUE = 1e15
 
 Steps = TypeVar("Steps", DecisionSteps, TerminalSteps)
@@ -22,16 +23,17 @@ class Faults(NamedTuple):
 
 
 def find_faults(steps: DecisionSteps | TerminalSteps, spec: BehaviorSpec) -> Faults | None:
-    """The agents that sent NaN, infinity or something near it."""
-    columns = [*steps.compact_obs, steps.reward, steps.group_reward]
-    if all(map(_surely_sound, columns)):
+    """The agents that sent NaN, infinity, or a reward near it."""
+    rewards = steps.reward, steps.group_reward
+    if all(map(_all_finite, steps.compact_obs)) and all(map(_surely_sound, rewards)):
         return None
+    columns = [*steps.compact_obs, *rewards]
     names = [f"sensor {sensor.name!r}" for sensor in spec.observation_specs]
     faulty = np.zeros(len(steps), bool)
     first = ""
     for name, column in zip([*names, "reward", "group reward"], columns, strict=True):
         values = column.reshape(len(steps), -1)
-        unsound = _unsound(values)
+        unsound = ~np.isfinite(values) if column.ndim > 1 else _unsound(values)
         if not first and unsound.any():
             row, index = np.argwhere(unsound)[0]
             place = f"index {index} of {name}" if column.ndim > 1 else f"its {name}"
@@ -60,9 +62,13 @@ def finite(values: Array) -> Array:
 def zero_faults(steps: Steps) -> Steps:
     """A copy that a policy can act on."""
     clean = copy.copy(steps)
-    clean.compact_obs = [_zeroed(column) for column in steps.compact_obs]
+    clean.compact_obs = [np.nan_to_num(obs, posinf=0, neginf=0) for obs in steps.compact_obs]
     clean.reward, clean.group_reward = _zeroed(steps.reward), _zeroed(steps.group_reward)
     return clean
+
+
+def _all_finite(column: Array) -> bool:
+    return _surely_sound(column) or bool(np.isfinite(column).all())
 
 
 def _surely_sound(column: Array) -> bool:

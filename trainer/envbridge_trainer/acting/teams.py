@@ -72,5 +72,6 @@ class Teams:
         if team == self.learning:
             return self._learners
         if team not in self.opponents:
-            self.opponents[team] = Cast(self._behavior, self._spec, self._learners.policy, None)
+            policy, limits = self._learners.policy, self._learners.limits
+            self.opponents[team] = Cast(self._behavior, self._spec, policy, None, limits=limits)
         return self.opponents[team]

@@ -2,31 +2,26 @@
 
 import itertools
 import logging
-import math
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-
-import numpy as np
+from dataclasses import dataclass
 
 from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.names import split_behavior_name
 from envbridge_protos.specs import BehaviorSpec
-from envbridge_protos.steps import BehaviorSteps, DecisionSteps
+from envbridge_protos.steps import BehaviorSteps
 from envbridge_server import Game, Turn, Welcome
-from envbridge_server.episodes import Episode, Episodes
-from envbridge_trainer.acting.cast import FORGET_AFTER_EXCHANGES
+from envbridge_server.episodes import SWEEP_EVERY, Episode, Episodes, endings_first
 from envbridge_trainer.acting.decisions import ActingPolicy
 from envbridge_trainer.acting.idle import idle_actions
 from envbridge_trainer.acting.screening import Steps, find_faults, zero_faults
 from envbridge_trainer.evaluation.contestants import Contestant
 from envbridge_trainer.evaluation.scores import Sample
+from envbridge_trainer.interface.segments import Array
 from envbridge_trainer.throttle import Throttle
 
 log = logging.getLogger(__name__)
-
-_SWEEP_EVERY = 1_000
 
 # Told of each exchange of a scored behavior: the game, the full name, the steps and the actions.
 Observer = Callable[[Game, str, BehaviorSteps, ActionBuffers], None]
@@ -35,7 +30,7 @@ Observer = Callable[[Game, str, BehaviorSteps, ActionBuffers], None]
 @dataclass
 class _Team:
     policy: ActingPolicy
-    episodes: Episodes = field(default_factory=Episodes)
+    episodes: Episodes[Episode]
 
 
 class Evaluator:
@@ -85,7 +80,8 @@ class Evaluator:
     def left(self, game: Game) -> None:
         self._games.discard(game)
         if not self.over.is_set():
-            self._abandon(game)
+            for name, team in self._teams.items():
+                self._abandon(name, team.episodes.forget(game.id))
             if not self._games:
                 self.failure = game.error or None
                 self.over.set()
@@ -98,18 +94,24 @@ class Evaluator:
             if (team := self._teams.get(name)) is None:
                 actions[name] = idle_actions(spec, steps.decisions)
                 continue
+            steps = endings_first(steps)
             steps = steps._replace(
                 decisions=self._screen(name, spec, steps.decisions),
                 terminals=self._screen(name, spec, steps.terminals),
             )
-            news = team.episodes.follow(game, game.exchanges, steps)
-            actions[name] = _act(team.policy, spec, steps.decisions, news.deciding)
+            size = team.policy.memory_size
+            memory = team.episodes.memories(game.id, 0, steps, size) if size else None
+            news = team.episodes.follow(game.id, 0, game.exchanges, steps)
+            actions[name] = _act(team.policy, spec, steps, memory, news.deciding)
             if name in self.samples:
-                self.samples[name].update(news.begun, news.ended)
+                self.samples[name].update(news.begun, list(filter(None, news.ended)))
                 if self._observer:
                     self._observer(game, name, steps, actions[name])
-        if game.exchanges % _SWEEP_EVERY == 0:
-            self._abandon(game, game.exchanges - FORGET_AFTER_EXCHANGES)
+            if news.crowded:
+                self._abandon(name, team.episodes.relieve().forgotten)
+        if game.exchanges % SWEEP_EVERY == 0:
+            for name, team in self._teams.items():
+                self._abandon(name, team.episodes.sweep(game.id, game.exchanges).forgotten)
         return actions
 
     def _meet(self, announced: dict[str, BehaviorSpec]) -> None:
@@ -120,7 +122,8 @@ class Evaluator:
             if isinstance(policy, str):
                 unplayed[name] = policy
                 continue
-            self._teams.setdefault(full_name, _Team(policy))
+            episodes = Episodes(Episode, name, self._contestant.settings.limits, policy.memory_size)
+            self._teams.setdefault(full_name, _Team(policy, episodes))
             if self._behavior in (None, name):
                 self.samples.setdefault(full_name, Sample(self._size))
         if unplayed and not (self._teams or self._behavior):
@@ -151,23 +154,21 @@ class Evaluator:
             log.warning("%s: %s, which counts as 0. Run `envbridge doctor`.", name, faults.first)
         return zero_faults(steps)
 
-    def _abandon(self, game: Game, silent_since: float = math.inf) -> None:
-        for name, team in self._teams.items():
-            lost = team.episodes.abandon(game, silent_since)
-            if name in self.samples:
-                self.samples[name].abandon(lost)
+    def _abandon(self, name: str, episodes: list[Episode]) -> None:
+        if name in self.samples:
+            self.samples[name].abandon(episodes)
 
 
 def _act(
-    policy: ActingPolicy, spec: BehaviorSpec, decisions: DecisionSteps, episodes: list[Episode]
+    policy: ActingPolicy,
+    spec: BehaviorSpec,
+    steps: BehaviorSteps,
+    memory: Array | None,
+    episodes: list[Episode],
 ) -> ActionBuffers:
     if not episodes:
         return spec.action_spec.empty_action(0)
-    memory = None
-    if policy.memory_size:
-        blank = np.zeros(policy.memory_size, np.float32)
-        memory = np.array([blank if each.memory is None else each.memory for each in episodes])
-    choice = policy.choose(decisions.compact_obs, decisions.forbidden, memory)
+    choice = policy.choose(steps.decisions.compact_obs, steps.decisions.forbidden, memory)
     if choice.memory is not None:
         for episode, row in zip(episodes, choice.memory, strict=True):
             episode.memory = row

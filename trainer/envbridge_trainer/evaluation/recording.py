@@ -7,9 +7,8 @@ from pathlib import Path
 from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.demos import DemoWriter
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_protos.steps import BehaviorSteps, DecisionSteps, TerminalSteps
+from envbridge_protos.steps import BehaviorSteps
 from envbridge_server import Game
-from envbridge_trainer.interface.segments import Array
 
 log = logging.getLogger(__name__)
 
@@ -29,25 +28,5 @@ class Demonstration(ExitStack):
             first = DemoWriter(self._path, name, game.decoder.specs[name])
             self._writers[game, name] = self.enter_context(first)
             log.info("Recording %s of %s to %s.", name, game, self._path)
-        if (writer := self._writers.get((game, name))) is None:
-            return
-        decisions, terminals, late = steps
-        if late is None:
-            writer.add(decisions, terminals, actions)
-        else:  # the writer takes endings first, and these came after their agents' decisions
-            spec = game.decoder.specs[name]
-            writer.add(decisions, _rows(terminals, ~late), actions)
-            writer.add(
-                DecisionSteps.empty(spec), _rows(terminals, late), spec.action_spec.empty_action(0)
-            )
-
-
-def _rows(steps: TerminalSteps, chosen: Array) -> TerminalSteps:
-    return TerminalSteps(
-        [batch[chosen] for batch in steps.compact_obs],
-        steps.reward[chosen],
-        steps.interrupted[chosen],
-        steps.agent_id[chosen],
-        steps.group_id[chosen],
-        steps.group_reward[chosen],
-    )
+        if writer := self._writers.get((game, name)):
+            writer.add(steps.decisions, steps.terminals, actions)

@@ -10,6 +10,7 @@ from envbridge_trainer.acting.actor import Actor
 from envbridge_trainer.acting.decisions import LoadablePolicy
 from envbridge_trainer.acting.graph_policy import GraphPolicy, policy_rng
 from envbridge_trainer.acting.role import Progress, Role
+from envbridge_trainer.acting.size_check import SizeCheck
 from envbridge_trainer.acting.teams import Teams
 from envbridge_trainer.cores import keep_to
 from envbridge_trainer.export.formats import model_format_for
@@ -38,6 +39,7 @@ class Station:
         self._posting, self._settings = posting, posting.settings
         self._listener = listener
         self._policies: dict[str, LoadablePolicy] = {}
+        self._size_checks: dict[str, SizeCheck] = {}
         self._rng = policy_rng(posting.seed, posting.serial)
         self._greeting = b""
         self._guests = itertools.count(posting.all_builds + posting.index, posting.count)
@@ -100,11 +102,20 @@ class Station:
     def _role(self, order: Assign) -> Role:
         make_policy = partial(self._policy, order)
         policy = self._policies[order.behavior] = make_policy(order.weights)
-        role = Role(order.behavior, order.spec, policy, order.recording, order.follows_groups)
+        name, limits = order.behavior, self._settings.limits
+        role = Role(name, order.spec, policy, order.recording, order.follows_groups, limits)
+        if self._checks_sizes(order):
+            role.cast.size_check = self._size_checks.setdefault(name, SizeCheck(name, order.spec))
         if order.lineup:
             role.teams = Teams(order.lineup, order.spec, role.cast, make_policy)
         role.discarding = self.actor.paused
         return role
+
+    def _checks_sizes(self, order: Assign) -> bool:
+        """Builds are all alike, so only the actor that has the first one looks at them."""
+        if order.recording is None or order.weights.blueprint["network_settings"]["normalize"]:
+            return False
+        return self._posting.program is None or 0 in self._posting.workers
 
     def _policy(self, order: Assign, weights: Weights) -> LoadablePolicy:
         if order.graph is not None:

@@ -1,17 +1,20 @@
-"""Running standardisation of vector sensors."""
+"""Running standardisation of vector sensors, and a bound on huge values in all others."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import has_torch_function
 
 from envbridge_protos.specs import ObservationSpec
+from envbridge_server.observation_sizes import MARKERS_BEYOND
 from envbridge_trainer.networks.sensors import sensor_kind
 
 _CLIP = 5.0
-# Games send values like float.MaxValue for "nothing in range". Counting one would flatten that
-# input for the rest of the run.
-_LARGEST_COUNTED = 1e12
+# No network learns from an unscaled input beyond this. Every float32 above it is a whole number.
+_HUGE = 2.0**23
+_STAND_IN = 10.0  # beyond this, `train` and `doctor` ask for `normalize`, so it is otherwise unused
+_WORTH_A_LOOK = 2**18  # values, which a look at their range may save from being copied
 _SMALLEST_VARIANCE = 1e-20
 _VALUES_AT_ONCE = 2**17  # so that the float64 copies stay in the cache
 
@@ -39,7 +42,8 @@ class RunningMoments(nn.Module):
         """Welford's update for a batch, in float64 and so on the CPU: MPS has no float64."""
         x, mean, scale = (t.detach().cpu().double() for t in (batch, self.mean, self.scale))
         count = self.count.cpu()
-        counted = x.abs() <= _LARGEST_COUNTED
+        # Counting a marker such as float.MaxValue would flatten its input for the rest of the run.
+        counted = x.abs() <= MARKERS_BEYOND
         offsets = (x - mean).masked_fill_(~counted, 0)
         total = count + counted.sum(0)
         shift = offsets.sum(0) / total
@@ -53,8 +57,24 @@ def scale_for(variance: Tensor) -> Tensor:
     return variance.clamp(min=_SMALLEST_VARIANCE).rsqrt().float()
 
 
+def without_huge(x: Tensor) -> Tensor:
+    """±10 in place of values beyond ±2^23, such as float.MaxValue, and all others exactly.
+
+    It is arithmetic, not `where`, so that every engine's model runtime can do it.
+    """
+    if x.dtype == torch.uint8:
+        return x
+    if not has_torch_function((x,)) and x.numel() >= _WORTH_A_LOOK:
+        low, high = x.amin(), x.amax()
+        if low >= -_HUGE and high <= _HUGE:
+            return x
+    bounded = x.clamp(-_HUGE, _HUGE)
+    side = (x - bounded).clamp_(-1.0, 1.0)  # exactly -1, 0 or 1
+    return side.mul_(_STAND_IN - _HUGE).add_(bounded)
+
+
 class Normalizer(nn.Module):
-    """Standardises each vector sensor, if enabled. Other sensors pass through untouched."""
+    """Standardises each vector sensor, if enabled. In any other, replaces only huge values."""
 
     def __init__(self, observation_specs: Sequence[ObservationSpec], enabled: bool) -> None:
         super().__init__()
@@ -65,11 +85,18 @@ class Normalizer(nn.Module):
         }
         for i, moments in self._moments.items():
             self.add_module(str(i), moments)
+        self._unscaled = [
+            i
+            for i, spec in enumerate(observation_specs)
+            if i not in self._moments and all(spec.shape)
+        ]
 
     def forward(self, obs: Sequence[Tensor]) -> list[Tensor]:
         normalized = list(obs)
         for i, moments in self._moments.items():
             normalized[i] = moments.forward(obs[i])
+        for i in self._unscaled:
+            normalized[i] = without_huge(obs[i])
         return normalized
 
     def update(self, obs: Sequence[Tensor]) -> None:

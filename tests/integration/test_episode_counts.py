@@ -1,0 +1,80 @@
+"""Training, `eval` and `doctor` see the same episodes in the same messages."""
+
+import numpy as np
+
+from envbridge_protos import Limits
+from envbridge_server import Bridge, Welcome
+from envbridge_server.doctor import Examination
+from envbridge_trainer.evaluation.contestants import Contestant
+from envbridge_trainer.evaluation.evaluator import Evaluator
+from envbridge_trainer.settings import RunSettings
+from tests.protos import wire
+from tests.server.test_bridge import Caller
+from tests.trainer.acting.stage import NAME, Echo, Stage
+
+FULL_NAME = f"{NAME}?team=0"
+
+
+def entry(reward, done=False, agent=4):
+    return wire.entry(agent, wire.floats([1]), reward=reward, done=done)
+
+
+MESSAGES = [
+    [entry(64)],  # no action earned this
+    [entry(1), entry(1, done=True)],  # the decision begins the next episode
+    [entry(5)],
+    [entry(1, done=True), entry(64)],
+    [entry(64, done=True, agent=9), entry(3, done=True)],
+]
+EPISODES = [(2, 1), (6, 2), (3, 1)]  # return, decisions
+
+
+def play(port, messages=MESSAGES):
+    caller = Caller(f"127.0.0.1:{port}").shake_hands()
+    with caller.channel:
+        for entries in messages:
+            caller.call(wire.request({FULL_NAME: entries}, [wire.brain(FULL_NAME, 1, ())]))
+
+
+def play_with(handler, messages=MESSAGES):
+    bridge = Bridge(handler)
+    try:
+        play(bridge.listen(0), messages)
+    finally:
+        bridge.close(finished=False)
+
+
+def evaluator(**limits):
+    settings = RunSettings(limits=Limits(**limits))
+    return Evaluator(Contestant({NAME: lambda _: Echo()}, settings=settings), 100, Welcome())
+
+
+def test_training():
+    stage = Stage()
+    try:
+        play(stage.port)
+        assert [(o.reward, o.transitions) for o in stage.outcomes] == EPISODES
+        assert stage.segments().memory[:, 0].tolist() == [0, 0, 1, 0]
+    finally:
+        stage.close()
+
+
+def test_eval():
+    play_with(handler := evaluator())
+    finished = handler.samples[FULL_NAME].finished
+    assert [(e.reward, e.decisions) for e in finished] == EPISODES
+    assert np.concatenate([e.memory for e in finished]).tolist() == [1, 2, 1]
+
+
+def test_doctor():
+    play_with(handler := Examination(Welcome(), steps=100, seconds=1000))
+    chart = handler.charts[FULL_NAME]
+    assert [(e.reward, e.decisions) for e in chart.ended] == EPISODES
+    assert (chart.stray_endings, chart.unearned_rewards) == (1, 2)
+
+
+def test_eval_forgets_silent_agents_past_the_limit_on_their_bytes(caplog):
+    handler = evaluator(absent_bytes=8_000)
+    play_with(handler, [[entry(0, agent=agent)] for agent in range(30)] + [[entry(1, True, 0)]])
+    assert "`absent_bytes`" in caplog.text
+    assert handler.samples[FULL_NAME].finished == []
