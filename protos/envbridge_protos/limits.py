@@ -21,7 +21,7 @@ class Limits:
     """Entries in one request, over all behaviors."""
     agents: int = 2**17
     """Of one behavior in one game, not ended yet. Past it, the longest absent are forgotten."""
-    absent_bytes: int = 256 * 2**20
+    absent_bytes: int = 128 * 2**20
     """Kept for one behavior's agents that have fallen silent with no ending, in all games."""
     sensors: int = 256
     """Of one agent."""

@@ -55,7 +55,7 @@ def test_actors_and_the_exported_model_agree_on_markers_in_any_sensor(tmp_path, 
 def test_a_marker_is_learned_from(live_trainer, caplog, method, normalize):
     """The right choice is 1 where the ray hit nothing, and 0 where it gives a distance."""
     own = {"ppo": {"buffer_size": 128}, "sac": {"buffer_size": 2000, "steps_per_update": 8}}
-    hyperparameters = {"batch_size": 32, "learning_rate": 0.01, **own[method]}
+    hyperparameters = {"batch_size": 32, "learning_rate": 0.003, **own[method]}
     trainer = live_trainer(
         tiny(
             trainer_type=method,
@@ -66,7 +66,7 @@ def test_a_marker_is_learned_from(live_trainer, caplog, method, normalize):
     rng, right = np.random.default_rng(0), []
     with Game(trainer.port) as game:
         agents = game.add_behavior("Walker", [Sensor.vector(1)], branches=[2])
-        for _ in range(80):
+        for _ in range(140):
             missed = rng.random(32) < 0.5
             obs = np.where(missed, MAX, rng.random(32))[:, None]
             right.append(agents.decide(obs).discrete[:, 0] == missed)
