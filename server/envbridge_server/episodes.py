@@ -133,16 +133,18 @@ class Episodes(Generic[E]):
             decisions.group_reward.tolist(),
             strict=True,
         ):
-            episode = present.get(agent)
-            if episode is None and agent in table.absent:
+            if (episode := present.get(agent)) is None:
+                if agent not in table.absent:
+                    episode = present[agent] = self._kind(game, team, exchange, reward)
+                    episode.last_exchange = exchange
+                    news.begun.append(episode)
+                    deciding.append(episode)
+                    continue
                 episode = present[agent] = self._take_back(table, agent, news)
-            if episode is None:
-                episode = present[agent] = self._kind(game, team, exchange, reward)
-                news.begun.append(episode)
-            else:
-                episode.reward += reward
+            episode.reward += reward
+            if group_reward:
                 episode.group_reward += group_reward
-                episode.decisions += 1
+            episode.decisions += 1
             episode.last_exchange = exchange
             deciding.append(episode)
         self._unchecked_entries += len(deciding)

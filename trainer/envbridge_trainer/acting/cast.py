@@ -78,10 +78,11 @@ class Cast:
 
     def decide(self, parts: Sequence[Part]) -> Decided:
         """One forward pass for all parts. Whatever the games need not wait for is put off."""
-        parts = [
-            part if part.steps.ended_after_deciding is None else _ordered(part) for part in parts
-        ]
-        asking = [self._ask(part) if len(part.steps.decisions) else None for part in parts]
+        for part in parts:
+            if part.steps.ended_after_deciding is not None:
+                parts = [each._replace(steps=endings_first(each.steps)) for each in parts]
+                break
+        asking = [self._ask(part) if len(part.steps.decisions.agent_id) else None for part in parts]
         chosen = iter(choose_together(self.policy, [asked.request for asked in asking if asked]))
         choices = [next(chosen) if asked else None for asked in asking]
 
@@ -139,7 +140,7 @@ class Cast:
 
     def _record(self, part: Part, asked: _Asking | None, choice: Choice | None) -> None:
         steps, faulty_endings = part.steps, None
-        if len(steps.terminals):
+        if len(steps.terminals.agent_id):
             terminals, faulty_endings = self._screen(part, steps.terminals)
             if faulty_endings:
                 steps = steps._replace(terminals=terminals)
@@ -242,7 +243,3 @@ def _update_groups(
         groups.end(ended.episodes)
     if asked:
         groups.regroup(episodes, asked.steps)
-
-
-def _ordered(part: Part) -> Part:
-    return part._replace(steps=endings_first(part.steps))

@@ -76,15 +76,16 @@ class Recorder:
         """`decided` holds the policy's columns. `faulty` lists entries not to be learned from."""
         forbidden = 0 if steps.forbidden is None else steps.forbidden
         columns = self._entries(episodes, steps) | decided | {"forbidden": forbidden}
-        rows = self._rows.add(len(steps), columns)
+        rows = self._rows.add(len(episodes), columns)
         for position in faulty:
             self._drop(episodes[position])
         horizon = self._horizon
         for episode, row in zip(episodes, rows, strict=True):
-            if not episode.rows and episode.decisions > 1:
+            own = episode.rows
+            if not own and episode.decisions > 1:
                 self.dropped_steps += 1  # the transition from an entry that was faulty or given up
-            episode.rows.append(row)
-            if len(episode.rows) > horizon:
+            own.append(row)
+            if len(own) > horizon:
                 self.cut(episode)
         for position in faulty:
             self._drop(episodes[position])

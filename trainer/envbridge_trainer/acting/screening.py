@@ -24,10 +24,11 @@ class Faults(NamedTuple):
 
 def find_faults(steps: DecisionSteps | TerminalSteps, spec: BehaviorSpec) -> Faults | None:
     """The agents that sent NaN, infinity, or a reward near it."""
-    rewards = steps.reward, steps.group_reward
-    if all(map(_all_finite, steps.compact_obs)) and all(map(_surely_sound, rewards)):
+    columns = [*steps.compact_obs, steps.reward, steps.group_reward]
+    if all(map(_surely_sound, columns)):
         return None
-    columns = [*steps.compact_obs, *rewards]
+    if all(map(_surely_sound, columns[-2:])) and all(np.isfinite(c).all() for c in columns[:-2]):
+        return None
     names = [f"sensor {sensor.name!r}" for sensor in spec.observation_specs]
     faulty = np.zeros(len(steps), bool)
     first = ""
@@ -65,10 +66,6 @@ def zero_faults(steps: Steps) -> Steps:
     clean.compact_obs = [np.nan_to_num(obs, posinf=0, neginf=0) for obs in steps.compact_obs]
     clean.reward, clean.group_reward = _zeroed(steps.reward), _zeroed(steps.group_reward)
     return clean
-
-
-def _all_finite(column: Array) -> bool:
-    return _surely_sound(column) or bool(np.isfinite(column).all())
 
 
 def _surely_sound(column: Array) -> bool:
