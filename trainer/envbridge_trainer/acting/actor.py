@@ -95,6 +95,10 @@ class Actor:
         since = self._held_since
         return self._held_seconds + (time.perf_counter() - since if since else 0.0)
 
+    @property
+    def has_games(self) -> bool:
+        return bool(self._seats)
+
     def joined(self, game: Game) -> Welcome:
         with self.lock:
             welcome = self._director.welcome(game)

@@ -82,6 +82,8 @@ class Station:
     def welcome(self, game: Game) -> Welcome:
         if self._posting.core is not None:  # this is the thread that will serve the game
             keep_to(self._posting.core)
+        if not self.actor.has_games:
+            self._listener.first_game_joined()
         game.id += self._posting.serial * _GAME_IDS_PER_ACTOR  # each bridge counts from 1
         offset = next(self._guests) if game.worker is None else game.worker
         seed = (self._posting.seed + offset) % 2**31

@@ -5,11 +5,13 @@ from typing import Generic, TypeVar
 State = TypeVar("State")
 
 # An episode whose game leaves just after a cut is never heard of again.
-_MOST_EPISODES = 2**17
+_MOST_BYTES = 2**26
+_BYTES_PER_ENTRY = 512  # about what Python needs for one, beside the state's own values
 
 
 class Carry(Generic[State]):
-    def __init__(self) -> None:
+    def __init__(self, state_bytes: int = 0) -> None:
+        self._most = _MOST_BYTES // (_BYTES_PER_ENTRY + state_bytes)
         self._states: dict[int, State] = {}
 
     def take(self, episode: int, default: State) -> State:
@@ -17,5 +19,5 @@ class Carry(Generic[State]):
 
     def keep(self, episode: int, state: State) -> None:
         self._states[episode] = state
-        if len(self._states) > _MOST_EPISODES:
+        if len(self._states) > self._most:
             del self._states[next(iter(self._states))]

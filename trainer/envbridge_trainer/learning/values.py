@@ -34,7 +34,7 @@ class Appraiser:
         self._critic = torch.no_grad()(critic.__call__)
         self._signals = signals
         self._memory_size = memory_size
-        self._carry: Carry[Tensor] = Carry()
+        self._carry: Carry[Tensor] = Carry(4 * memory_size)
 
     def estimate(
         self, rollout: Rollout, extra: tuple[Tensor, Tensor] | None = None
