@@ -26,9 +26,8 @@ def refusal(text):
 @pytest.mark.parametrize(
     "data",
     [
-        *(TEXT.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")),
-        TEXT.encode("utf-16-le"),
-        TEXT.encode("utf-16-be"),
+        *(TEXT.encode(name) for name in ("utf-8", "utf-8-sig")),
+        *(f"\ufeff{TEXT}".encode(name) for name in ("utf-16-le", "utf-16-be")),
         TEXT.replace("\n", "\r\n").encode(),
         TEXT.replace("\n", "\r").encode(),
         TEXT.replace("\n", "\t\n").encode(),
@@ -37,7 +36,7 @@ def refusal(text):
         f"```yaml\n{TEXT}```".encode(),
         f"---\n\t# note\n{TEXT}---\n\x1a".encode(),
     ],
-    ids=range(14),
+    ids=range(11),
 )
 def test_saved_forms_read_the_same(tmp_path, data):
     (tmp_path / "c.yaml").write_bytes(data)
@@ -79,13 +78,44 @@ def test_anchors_and_merges():
     assert (behavior.max_steps, behavior.time_horizon) == (7, 9)
 
 
-def test_a_repeated_key_names_both_lines_and_the_last_wins(caplog):
-    settings = parse_config("env_settings:\n  seed: 1\n  seed: 2", "c.yaml")
-    assert settings.env_settings.seed == 2
-    assert caplog.messages == [
-        "c.yaml:3: env_settings.seed: repeated key. "
-        "This one is used, and the one on line 2 is ignored."
-    ]
+@pytest.mark.parametrize(
+    ("encoding", "cause"),
+    [
+        ("cp1252", "c.yaml:2: the byte 0xE4 is not UTF-8"),
+        ("utf-16-le", "another encoding"),
+        ("utf-32", "UTF-32"),
+    ],
+)
+def test_another_encoding_is_refused_with_the_fix(tmp_path, encoding, cause):
+    (tmp_path / "c.yaml").write_bytes(TEXT.encode(encoding))
+    with pytest.raises(ConfigError, match=f"{cause}.*Save it as UTF-8"):
+        read_config(tmp_path / "c.yaml")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "env_settings:\n  seed: 1\n  num_areas: 2\n  seed: 2",
+            "c.yaml:4: env_settings.seed: repeated key. Line 2 and line 4 give it '1' and '2'.",
+        ),
+        ("env_settings:\n  seed: 1\n  'seed':", "Line 2 and line 3"),
+        ("behaviors:\n  A: {max_steps: 1}\n  A: {threaded: no}", "Line 2 and line 3 .* Join"),
+        ("behaviors: {A: }\ndebug: no\nbehaviors: {B: }", "Line 1 and line 3"),
+        ("env_settings:\n  env_args: [a]\n  env_args: [a, b]", "Line 2 and line 3"),
+        ("env_settings:\n  <<: {seed: 1}\n  <<: {seed: 2}", "seed: .* Line 2 and line 3"),
+    ],
+    ids=range(6),
+)
+def test_a_repeated_key_with_two_values_is_refused_naming_both_lines(text, message):
+    with pytest.raises(ConfigError, match=message):
+        parse_config(text, "c.yaml")
+
+
+def test_a_repeated_key_with_one_value_is_read(caplog):
+    text = "debug: true\ndebug: True\nenv_settings: {seed: 1e3}\nenv_settings: {seed: 1000}"
+    settings = parse_config(text)
+    assert (settings.debug, settings.env_settings.seed, caplog.messages) == (True, 1000, [])
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import sys
 import pytest
 import yaml
 
+from envbridge_trainer.cli import train
 from envbridge_trainer.cli.main import main
 from envbridge_trainer.settings import ConfigError, add_flags, from_flags
 
@@ -16,8 +17,6 @@ from envbridge_trainer.settings import ConfigError, add_flags, from_flags
 def parse(tmp_path):
     parser = argparse.ArgumentParser()
     add_flags(parser)
-    for later in ("--sync", "--host", "--engine", "--runner", "--forward", "--width-limit"):
-        parser.add_argument(later)
 
     def parse(flags, config=None):
         path = tmp_path / "c.yaml"
@@ -39,8 +38,11 @@ def test_only_flags_that_are_given_override_the_file(parse):
     assert (read.torch_settings.device, read.debug) == ("cpu", True)
 
 
-def test_prefixes_keep_their_meaning_beside_later_flags(parse):
-    read = parse("--run=x --s 7 --resum --f --w 9")
+def test_common_abbreviations_work_beside_the_flags_of_train():
+    parser = argparse.ArgumentParser()
+    train.add_arguments(parser)
+    flags = "--run=x --see 7 --resume --f --w 9 --init a --num-e 1 --time-s 2 --results out"
+    read = from_flags(parser.parse_args(flags.split()))
     checkpoints = read.checkpoint_settings
     assert (checkpoints.run_id, checkpoints.resume, checkpoints.force) == ("x", True, True)
     assert (read.env_settings.seed, read.engine_settings.width) == (7, 9)
@@ -49,7 +51,7 @@ def test_prefixes_keep_their_meaning_beside_later_flags(parse):
 def test_an_ambiguous_prefix_lists_the_real_flags(parse, capsys):
     with pytest.raises(SystemExit):
         parse("--num=2")
-    assert capsys.readouterr().err.endswith("--num could match --num-envs, --num-areas\n")
+    assert capsys.readouterr().err.endswith(" could match --num-envs, --num-areas\n")
 
 
 @pytest.mark.parametrize(

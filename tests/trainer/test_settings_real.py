@@ -16,11 +16,20 @@ EXPECTED = (
     if REAL.is_dir()
     else {}
 )
+# These give num_epoch two values, of which ML-Agents silently takes the last.
+REPEAT_A_KEY = {"thesis_gail_bc_curiosity_rnd_memory.yaml", "thesis_rnd_threaded.yaml"}
 
 
 @pytest.mark.parametrize("name", [name for name in EXPECTED if EXPECTED[name]["cli_accepted"]])
-def test_resolves_as_in_ml_agents(name, caplog):
-    settings = read_config(REAL / name)
+def test_resolves_as_in_ml_agents(name, caplog, tmp_path):
+    path = REAL / name
+    if path.name in REPEAT_A_KEY:
+        with pytest.raises(ConfigError, match=r"num_epoch: repeated key\. Line 12 and line 14 "):
+            read_config(path)
+        lines = path.read_bytes().splitlines(keepends=True)
+        path = tmp_path / path.name
+        path.write_bytes(b"".join(lines[:11] + lines[12:]))
+    settings = read_config(path)
     dumped = dump_config(settings)
     assert yaml.safe_load(dumped) == EXPECTED[name]["resolved"]
     ignored = [line.split(": ")[1] for line in caplog.messages if "unknown key, ignored" in line]

@@ -1,17 +1,15 @@
 """YAML text as plain maps, lists and strings, with the line that each key is on."""
 
-import logging
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
 
-from envbridge_trainer.settings.errors import ConfigError, KeyPath, quoted
+from envbridge_trainer.settings.errors import ConfigError, KeyPath, SettingError, quoted
 from envbridge_trainer.settings.file_limits import DEPTH, SIZE, VALUES
 from envbridge_trainer.settings.saved_text import tidy
-
-logger = logging.getLogger(__name__)
-
+from envbridge_trainer.settings.values import to_number, to_truth
 
 _TAG = "tag:yaml.org,2002:"
 
@@ -127,6 +125,19 @@ def _line(node: yaml.Node) -> int:
     return int(node.start_mark.line) + 1
 
 
+def _same(first: object, second: object) -> bool:
+    """Whether two values mean the same, as `3e-4` and `0.0003` do."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(_same, first, second))
+    if isinstance(first, str) and isinstance(second, str):
+        for read in (to_number, to_truth):
+            with suppress(SettingError):
+                return read(first) == read(second)
+    return first == second
+
+
 class _Builder:
     """Writes aliases out within a budget. Scalars stay text: their field knows their type."""
 
@@ -157,14 +168,15 @@ class _Builder:
 
     def _build_map(self, node: yaml.MappingNode, path: KeyPath, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}
+        merge_lines: dict[str, int] = {}
         for key, value in node.value:
             if key.tag == f"{_TAG}merge":
-                for parent in (
-                    value.value[::-1] if isinstance(value, yaml.SequenceNode) else [value]
-                ):
-                    if not isinstance(parent, yaml.MappingNode):
-                        raise ConfigError(f"{self._place(key)}: `<<` needs the alias of a map.")
-                    merged |= self.build(parent, path, depth + 1)
+                for name, item in self._merge(key, value, path, depth).items():
+                    if name in merged:
+                        self._require_same(
+                            key, (*path, name), merge_lines[name], merged[name], item
+                        )
+                    merged[name], merge_lines[name] = item, _line(key)
         first_lines: dict[str, int] = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
@@ -175,14 +187,35 @@ class _Builder:
                 continue
             self._spend(key, depth)
             name, here = key.value, (*path, key.value)
-            if name in first_lines:  # Users' working files have these, so it is no error.
-                logger.warning(
-                    "%s: %s: repeated key. This one is used, and the one on line %d is ignored.",
-                    *(self._place(key), _dotted(here), first_lines[name]),
-                )
-            merged[name] = self.build(value, here, depth + 1)
+            item = self.build(value, here, depth + 1)
+            if name in first_lines:
+                self._require_same(key, here, first_lines[name], merged[name], item)
+            merged[name] = item
             first_lines[name] = self.lines[here] = _line(key)
         return merged
+
+    def _merge(self, key: yaml.Node, value: yaml.Node, path: KeyPath, depth: int) -> dict[str, Any]:
+        """What one `<<` brings in. In a list of maps, YAML lets the earlier one win."""
+        merged: dict[str, Any] = {}
+        for parent in value.value[::-1] if isinstance(value, yaml.SequenceNode) else [value]:
+            if not isinstance(parent, yaml.MappingNode):
+                raise ConfigError(f"{self._place(key)}: `<<` needs the alias of a map.")
+            merged |= self.build(parent, path, depth + 1)
+        return merged
+
+    def _require_same(
+        self, key: yaml.Node, path: KeyPath, first_line: int, first: object, second: object
+    ) -> None:
+        if _same(first, second):
+            return
+        if isinstance(first, dict) or isinstance(second, dict):
+            values, fix = "different contents", "Join the two sections, or rename or delete one."
+        else:
+            values, fix = f"{quoted(first)} and {quoted(second)}", "Delete one of them."
+        raise ConfigError(
+            f"{self._place(key)}: {_dotted(path)}: repeated key. Line {first_line} and line "
+            f"{_line(key)} give it {values}. {fix} ML-Agents uses the last."
+        )
 
     def _place(self, node: yaml.Node) -> str:
         return f"{self._source}:{_line(node)}"

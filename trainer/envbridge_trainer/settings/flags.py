@@ -69,13 +69,11 @@ _OTHER_FLAGS = (
     _Flag("--torch", None, None),
     _Flag("--tensorflow", None, None),
 )
-_OUR_OWN_FLAGS = ("--resume-from",)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     """Adds CONFIG and the flags. One that is not given is None in the parsed arguments."""
     parser.add_argument("config", nargs="?", metavar="CONFIG", help="an ML-Agents YAML file")
-    flags = list(_OTHER_FLAGS)
     for flag in _OTHER_FLAGS:
         parser.add_argument(flag.name, help=flag.help or argparse.SUPPRESS, **_options(flag))
     defaults = RunSettings()
@@ -86,8 +84,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
             shown = "" if default is None or not flag.metavar else f" (default: {default})"
             text = flag.help + shown if flag.help else argparse.SUPPRESS
             group.add_argument(flag.name, help=text, **_options(flag))
-        flags += members
-    _reserve_prefixes(parser, [flag for flag in flags if flag.name not in _OUR_OWN_FLAGS])
 
 
 def _options(flag: _Flag) -> dict[str, Any]:
@@ -96,29 +92,6 @@ def _options(flag: _Flag) -> dict[str, Any]:
     if flag.metavar == "...":
         return {"dest": flag.key, "nargs": argparse.REMAINDER}
     return {"dest": flag.key, "metavar": flag.metavar}
-
-
-def _reserve_prefixes(parser: argparse.ArgumentParser, flags: list[_Flag]) -> None:
-    """Makes each prefix a hidden flag, so that flags added later cannot change what it means."""
-    names = [flag.name for flag in flags] + ["--help"]
-    by_name = {flag.name: flag for flag in flags}
-    prefixes = {name[:end] for name in by_name for end in range(3, len(name))} - set(names)
-    for prefix in sorted(prefixes):
-        matches = [name for name in names if name.startswith(prefix)]
-        if len(matches) == 1:
-            options = _options(by_name[matches[0]])
-        else:
-            options = {"action": _Ambiguous, "nargs": "?", "const": matches}
-            options |= {"dest": argparse.SUPPRESS}
-        parser.add_argument(prefix, help=argparse.SUPPRESS, **options)
-
-
-class _Ambiguous(argparse.Action):
-    """Names the real flags, where argparse would list all their reserved prefixes as well."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        prefix = self.option_strings[0]
-        parser.error(f"ambiguous option: {prefix} could match {', '.join(self.const)}")
 
 
 def from_flags(args: argparse.Namespace) -> RunSettings:

@@ -1,21 +1,14 @@
 """From a file as an editor saved it to text that a YAML parser takes."""
 
-import codecs
-import logging
 import re
 from pathlib import Path
+
+from yaml.reader import Reader, ReaderError
 
 from envbridge_trainer.settings.errors import ConfigError
 from envbridge_trainer.settings.file_limits import SIZE
 
-logger = logging.getLogger(__name__)
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # Before UTF-16, whose mark it starts with.
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_SAVE_AS_UTF8 = "Save it as UTF-8: in Notepad, choose Save As, then Encoding."
 _QUOTED_PATH = re.compile(
     r"""(?P<key>\b(?:\w+_path|results_dir|initialize_from): +|(?<=[\s\[,])(?="[A-Za-z]:\\))"""
     r'"(?P<path>[^"\n]*)"'
@@ -50,23 +43,27 @@ def _check_size(size: int, source: str) -> None:
         raise ConfigError(f"{source}: is too large to be a config. The limit in bytes is {SIZE}.")
 
 
+class _Decoder(Reader):
+    """PyYAML's decoding: UTF-8, or UTF-16 with a byte-order mark."""
+
+    def check_printable(self, data: str) -> None:
+        """The parser checks this after `tidy`, and can then name the line."""
+
+
 def _decode(data: bytes, source: str) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and data[:2].count(0) == 1:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
     try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:
-        if encoding != "utf-8" or 0 in data:
-            raise ConfigError(f"{source}: is not a text file, or is cut short.") from None
-    text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-    for number, line in enumerate(text.splitlines(), start=1):
-        if not line.partition("#")[0].isascii():
-            logger.warning(
-                "%s:%d: is not UTF-8, so it was read as Windows-1252. "
-                "Save the file as UTF-8 if this is wrong: %s",
-                *(source, number, line.strip()),
-            )
+        text: str = _Decoder(data).prefix(len(data)).rstrip("\0")
+    except ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise ConfigError(
+            f"{source}:{line}: the byte 0x{error.character:02X} is not {error.encoding.upper()}, "
+            f"so this is not a text file, or it is in another encoding. {_SAVE_AS_UTF8}"
+        ) from None
+    if "\0" in text:
+        raise ConfigError(
+            f"{source}: holds zero bytes, so it is not a text file, or it is in UTF-32, or in "
+            f"UTF-16 without a byte-order mark. {_SAVE_AS_UTF8}"
+        )
     return text
 
 
