@@ -6,18 +6,31 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from envbridge_client.mock import play
+from envbridge_trainer.learning.algorithms import make_algorithm
 from envbridge_trainer.settings import ConfigError, SACSettings, dump_config, parse_config
 from tests.support import ROOT
+from tests.trainer.learning.segments import make_segments
+from tests.trainer.policies import behavior, sensor
 
 PLUGIN = Path(__file__).with_name("reinforce.py").read_text(encoding="utf-8")
+MORE_PLUGINS = """
+class Declaring(Reinforce):
+    uses = ("hyperparameters.buffer_size", "reward_signals.extrinsic", "network_settings.memory")
+
+class Mistaken(Reinforce):
+    uses = ("reward_signal",)
+"""
 ENTRY_POINTS = """
 [envbridge.trainer_types]
 reinforce = reinforce:Reinforce
 sac = reinforce:Reinforce
 broken = reinforce:Missing
 bare = reinforce:ReinforceSettings
+declaring = reinforce:Declaring
+mistaken = reinforce:Mistaken
 """
 
 
@@ -27,7 +40,7 @@ def site(tmp_path, monkeypatch):
     info.mkdir(parents=True)
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: reinforce\nVersion: 1.0", "utf-8")
     (info / "entry_points.txt").write_text(ENTRY_POINTS, "utf-8")
-    (info.parent / "reinforce.py").write_text(PLUGIN, "utf-8")
+    (info.parent / "reinforce.py").write_text(PLUGIN + MORE_PLUGINS, "utf-8")
     monkeypatch.syspath_prepend(info.parent)
     yield info.parent
     sys.modules.pop("reinforce", None)
@@ -68,11 +81,54 @@ def test_it_cannot_replace_one_of_ours(site):
         ("trainer_type: reinforce, hyperparameters: {baselin: 1}", "Did you mean 'baseline'"),
         ("trainer_type: broken", "reinforce:Missing could not be loaded .AttributeError"),
         ("trainer_type: bare", "needs a class attribute `hyperparameters`"),
+        ("trainer_type: mistaken", "'reward_signal' in its `uses`"),
     ],
 )
 def test_mistakes_are_named(site, text, message):
     with pytest.raises(ConfigError, match=message):
         parse_config(f"behaviors: {{A: {{{text}}}}}")
+
+
+@pytest.mark.parametrize(
+    ("plugin", "text", "key"),
+    [
+        ("reinforce", "reward_signals: {extrinsic: , curiosity: }", "reward_signals.curiosity"),
+        ("reinforce", "reward_signals: {extrinsic: {gamma: 0.9}}", "extrinsic.gamma"),
+        ("reinforce", "reward_signals: {extrinsic: {strength: 2}}", "extrinsic.strength"),
+        ("reinforce", "behavioral_cloning: {demo_path: a}", "behavioral_cloning"),
+        ("reinforce", "network_settings: {memory: {}}", "network_settings.memory"),
+        ("declaring", "reward_signals: {rnd: }", "reward_signals.rnd"),
+        ("declaring", "hyperparameters: {batch_size: 8}", "hyperparameters.batch_size"),
+    ],
+)
+def test_a_key_that_it_does_not_declare_is_refused(site, plugin, text, key):
+    message = f"{key}: the plug-in '{plugin}' does not use this"
+    with pytest.raises(ConfigError, match=message):
+        parse_config(f"behaviors: {{A: {{trainer_type: {plugin}, {text}}}}}")
+    with pytest.raises(ConfigError, match=message):
+        parse_config(f"default_settings: {{{text}}}\nbehaviors: {{A: {{trainer_type: {plugin}}}}}")
+
+
+def test_declared_keys_and_defaults_are_accepted(site, caplog):
+    read = parse_config(
+        "behaviors:\n"
+        "  A: {trainer_type: reinforce, reward_signals: {extrinsic: {gamma: 0.99}}}\n"
+        "  B: {trainer_type: declaring, reward_signals: {extrinsic: {gamma: 0.5}},\n"
+        "      network_settings: {memory: {}}, hyperparameters: {buffer_size: 2048, baseline: 1}}"
+    )
+    assert (read.behavior("B").reward_signals["extrinsic"].gamma, caplog.messages) == (0.5, [])
+
+
+def test_normalize_works_though_it_never_updates_the_normalizer(site):
+    text = "behaviors: {A: {trainer_type: reinforce, network_settings: {normalize: true}}}"
+    spec = behavior(sensor(3))
+    algorithm = make_algorithm(spec, parse_config(text).behavior("A"), torch.device("cpu"))
+    segments = make_segments(spec, [1000])
+    segments.obs[0][:] += 600
+    algorithm.add(segments)
+    [normalized] = algorithm.policy.normalizer([torch.from_numpy(segments.obs[0])])
+    assert abs(normalized.mean()) < 0.1
+    assert algorithm.buffer == [segments]
 
 
 def test_checking_a_config_that_does_not_use_it_imports_no_torch(site, tmp_path):

@@ -97,3 +97,25 @@ def test_an_override_pins_a_parameter():
     assert course.advance({"A": 1}) is None
     assert course.overrides == {"p": 7, "n": 8}
     assert sent(course) == [record("p", "if", 0, 7), record("n", "if", 0, 8)]
+
+
+def test_an_absent_behavior_is_named_once_and_may_still_come(caplog):
+    caplog.set_level("INFO", "envbridge_trainer")
+    course = curriculum(p=lessons(behavior="Rovr", measure="progress", threshold=0.5))
+    course.advance({"Rover": 0.001})
+    assert caplog.messages == []
+    assert not any(course.advance({"Rover": 0.001, "Crane": 0}) for _ in range(1000))
+    [message] = caplog.messages
+    assert "'Rovr' appears. So far the game has only 'Rover', 'Crane'." in message
+    assert message.endswith("Did you mean 'Rover'?")
+    assert course.advance({"Rover": 0.001, "Rovr": 0.6})
+    assert "has appeared" in caplog.messages[1]
+
+
+def test_an_absent_behavior_of_a_later_lesson_is_named_early_and_when_it_begins(caplog):
+    steps = lessons(measure="progress", threshold=0.5)
+    steps["curriculum"][1] = lessons(behavior="B")["curriculum"][1]
+    course = curriculum(p=steps)
+    for progress, warnings in ((0.1, 1), (0.6, 1), (0.7, 2), (0.8, 2)):
+        course.advance({"A": progress})
+        assert caplog.text.count("Lesson 'L1' of 'p' cannot end") == warnings

@@ -161,14 +161,6 @@ def test_doubtful_settings_are_accepted_with_a_warning(text, warning, caplog):
     assert warning in message
 
 
-def test_a_lesson_that_waits_for_an_unlisted_behavior_is_pointed_out(caplog):
-    parse_config(
-        "behaviors: {Ball: }\nenvironment_parameters: {p: {curriculum: ["
-        "{name: a, value: 1, completion_criteria: {behavior: Bal}}, {name: b, value: 2}]}}"
-    )
-    assert "never ends. Did you mean 'Ball'?" in caplog.text
-
-
 def test_our_own_keys_survive_a_dump_and_are_absent_when_unset():
     read = parse_config(EVERYTHING)
     assert (read.behavior("A").target_reward, read.behavior("B").target_reward) == (None, 5)

@@ -13,7 +13,7 @@ import trustme
 
 from envbridge_client import Game
 from envbridge_client.godot import Adapter
-from envbridge_client.godot.__main__ import main
+from envbridge_client.godot.command import main
 from envbridge_protos.codec import GameDecoder, Step
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.generated import communicator_objects_pb2 as pb

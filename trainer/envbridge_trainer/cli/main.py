@@ -1,14 +1,16 @@
 """Finds the subcommand, and turns errors meant for the user into one message."""
 
-import argparse
-import importlib
 import io
 import sys
-from collections.abc import Sequence
-from importlib.metadata import version
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
 
-from envbridge_protos.errors import EnvbridgeError
-from envbridge_trainer.display.logs import printable, show_logs
+from envbridge_client.interrupts import run_command
+
+# Everything else is imported inside `run_command`, where Ctrl-C shows no traceback.
+if TYPE_CHECKING:
+    import argparse
 
 # A command's module is imported only when it is asked for, so that --help stays instant.
 COMMANDS = {
@@ -28,8 +30,18 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs one command and returns its exit status."""
+    """Runs one command and returns its exit status. Without `argv`, it is the whole program."""
     arguments = list(sys.argv[1:] if argv is None else argv)
+    return run_command(partial(_load, arguments), owns_process=argv is None)
+
+
+def _load(arguments: list[str]) -> Callable[[], int]:
+    import argparse
+    import importlib
+
+    from envbridge_protos.errors import EnvbridgeError
+    from envbridge_trainer.display.logs import printable, show_logs
+
     for stream in (sys.stdout, sys.stderr):
         # A Windows pipe may lack the characters of a behavior's name.
         if isinstance(stream, io.TextIOWrapper):
@@ -37,23 +49,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     overview = _overview()
     if not arguments:
         overview.print_help()
-        return 0
+        return lambda: 0
     name = overview.parse_args(arguments[:1]).command
     command = importlib.import_module(f"envbridge_trainer.cli.{name}")
     parser = argparse.ArgumentParser(prog=f"envbridge {name}", description=command.__doc__)
     command.add_arguments(parser)
     show_logs("stderr")
-    try:
-        return int(command.run(parser.parse_args(arguments[1:])))
-    except EnvbridgeError as error:
-        lines = map(printable, str(error).split("\n"))
-        print("error:", "\n".join(lines), file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
+
+    def run() -> int:
+        try:
+            return int(command.run(parser.parse_args(arguments[1:])))
+        except EnvbridgeError as error:
+            lines = map(printable, str(error).split("\n"))
+            print("error:", "\n".join(lines), file=sys.stderr)
+            return 2
+
+    return run
 
 
-def _overview() -> argparse.ArgumentParser:
+def _overview() -> "argparse.ArgumentParser":
+    import argparse
+    from importlib.metadata import version
+
     parser = argparse.ArgumentParser(
         prog="envbridge",
         description="Train game agents over gRPC.",

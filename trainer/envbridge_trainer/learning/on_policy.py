@@ -13,9 +13,11 @@ from envbridge_trainer.interface.segments import Array, Segments
 from envbridge_trainer.learning.adam import Adam
 from envbridge_trainer.learning.algorithm import Report, Stateful
 from envbridge_trainer.learning.losses import clipped_policy_loss, masked_mean
+from envbridge_trainer.learning.memory_budget import reserve_minibatch
 from envbridge_trainer.learning.returns import generalized_advantages
 from envbridge_trainer.learning.rewards import RewardScaler
 from envbridge_trainer.learning.rollout import Batch, Rollout, padded_size, sequence_length
+from envbridge_trainer.learning.rollout_memory import RolloutMemory
 from envbridge_trainer.learning.schedules import OnPolicyRates
 from envbridge_trainer.learning.supplements import Supplements
 from envbridge_trainer.learning.transitions import Transitions
@@ -97,6 +99,10 @@ class OnPolicy:
             for name, signal in self._signals.items()
             if self._settings.scale_rewards
         }
+        self._memory = RolloutMemory(self.policy, settings, self._supplements.lag, device)
+        rows = min(self._settings.batch_size, self._settings.buffer_size)
+        shared = getattr(self._settings, "shared_critic", False)
+        reserve_minibatch(self.policy, rows, bodies=1 if shared else 2)
         self._buffer: list[Segments] = []
         self._owed = 0.0  # a share of a minibatch
         self.room = self._settings.buffer_size
@@ -112,6 +118,7 @@ class OnPolicy:
         return {"optimizer": self._optimizer, **scalers, **self._supplements.progress}
 
     def add(self, segments: Segments) -> None:
+        self._memory.note(segments)
         self._buffer.append(segments)
         # Padding counts, as in ML-Agents, so that a config with memory updates as often here.
         self.room -= padded_size(segments.lengths, sequence_length(self.policy))

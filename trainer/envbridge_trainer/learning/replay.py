@@ -1,11 +1,9 @@
 """A ring of the latest transitions, allocated once."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
@@ -13,6 +11,7 @@ from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_protos.steps import widen
 from envbridge_trainer.interface.segments import Array, Segments
+from envbridge_trainer.learning.memory_budget import Need, reserve, row_bytes
 from envbridge_trainer.learning.transitions import Transitions
 from envbridge_trainer.networks import Actions
 
@@ -37,11 +36,17 @@ class ReplayBuffer:
     """
 
     def __init__(
-        self, spec: BehaviorSpec, capacity: int, memory_size: int = 0, sequence_length: int = 1
+        self,
+        spec: BehaviorSpec,
+        capacity: int,
+        memory_size: int = 0,
+        sequence_length: int = 1,
+        time_horizon: int | None = None,
     ) -> None:
         self.capacity, self.spec = capacity, spec
         self.sensors = [f"obs.{index}" for index in range(len(spec.observation_specs))]
         self._length = sequence_length
+        self._slots_needed = capacity // time_horizon if time_horizon else 0
         actions = spec.action_spec
         self.columns: dict[str, Array] = {
             name: np.empty((0, *s.shape), np.uint8 if len(s.shape) == 3 else np.float32)
@@ -163,6 +168,8 @@ class ReplayBuffer:
         if (missing := count - len(self._free_slots)) > 0:
             before = len(self.last_obs[self.sensors[0]])
             after = min(self.capacity, max(2 * before, before + missing))
+            self._slots_needed = max(self._slots_needed, after)
+            self._require_memory(self.columns)
             self.last_obs = {name: _resized(old, after) for name, old in self.last_obs.items()}
             self._free_slots[:0] = range(before, after)
         slots = self._free_slots[-count:]
@@ -178,15 +185,11 @@ class ReplayBuffer:
             self.columns[name], self.last_obs[name] = wide, widen(self.last_obs[name])
 
     def _require_memory(self, columns: Mapping[str, Array]) -> None:
-        """Pages are claimed only as they fill, so without this the end would come hours in."""
-        row = 8 + sum(array.itemsize * math.prod(array.shape[1:]) for array in columns.values())
-        total = psutil.virtual_memory().total
-        if row * self.capacity > total:
-            raise EnvbridgeError(
-                f"A replay buffer of {self.capacity:,} steps, at {row:,} bytes each, needs "
-                f"{row * self.capacity / 1e9:,.1f} GB, and this machine has {total / 1e9:.1f} GB. "
-                f"Lower buffer_size to about {total // 2 // row}, or make the sensors smaller."
-            )
+        row = 8.0 + sum(map(row_bytes, columns.values()))
+        last_obs = sum(row_bytes(columns[name]) for name in self.sensors)
+        row += last_obs * (self._slots_needed / self.capacity)
+        what = f"A replay buffer of {self.capacity:,} steps, at {row:,.0f} bytes each,"
+        reserve(self, Need("buffer_size", what, self.capacity, row))
 
 
 def pieces(rows: Array) -> Iterator[Array]:

@@ -2,18 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache, partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from envbridge_protos.demos import find_demos
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.interface.segments import Segments
 from envbridge_trainer.learning.algorithm import Stateful
 from envbridge_trainer.learning.carry import Carry
 from envbridge_trainer.learning.imitation.cloning import Cloning
 from envbridge_trainer.learning.imitation.demonstrations import load_demonstrations
+from envbridge_trainer.learning.memory_budget import Need, require, reserve, reserve_minibatch
 from envbridge_trainer.learning.rollout import rows_per_pass
 from envbridge_trainer.learning.signals.curiosity import Curiosity
 from envbridge_trainer.learning.signals.gail import GAIL
@@ -39,7 +42,7 @@ class Supplements:
         self, spec: BehaviorSpec, settings: BehaviorSettings, policy: Policy, device: torch.device
     ) -> None:
         """`policy` must be on `device` already."""
-        load = cache(partial(load_demonstrations, spec=spec))  # GAIL and cloning often share one
+        load = cache(partial(self._load, spec=spec))  # GAIL and cloning often share one
         # In the order of the value heads, which must not depend on that of the config.
         self.signals = {
             name: _make_signal(spec, signal, load, policy, device)
@@ -53,6 +56,9 @@ class Supplements:
         self._cloning = None
         if cloning := settings.behavioral_cloning:
             examples = load(cloning.demo_path)
+            if cloning.batch_size:
+                rows = min(cloning.batch_size, len(examples))
+                reserve_minibatch(policy, rows, bodies=1, key="behavioral_cloning.batch_size")
             self._cloning = Cloning(policy, examples, cloning, settings.hyperparameters, device)
         self._episode_totals: dict[str, Carry[float]] = {name: Carry() for name in self._learned}
         self._metrics: defaultdict[str, list[float]] = defaultdict(list)
@@ -129,6 +135,16 @@ class Supplements:
         means = {tag: sum(values) / len(values) for tag, values in self._metrics.items()}
         self._metrics.clear()
         return means
+
+    def _load(self, path: str, spec: BehaviorSpec) -> Segments:
+        """Reading holds a file and its parsed records; training, the arrays and a working copy."""
+        key, what = f"demo_path {path}", f"Learning from the demonstrations in {path}"
+        fix = "Point demo_path at fewer or shorter recordings."
+        with suppress(OSError):  # reading says what is wrong
+            require(Need(key, what, sum(file.stat().st_size for file in find_demos(path)), 2, fix))
+        segments = load_demonstrations(path, spec)
+        reserve(self, Need(key, what, sum(column.nbytes for column in segments.obs), 2, fix))
+        return segments
 
     def _rewards(self, transitions: Transitions) -> Tensor:
         signals = self.signals.values()

@@ -1,5 +1,6 @@
 """Which lesson each environment parameter is in, and when it moves on."""
 
+import logging
 import math
 import sys
 from collections import deque
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from envbridge_protos.side_channels import EnvironmentParametersChannel, SideChannelManager
 from envbridge_trainer.settings import ConfigError, ParameterSettings
-from envbridge_trainer.settings.errors import SettingError, quoted
+from envbridge_trainer.settings.errors import SettingError, nearest, quoted
 from envbridge_trainer.settings.parameters import (
     CompletionCriteria,
     ConstantSampler,
@@ -18,6 +19,13 @@ from envbridge_trainer.settings.parameters import (
     UniformSampler,
 )
 from envbridge_trainer.settings.values import to_float32
+
+log = logging.getLogger(__name__)
+
+# A game's behaviors seldom all appear in its first message. One counts as absent after this many
+# checks, or once another has done this share of its max_steps.
+_CHECKS_UNTIL_ABSENT = 200
+_PROGRESS_UNTIL_ABSENT = 0.05
 
 
 class Advance(NamedTuple):
@@ -47,6 +55,8 @@ class Curriculum:
         self._means: dict[str, float] = {}
         self._smoothed = dict.fromkeys(parameters, 0.0)
         self._overrides: dict[str, float] = {}
+        self._checks = 0
+        self._reported_absent: set[tuple[str, bool]] = set()  # behavior, and if a lesson waits now
 
     @property
     def lessons(self) -> dict[str, int]:
@@ -68,6 +78,7 @@ class Curriculum:
 
     def advance(self, progress: Mapping[str, float]) -> Advance | None:
         """Ends the lessons whose criteria are met. `progress` is each behavior's step/max_steps."""
+        self._report_absent(progress)
         moved, reset = [], False
         for name, curriculum in self._curricula.items():
             index = self._lessons[name]
@@ -101,6 +112,34 @@ class Curriculum:
         for name, value in self._overrides.items():
             channel.set_float_parameter(name, value)
         return bytes(SideChannelManager([channel]).generate_side_channel_messages())
+
+    def _report_absent(self, progress: Mapping[str, float]) -> None:
+        """Warns of a later lesson's behavior at once, and again when that lesson begins."""
+        for behavior in {name for name, _ in self._reported_absent if name in progress}:
+            self._reported_absent -= {(behavior, True), (behavior, False)}
+            log.info("The behavior %s has appeared, so its lessons can end.", quoted(behavior))
+        if not progress or self._returns.keys() <= progress.keys():
+            return
+        self._checks += 1
+        if self._checks < _CHECKS_UNTIL_ABSENT and max(progress.values()) < _PROGRESS_UNTIL_ABSENT:
+            return
+        for name, curriculum in self._curricula.items():
+            ahead = () if name in self._overrides else curriculum[self._lessons[name] : -1]
+            for index, lesson in enumerate(ahead):
+                assert lesson.completion_criteria is not None
+                behavior, waits_now = lesson.completion_criteria.behavior, index == 0
+                reported = {(behavior, True), (behavior, waits_now)} & self._reported_absent
+                if behavior in progress or reported:
+                    continue
+                self._reported_absent.add((behavior, waits_now))
+                match = nearest(behavior, progress)
+                log.warning(
+                    "Lesson %s of %s cannot end until the behavior %s appears. So far the game has "
+                    "only %s. Unless it comes later, correct completion_criteria.behavior.%s",
+                    *map(quoted, (lesson.name, name, behavior)),
+                    ", ".join(map(quoted, progress)),
+                    f" Did you mean {quoted(match)}?" if match else "",
+                )
 
     def _measure(
         self, name: str, criteria: CompletionCriteria, progress: Mapping[str, float]

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -22,6 +23,11 @@ class Document:
     data: dict[str, Any] = field(default_factory=dict)
     lines: dict[KeyPath, int] = field(default_factory=dict)
     flags: dict[KeyPath, str] = field(default_factory=dict)
+
+    @property
+    def saved_by_a_run(self) -> bool:
+        path = Path(self.source)
+        return path.name == "configuration.yaml" and path.with_name("run_logs").is_dir()
 
     def locate(self, path: KeyPath) -> str:
         """`file:line: key`. For a key that is not written, the line of its nearest heading."""

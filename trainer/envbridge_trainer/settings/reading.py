@@ -14,6 +14,7 @@ from envbridge_trainer.settings.review import home_of, review
 from envbridge_trainer.settings.run import CheckpointSettings, RunSettings
 from envbridge_trainer.settings.saved_text import read_text
 from envbridge_trainer.settings.section import UnknownKeyError
+from envbridge_trainer.settings.unused import report_unused
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ def resolve(document: Document) -> RunSettings:
     except ValidationError as invalid:
         problems = [_explain(error, document) for error in invalid.errors()[:_MOST_ERRORS_SHOWN]]
         raise ConfigError("\n".join(dict.fromkeys(problems))) from None
+    report_unused(document, settings)
     for path, remark in review(document.data, settings):
         logger.warning("%s: %s", document.locate(path), remark)
     checkpoints = _choose_start(settings.checkpoint_settings, document)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from envbridge_trainer.settings.behavior import BehaviorSettings
-from envbridge_trainer.settings.errors import KeyPath, nearest, quoted
+from envbridge_trainer.settings.errors import KeyPath, nearest
 from envbridge_trainer.settings.network import MemorySettings, NetworkSettings
 from envbridge_trainer.settings.reward_signals import RewardSignalSettings
 from envbridge_trainer.settings.run import (
@@ -95,17 +95,7 @@ def _ignored(path: KeyPath, section: Section) -> str:
 
 
 def _idle_lessons(settings: RunSettings) -> Remarks:
-    listed = settings.behaviors
     for name, parameter in settings.environment_parameters.items():
-        for index, lesson in enumerate(parameter.curriculum):
-            path = ("environment_parameters", name, "curriculum", index, "completion_criteria")
-            if (criteria := lesson.completion_criteria) is None:
-                continue
-            if index == len(parameter.curriculum) - 1:
-                yield path, "is ignored, as the last lesson never ends."
-            elif listed and settings.default_settings is None and criteria.behavior not in listed:
-                yield (
-                    (*path, "behavior"),
-                    f"{quoted(criteria.behavior)} is not under behaviors, so this lesson never "
-                    f"ends. Did you mean {quoted(nearest(criteria.behavior, listed, cutoff=0))}?",
-                )
+        if parameter.curriculum[-1].completion_criteria is not None:
+            last = ("environment_parameters", name, "curriculum", len(parameter.curriculum) - 1)
+            yield (*last, "completion_criteria"), "is ignored, as the last lesson never ends."

@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
-from envbridge_trainer.settings.errors import SettingError, quoted
+from envbridge_trainer.settings.errors import SettingError, quoted, suggestion
 from envbridge_trainer.settings.hyperparameters import (
     Hyperparameters,
     POCASettings,
     PPOSettings,
     SACSettings,
 )
+from envbridge_trainer.settings.reward_signals import REWARD_SIGNALS
 from envbridge_trainer.settings.values import to_choice
 
 if TYPE_CHECKING:
@@ -21,6 +22,18 @@ BUILT_IN: dict[str, type[Hyperparameters]] = {
     "sac": SACSettings,
     "poca": POCASettings,
 }
+
+# The keys that only an algorithm can honor. The run sees to a behavior's other keys.
+_COMMON_HYPERPARAMETERS = tuple(f"hyperparameters.{key}" for key in Hyperparameters.model_fields)
+_ALGORITHM_KEYS = (
+    *_COMMON_HYPERPARAMETERS,
+    "network_settings.normalize",
+    "network_settings.memory",
+    "reward_signals.extrinsic.gamma",
+    "reward_signals.extrinsic.strength",
+    *(f"reward_signals.{name}" for name in REWARD_SIGNALS if name != "extrinsic"),
+    "behavioral_cloning",
+)
 
 
 def to_trainer_type(value: object) -> str:
@@ -35,6 +48,29 @@ def to_trainer_type(value: object) -> str:
 
 def hyperparameters_of(trainer_type: str) -> type[Hyperparameters]:
     return BUILT_IN.get(trainer_type) or load_plugin(trainer_type).hyperparameters
+
+
+def keys_used_by(plugin: str) -> set[str]:
+    """Those that its class attribute `uses` names, by themselves or by their section."""
+    uses = getattr(load_plugin(plugin), "uses", _COMMON_HYPERPARAMETERS)
+    return {key for name in uses for key in _keys_under(name)}
+
+
+def _keys_under(name: str) -> list[str]:
+    return [key for key in _ALGORITHM_KEYS if f"{key}.".startswith(f"{name}.")]
+
+
+def _check_uses(algorithm: Any, target: str) -> None:
+    uses = getattr(algorithm, "uses", ())
+    if not isinstance(uses, tuple | list | set | frozenset):
+        raise SettingError(f"the plug-in {target} needs a tuple of keys as its `uses`.")
+    own = [f"hyperparameters.{key}" for key in algorithm.hyperparameters.model_fields]
+    for name in uses:
+        if name not in own and not _keys_under(name):
+            raise SettingError(
+                f"the plug-in {target} has {quoted(name)} in its `uses`, which is not a key that "
+                f"it can declare. {suggestion(str(name), _ALGORITHM_KEYS)}"
+            )
 
 
 def load_plugin(name: str) -> Any:
@@ -58,6 +94,7 @@ def load_plugin(name: str) -> Any:
             f"the plug-in {targets[0]} needs a class attribute `hyperparameters` that is a "
             "subclass of envbridge_trainer.plugins.Hyperparameters."
         )
+    _check_uses(algorithm, targets[0])
     return algorithm
 
 

@@ -13,6 +13,7 @@ from envbridge_trainer.learning.adam import Adam, flatten
 from envbridge_trainer.learning.algorithm import Report, Stateful, Update
 from envbridge_trainer.learning.algorithms import sac_losses as losses
 from envbridge_trainer.learning.losses import masked_mean
+from envbridge_trainer.learning.memory_budget import reserve_minibatch
 from envbridge_trainer.learning.replay import ReplayBuffer, Sample
 from envbridge_trainer.learning.replay_file import load_replay, save_replay
 from envbridge_trainer.learning.rollout import sequence_length
@@ -45,8 +46,13 @@ class SAC:
         self.policy = Policy(spec, network, conditional_sigma=True, squash=True).to(device)
         capacity = min(self._settings.buffer_size, settings.max_steps)
         self.replay = ReplayBuffer(
-            spec, capacity, self.policy.memory_size, sequence_length(self.policy)
+            spec,
+            capacity,
+            self.policy.memory_size,
+            sequence_length(self.policy),
+            settings.time_horizon,
         )
+        reserve_minibatch(self.policy, self._settings.batch_size, bodies=4)  # with V and both Q
 
         self._supplements = Supplements(spec, settings, self.policy, device)
         signals = self._supplements.signals
