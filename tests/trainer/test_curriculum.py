@@ -1,5 +1,6 @@
 """When lessons end, and what the game is told."""
 
+import json
 import math
 import struct
 
@@ -7,7 +8,7 @@ import pytest
 
 from envbridge_protos.side_channels import split_records
 from envbridge_trainer.run.curriculum import Advance, Curriculum
-from envbridge_trainer.settings import ConfigError, RunSettings
+from envbridge_trainer.settings import ConfigError, RunSettings, parse_config
 
 
 def lessons(**criteria):
@@ -119,3 +120,12 @@ def test_an_absent_behavior_of_a_later_lesson_is_named_early_and_when_it_begins(
     for progress, warnings in ((0.1, 1), (0.6, 1), (0.7, 2), (0.8, 2)):
         course.advance({"A": progress})
         assert caplog.text.count("Lesson 'L1' of 'p' cannot end") == warnings
+
+
+@pytest.mark.parametrize(("game", "lesson"), [("B\xe4r", "Ba\u0308r"), ("Ba\u0308r", "B\xe4r")])
+def test_a_behavior_matches_however_its_accents_are_stored(game, lesson):
+    config = {"behaviors": {game: {}}, "environment_parameters": {"p": lessons(behavior=lesson)}}
+    settings = parse_config(json.dumps(config))
+    course = Curriculum(settings.environment_parameters, 0)
+    course.record(game, [1])
+    assert course.advance({game: 0})

@@ -164,15 +164,16 @@ def config_for(key, trainer_type, demo):
 
 
 def outcome(config, spec):
-    """When the first update is due, and all state after it."""
+    """When the first update is due, and all state after two."""
     torch.manual_seed(0)
     algorithm = make_algorithm(spec, BehaviorSettings.model_validate(config), torch.device("cpu"))
     memory_size, room = algorithm.policy.memory_size, algorithm.room
-    if config["trainer_type"] == "poca":
-        algorithm.add(in_groups(spec, [12, 8], 2, memory_size))
-    else:
-        algorithm.add(make_segments(spec, [12, 8], memory_size))
-    finish(algorithm.update(step=500))
+    for step in (400, 500):  # curiosity gives no reward before its first update
+        if config["trainer_type"] == "poca":
+            algorithm.add(in_groups(spec, [12, 8], 2, memory_size))
+        else:
+            algorithm.add(make_segments(spec, [12, 8], memory_size))
+        finish(algorithm.update(step))
     parts = {**algorithm.networks, **algorithm.progress}.values()
     return room, [t.numpy().tobytes() for part in parts for t in part.state_dict().values()]
 

@@ -6,6 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+from unicodedata import normalize
 
 from envbridge_protos.side_channels import EnvironmentParametersChannel, SideChannelManager
 from envbridge_trainer.settings import ConfigError, ParameterSettings
@@ -71,6 +72,7 @@ class Curriculum:
 
     def record(self, behavior: str, returns: Sequence[float]) -> None:
         """Takes the undiscounted returns of episodes that have just ended."""
+        behavior = _composed(behavior)
         window = self._returns.get(behavior)
         if window is not None and len(returns):
             window.extend(map(float, returns))
@@ -78,6 +80,7 @@ class Curriculum:
 
     def advance(self, progress: Mapping[str, float]) -> Advance | None:
         """Ends the lessons whose criteria are met. `progress` is each behavior's step/max_steps."""
+        progress = {_composed(behavior): share for behavior, share in progress.items()}
         self._report_absent(progress)
         moved, reset = [], False
         for name, curriculum in self._curricula.items():
@@ -127,7 +130,7 @@ class Curriculum:
             ahead = () if name in self._overrides else curriculum[self._lessons[name] : -1]
             for index, lesson in enumerate(ahead):
                 assert lesson.completion_criteria is not None
-                behavior, waits_now = lesson.completion_criteria.behavior, index == 0
+                behavior, waits_now = _composed(lesson.completion_criteria.behavior), index == 0
                 reported = {(behavior, True), (behavior, waits_now)} & self._reported_absent
                 if behavior in progress or reported:
                     continue
@@ -145,16 +148,22 @@ class Curriculum:
         self, name: str, criteria: CompletionCriteria, progress: Mapping[str, float]
     ) -> float:
         """What the threshold is compared with; minus infinity while it is too soon to tell."""
-        if len(self._returns[criteria.behavior]) < criteria.min_lesson_length:
+        behavior = _composed(criteria.behavior)
+        if len(self._returns[behavior]) < criteria.min_lesson_length:
             return -math.inf
         if criteria.measure == "progress":
-            return progress.get(criteria.behavior, -math.inf)
-        mean = self._means.get(criteria.behavior, math.nan)
+            return progress.get(behavior, -math.inf)
+        mean = self._means.get(behavior, math.nan)
         if not math.isfinite(mean):
             return -math.inf
         if criteria.signal_smoothing:
             mean = self._smoothed[name] = 0.25 * self._smoothed[name] + 0.75 * mean
         return mean
+
+
+def _composed(behavior: str) -> str:
+    """An accent may be stored as part of its letter or after it, and looks the same either way."""
+    return normalize("NFC", behavior)
 
 
 def _seeded_samplers(
@@ -178,8 +187,8 @@ def _return_windows(parameters: Mapping[str, ParameterSettings]) -> dict[str, de
     for parameter in parameters.values():
         for lesson in parameter.curriculum:
             if criteria := lesson.completion_criteria:
-                longest = lengths.get(criteria.behavior, 1)
-                lengths[criteria.behavior] = max(longest, criteria.min_lesson_length)
+                behavior = _composed(criteria.behavior)
+                lengths[behavior] = max(lengths.get(behavior, 1), criteria.min_lesson_length)
     return {name: deque(maxlen=min(length, sys.maxsize)) for name, length in lengths.items()}
 
 

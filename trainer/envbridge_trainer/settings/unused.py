@@ -6,6 +6,7 @@ silently change what is learned is refused. A key at its default gets neither.
 
 import logging
 from collections.abc import Iterator, Mapping
+from unicodedata import normalize
 
 from envbridge_protos.specs import BehaviorSpec, ObservationType
 from envbridge_trainer.settings.behavior import BehaviorSettings
@@ -156,11 +157,11 @@ def _ignored_by_plugin(behavior: BehaviorSettings) -> list[str]:
 
 
 def _endless_lessons(settings: RunSettings) -> Remarks:
-    listed = settings.behaviors
+    listed = [normalize("NFC", name) for name in settings.behaviors]  # as the curriculum compares
     for name, parameter in settings.environment_parameters.items():
         for index, lesson in enumerate(parameter.curriculum[:-1]):
             assert lesson.completion_criteria is not None
-            awaited = lesson.completion_criteria.behavior
+            awaited = normalize("NFC", lesson.completion_criteria.behavior)
             path = ("environment_parameters", name, "curriculum", index, "completion_criteria")
             if "?team=" in awaited:
                 yield (
