@@ -117,6 +117,15 @@ def test_the_order_of_uncompressed_images_is_worked_out(tmp_path, interleaved):
     np.testing.assert_array_equal(read_demo(writer.path, "chw").obs[0], written)
 
 
+def test_an_agent_that_vanishes_is_written_out_and_leaves_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr("envbridge_protos.demos.writer._MOST_SILENCE", 3)
+    with DemoWriter(tmp_path / "a.demo", "A?team=0", SPEC) as writer:
+        exchange(writer, {1: 1, 2: 2})
+        for _ in range(5):
+            exchange(writer, {2: 2})
+        assert list(writer._open) == [2]
+
+
 def test_a_recording_is_never_overwritten(demo):
     before = demo.read_bytes()
     with pytest.raises(DemoError, match="exists already"):

@@ -1,11 +1,21 @@
 """Gymnasium and PettingZoo environments as games. Needs the `gym` extra."""
 
 from collections.abc import Callable
+from importlib import import_module
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
-from envbridge_client.game import Game
-from envbridge_client.gym.policy import GymPolicy
-from envbridge_protos.errors import EnvbridgeError
+# `python -m` runs this file before `__main__` can handle Ctrl-C, so it imports nothing slow.
+if TYPE_CHECKING:
+    from envbridge_client.game import Game
+    from envbridge_client.gym.policy import GymPolicy
+else:
+
+    def __getattr__(name):
+        if name != "GymPolicy":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module(f"{__name__}.policy").GymPolicy
+
 
 __all__ = ["GymPolicy", "check", "play"]
 
@@ -20,7 +30,7 @@ def check(env_id: str) -> list[str]:
 
 def play(
     env_id: str,
-    game: Game,
+    game: "Game",
     *,
     envs: int = 1,
     on_episode: Callable[[int, float], object] | None = None,
@@ -37,5 +47,7 @@ def play(
 
 
 def _require_gymnasium() -> None:
+    from envbridge_protos.errors import EnvbridgeError
+
     if find_spec("gymnasium") is None:
         raise EnvbridgeError("Gymnasium is not installed. Run: pip install gymnasium pettingzoo")

@@ -19,6 +19,8 @@ from envbridge_protos.steps import DecisionSteps, TerminalSteps
 
 _AGENT_INFO, _ACTION_INFO = 1, 2
 _LONGEST_NAME = 16
+# An agent that is silent for this many exchanges has vanished, and its episode leaves memory.
+_MOST_SILENCE = 1000
 
 
 @dataclass
@@ -26,6 +28,7 @@ class _Episode:
     last_action: bytes
     records: list[bytes] = field(default_factory=list)
     reward: float = 0.0
+    last_exchange: int = 0
 
 
 class DemoWriter:
@@ -54,7 +57,7 @@ class DemoWriter:
             api_version=API_VERSION,
             demonstration_name=re.sub(r"[^A-Za-z0-9 -]", "", self.path.stem)[:_LONGEST_NAME],
         )
-        self._records = self._episodes_ended = 0
+        self._records = self._episodes_ended = self._exchanges = 0
         self._reward = 0.0
         brain = pb.BrainParametersProto(
             brain_name=behavior,
@@ -80,6 +83,10 @@ class DemoWriter:
         self._spec.action_spec.validate(actions, len(decisions))
         self.add_entries(_entries(terminals, done=True, interrupted=terminals.interrupted))
         self.add_entries(_entries(decisions, forbidden=decisions.forbidden), actions)
+        self._exchanges += 1
+        if self._exchanges % _MOST_SILENCE == 0:
+            since = self._exchanges - _MOST_SILENCE
+            self._interrupt([a for a, each in self._open.items() if each.last_exchange < since])
 
     def add_entries(self, entries: Entries, actions: ActionBuffers | None = None) -> None:
         """Decisions with their `actions`, or endings. Images of 8 bits are stored as PNG."""
@@ -94,14 +101,17 @@ class DemoWriter:
             episode = self._open.setdefault(agent, _Episode(self._no_action))
             episode.records.append(framing.field(_AGENT_INFO, info) + episode.last_action)
             episode.reward += reward
-            episode.last_action = action
+            episode.last_action, episode.last_exchange = action, self._exchanges
             if entries.done:
                 self._write(self._open.pop(agent), ended=True)
 
     def interrupt(self) -> None:
         """Ends every open episode at its last observation, as when the game is reset."""
-        while self._open:
-            episode = self._open.pop(next(iter(self._open)))
+        self._interrupt(list(self._open))
+
+    def _interrupt(self, agents: list[int]) -> None:
+        for agent in agents:
+            episode = self._open.pop(agent)
             last = pb.AgentInfoActionPairProto.FromString(episode.records.pop())
             last.agent_info.done = last.agent_info.max_step_reached = True
             episode.records.append(last.SerializeToString())

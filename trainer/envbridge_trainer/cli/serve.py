@@ -27,6 +27,7 @@ from envbridge_trainer.service.control import ControlServer
 from envbridge_trainer.service.page.server import PageServer
 from envbridge_trainer.service.service import Service, ServiceOptions
 from envbridge_trainer.settings import RunSettings, add_flags, from_flags
+from envbridge_trainer.settings.flags import given_flags
 
 log = logging.getLogger(__name__)
 
@@ -62,8 +63,12 @@ def run(args: argparse.Namespace) -> int:
     settings = from_flags(args)
     # Each run's process decides whether it logs for debugging, and the service passes that on.
     logging.getLogger("envbridge_trainer.service").setLevel(logging.DEBUG)
-    if args.config is None and (args.run_id or args.env_path or args.inference or args.realtime):
-        raise EnvbridgeError("Those flags describe a run. Give its CONFIG too.")
+    of_a_run = [flag for flag in given_flags(args) if flag != "--results-dir"]
+    of_a_run += [f"--{name}" for name in ("realtime", "deterministic") if getattr(args, name)]
+    if args.config is None and of_a_run:
+        raise EnvbridgeError(
+            f"{', '.join(of_a_run)}: such flags describe a run. Give its CONFIG too."
+        )
     security, tls = control_access(args), tls_context(args)
     service = Service(_options(args, settings))
     stopped = threading.Event()

@@ -24,6 +24,7 @@ from envbridge_trainer.run.options import EDITOR_PORT, RunOptions
 from envbridge_trainer.run.run import Run
 from envbridge_trainer.run.status import RunState
 from envbridge_trainer.settings import add_flags
+from envbridge_trainer.settings.unused import without_effect_on_engine
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +80,11 @@ def run(args: argparse.Namespace) -> int:
     host, security = game_access(args)
     settings, engine = settings_and_engine(args)
     show_logs("stdout", settings.debug)
+    engine_name = "gym" if args.gym else args.engine or "unity"
+    for remark in without_effect_on_engine(settings, engine_name, args.realtime):
+        log.info("%s", remark)
+    if args.sync and settings.checkpoint_settings.inference:
+        log.info("--sync has no effect, since nothing is learned in inference.")
     options = RunOptions(
         port=args.port,
         host=host,

@@ -25,6 +25,7 @@ from envbridge_trainer.learner.messages import (
 from envbridge_trainer.learner.restore import restore
 from envbridge_trainer.learning.algorithm import KeepsExperience
 from envbridge_trainer.learning.algorithms import make_algorithm
+from envbridge_trainer.learning.memory_budget import explaining_memory_errors
 from envbridge_trainer.restoring import export_checkpoint
 from envbridge_trainer.storage.atomic import describe_failure
 from envbridge_trainer.storage.checkpoint import Checkpoint, CheckpointInfo
@@ -60,7 +61,8 @@ class Learner:
                 except EnvbridgeError as error:
                     return [Failed(name, str(error))]
             case Experience():
-                self._behaviors[name].add(message.segments)
+                with explaining_memory_errors(f"storing the steps of {name}"):
+                    self._behaviors[name].add(message.segments)
                 return [self._behaviors[name].pace()]
             case TakeSnapshot() if message.after_updates and self._behaviors[name].busy:
                 self._after_updates[name] = message
@@ -74,7 +76,9 @@ class Learner:
         replies: list[FromLearner] = []
         for name, behavior in self._behaviors.items():
             if behavior.busy:
-                if updated := behavior.work(_SLICE_SECONDS):
+                with explaining_memory_errors(f"updating {name}"):
+                    updated = behavior.work(_SLICE_SECONDS)
+                if updated:
                     replies += [behavior.weights(), updated]
                 replies.append(behavior.pace())
             version, taken = self._last_snapshots[name]

@@ -44,6 +44,12 @@ def choose_start(settings: RunSettings, document: Document) -> RunSettings:
                 key, f"is ignored, since it says how an earlier run began. Give {flag} to mean it."
             )
     wanted = settings.checkpoint_settings
+    if wanted.force and (wanted.resume or wanted.inference):
+        reason = "resumes" if wanted.resume else "is only served"
+        logger.warning(
+            "%s: is ignored, since the run %s.", settings.origin(_SECTION, "force"), reason
+        )
+        settings = settings.with_checkpoints(force=False)
     if wanted.resume and wanted.initialize_from is not None:
         logger.warning(
             "%s: is ignored, since the run resumes.", settings.origin(_SECTION, "initialize_from")
