@@ -61,8 +61,11 @@ def measure(case: Case) -> tuple[float, float]:
                 behavior.decide(obs, reward=1.0)
             if number % (case.rounds // 40) == 0:
                 peak = max(peak, trainer.megabytes())
-        shelf, deadline = RunFolder(trainer.folder).shelf("Growth"), time.monotonic() + 300
-        while not shelf.model.exists():
+        directory, deadline = (
+            RunFolder(trainer.folder).checkpoints("Growth"),
+            time.monotonic() + 300,
+        )
+        while not directory.model.exists():
             if time.monotonic() > deadline:
                 raise RuntimeError("The trainer did not save.")
             time.sleep(0.05)

@@ -18,10 +18,10 @@ from unittest.mock import patch
 import psutil
 
 from envbridge_client.mock import make_scene
-from envbridge_trainer.fleet import processes
 from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.run.run import Run
 from envbridge_trainer.settings import RunSettings
+from envbridge_trainer.workers import processes
 
 _ACTORS = 2
 _WARM_UPDATES = 2
@@ -52,10 +52,10 @@ def children(word: str) -> list[psutil.Process]:
 
 
 def totals(run: Run, moved: Counter[str]) -> dict[str, float]:
-    groups = children(" mock "), children("fleet.processes"), [psutil.Process()]
+    groups = children(" mock "), children("workers.processes"), [psutil.Process()]
     seconds = {
         part: sum(sum(each.cpu_times()[:2]) for each in group)
-        for part, group in zip(_PARTS, (*groups, children("learning.process")), strict=True)
+        for part, group in zip(_PARTS, (*groups, children("learner.process")), strict=True)
     }
     (behavior,) = run.status().behaviors
     return {**seconds, **moved, "steps": behavior.step, "updates": behavior.updates}
@@ -90,7 +90,7 @@ def measure(name: str, agents: int, least_steps: int) -> str:
         while after["steps"] - before["steps"] < least_steps:
             wait_for_update(run, playing, int(after["updates"]) + 4)
             after = totals(run, moved)
-        megabytes = max(each.memory_info().rss for each in children("fleet.processes")) / 2**20
+        megabytes = max(each.memory_info().rss for each in children("workers.processes")) / 2**20
 
     grown = {key: after[key] - before[key] for key in after}
     steps = grown["steps"]

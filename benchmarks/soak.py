@@ -128,7 +128,7 @@ def soak(trainer: Trainer, seconds: float) -> bool:
             samples.append(Sample(now, trainer.megabytes(), threads))
         played_on = sleeper.process.is_alive() and ids_used[0] > ids_before_waking + NEW_AGENTS
 
-    kept = RunFolder(trainer.folder).shelf("Soak").kept()
+    kept = RunFolder(trainer.folder).checkpoints("Soak").kept()
     print(f"{len(ids_used)} games, {kills} processes killed, {sum(ids_used):,} agent ids.")
     print(f"The last checkpoint is at step {kept[-1].info.step if kept else 0:,}.")
     print(f"The game suspended for {seconds / 120:g} minutes played on: {played_on}.")

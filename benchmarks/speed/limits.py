@@ -28,8 +28,8 @@ from envbridge_protos.game_codec import Entries, EntryEncoder, encode_step
 from envbridge_protos.names import full_behavior_name
 from envbridge_protos.rpc import EXCHANGE_METHOD
 from envbridge_protos.specs import BehaviorSpec
-from envbridge_trainer.interface.segments import Segments
-from envbridge_trainer.learning.algorithms import make_algorithm
+from envbridge_trainer.algorithms.factory import make_algorithm
+from envbridge_trainer.data.segments import Segments
 from envbridge_trainer.settings import BehaviorSettings
 
 _WIRE_SECONDS = 2
@@ -116,7 +116,9 @@ def _flops_per_step(scene: TimedScene, spec: BehaviorSpec) -> float:
     with patch.dict(os.environ, OMP_NUM_THREADS="1"):  # the counter would miss a second thread
         algorithm = make_algorithm(spec, settings, torch.device("cpu"))
     algorithm.add(_segment(scene, steps))
-    untaped = patch("envbridge_trainer.learning.tape.replay._LARGEST", 0)  # it would miss replays
+    untaped = patch(
+        "envbridge_trainer.algorithms.common.tape.replay._LARGEST", 0
+    )  # it would miss replays
     with untaped, FlopCounterMode(display=False) as counter:
         for _ in algorithm.update(0):
             pass

@@ -25,9 +25,9 @@ def config_for(scene="hybrid", checkpoints=None, **behavior):
     return config | {"checkpoint_settings": checkpoints or {}}
 
 
-def only_shelf(folder):
-    (shelf,) = RunFolder(folder).shelves()
-    return shelf
+def only_checkpoints(folder):
+    (directory,) = RunFolder(folder).checkpoint_dirs()
+    return directory
 
 
 class Command:

@@ -12,9 +12,9 @@ import pytest
 from rich.console import Console
 
 from envbridge_client.mock import MockGame, make_scene, play, write_launcher
+from envbridge_trainer.cli.live_view import render
 from envbridge_trainer.cli.main import COMMANDS
-from envbridge_trainer.display.live import render
-from tests.integration.support import ENVBRIDGE, config_for, only_shelf, wait_for_exit
+from tests.integration.support import ENVBRIDGE, config_for, only_checkpoints, wait_for_exit
 from tests.support import wait_until
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
@@ -33,7 +33,7 @@ def test_several_games_train_one_policy_and_the_log_is_ml_agents(train):
     assert trainer.wait() == 0
     assert [(report.reached, report.ended) for report in reports] == [(True, "trainer")] * 3
     assert re.findall(SUMMARY, trainer.output, re.MULTILINE) == ["5000", "10000", "15000", "20000"]
-    assert only_shelf(trainer.results).model.exists()
+    assert only_checkpoints(trainer.results).model.exists()
 
 
 @posix_only
@@ -48,9 +48,9 @@ def test_a_signal_saves_and_exports(train, name, ending):
         report = game.run()
     assert trainer.wait() == 0
     assert report.ended == ending
-    shelf = only_shelf(trainer.results)
-    assert 1900 < shelf.load().info.step <= report.steps
-    assert shelf.model.exists()
+    directory = only_checkpoints(trainer.results)
+    assert 1900 < directory.load().info.step <= report.steps
+    assert directory.model.exists()
     assert "--resume" in trainer.output
     wait_for_exit(children)
 
@@ -79,7 +79,7 @@ def test_a_port_in_use_is_one_line_and_costs_no_earlier_run(train, live_trainer)
         trainer = train(config_for(), "--force", "--port", port)
         assert trainer.wait() == 2
     assert re.fullmatch(f"error: Port {port} is in use.*--port.", trainer.output.splitlines()[-1])
-    assert only_shelf(trainer.results).kept()
+    assert only_checkpoints(trainer.results).kept()
 
 
 def test_a_device_that_is_not_there_is_named(train):
@@ -95,7 +95,7 @@ def test_the_demo_solves_its_scene_over_an_earlier_demo(tmp_path, live_trainer):
     demo = subprocess.run([*ENVBRIDGE, "demo"], cwd=tmp_path, capture_output=True, text=True)
     assert (demo.returncode, demo.stderr) == (0, ""), demo.stdout
     assert "Solved in" in demo.stdout
-    assert only_shelf(tmp_path / "results/demo").load().info.step > 10_000
+    assert only_checkpoints(tmp_path / "results/demo").load().info.step > 10_000
     assert (tmp_path / "results/demo/Lander.onnx").exists()
 
 

@@ -5,8 +5,8 @@ import numpy as np
 from envbridge_protos import Limits
 from envbridge_server import Bridge, Welcome
 from envbridge_server.doctor import Examination
-from envbridge_trainer.evaluation.contestants import Contestant
 from envbridge_trainer.evaluation.evaluator import Evaluator
+from envbridge_trainer.evaluation.policies import EvalPolicy
 from envbridge_trainer.settings import RunSettings
 from tests.protos import wire
 from tests.server.test_bridge import Caller
@@ -46,7 +46,7 @@ def play_with(handler, messages=MESSAGES):
 
 def evaluator(**limits):
     settings = RunSettings(limits=Limits(**limits))
-    return Evaluator(Contestant({NAME: lambda _: Echo()}, settings=settings), 100, Welcome())
+    return Evaluator(EvalPolicy({NAME: lambda _: Echo()}, settings=settings), 100, Welcome())
 
 
 def test_training():

@@ -55,13 +55,13 @@ def declare(game, name="Hybrid"):
 
 def test_export_gives_the_models_that_training_wrote(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shelf = run.shelf("Hybrid")
-    first, last = shelf.kept()[0], shelf.kept()[-1]
+    directory = run.checkpoints("Hybrid")
+    first, last = directory.kept()[0], directory.kept()[-1]
     assert main(["export", run.path.name, "--results-dir", str(run.path.parent)]) == 0
-    assert (tmp_path / last.model.name).read_bytes() == shelf.model.read_bytes()
+    assert (tmp_path / last.model.name).read_bytes() == directory.model.read_bytes()
     for source, flags, kept in (
         (run.path, ["--checkpoint", str(first.info.step)], first),
-        (run.path, ["--checkpoint", "best", "--behavior", "Hybrid"], shelf.best()),
+        (run.path, ["--checkpoint", "best", "--behavior", "Hybrid"], directory.best()),
         (first.path, [], first),
     ):
         assert main(["export", str(source), *flags, "-o", "a/b.onnx", "--force"]) == 0
@@ -72,7 +72,7 @@ def test_export_gives_the_models_that_training_wrote(run, tmp_path, monkeypatch)
 def test_export_explains_what_it_cannot_do(run, tmp_path, capsys):
     (tmp_path / "mine.onnx").write_bytes(b"mine")
     (tmp_path / "torn.safetensors").write_bytes(b"torn")
-    step = run.shelf("Hybrid").kept()[0].info.step
+    step = run.checkpoints("Hybrid").kept()[0].info.step
     for arguments, words in (
         (["typo", "--results-dir", run.path.parent], f": {run.path.name}."),
         ([run.path, "--checkpoint", step + 1], f"Hybrid has {step}, "),
@@ -87,15 +87,15 @@ def test_export_explains_what_it_cannot_do(run, tmp_path, capsys):
 
 
 def test_a_run_and_its_model_score_alike_and_an_early_checkpoint_less(run, evaluate):
-    shelf = run.shelf("Hybrid")
+    directory = run.checkpoints("Hybrid")
     status, (trained,), report = evaluate(hybrid, run.path, "--deterministic")
     assert (status, report.ended, trained["episodes"]) == (0, "trainer", 100)
     assert trained["reward"]["mean"] > 0.8
-    _, (model,), _ = evaluate(hybrid, shelf.model, "--deterministic")
+    _, (model,), _ = evaluate(hybrid, directory.model, "--deterministic")
     assert model["rewards"] == pytest.approx(trained["rewards"], abs=1e-4)
     _, (sampled,), _ = evaluate(hybrid, run.path)
     assert sampled["reward"]["std"] > trained["reward"]["std"]
-    step = shelf.kept()[0].info.step
+    step = directory.kept()[0].info.step
     _, (early,), _ = evaluate(hybrid, run.path, "--checkpoint", step)
     assert early["step"] == step
     assert early["reward"]["mean"] < 0.5
@@ -114,7 +114,7 @@ def test_short_episodes_do_not_crowd_out_long_ones(run, evaluate):
                 agents.end(obs[over], ids=over, reward=length[over] == 20)
                 length[over], age[over] = rng.choice([1, 20], len(over)), 0
 
-    _, (score,), _ = evaluate(coin_game, run.shelf("Hybrid").model)
+    _, (score,), _ = evaluate(coin_game, run.checkpoints("Hybrid").model)
     assert score["reward"]["mean"] == pytest.approx(0.5, abs=0.1)
     assert score["reward"]["standard_error"] == pytest.approx(0.05, abs=0.002)
     assert score["length"]["mean"] == pytest.approx(1 + 19 * score["reward"]["mean"])
@@ -126,7 +126,7 @@ def test_the_game_gets_the_runs_settings_in_the_checkpoints_lesson(run, evaluate
             return game.engine.time_scale, game.parameters.get("size", 0), game.seed
 
     assert evaluate(settings, run.path) == (1, [], (7, 2, 3))
-    step = run.shelf("Hybrid").kept()[0].info.step
+    step = run.checkpoints("Hybrid").kept()[0].info.step
     assert evaluate(settings, run.path, "--checkpoint", step)[2] == (7, 1, 3)
     assert evaluate(settings, run.path, "--parameter", "size=5", "--time-scale", 1)[2] == (1, 5, 3)
 
@@ -151,7 +151,7 @@ def test_a_game_that_does_not_fit_is_an_error_on_both_sides(run, source, capsys)
         with Game(port, wait=120) as game:
             game.add_behavior("Hybrid", [Sensor.vector(9)], continuous=1).decide(np.zeros((1, 9)))
 
-    path = run.path if source == "run" else run.shelf("Hybrid").model
+    path = run.path if source == "run" else run.checkpoints("Hybrid").model
     status, error = against(wider, "eval", path)
     assert (status, type(error)) == (2, RefusedError)
     assert "9" in capsys.readouterr().err.partition("error:")[2]
@@ -159,7 +159,7 @@ def test_a_game_that_does_not_fit_is_an_error_on_both_sides(run, source, capsys)
 
 def test_a_folder_of_models_plays_as_ml_agents_leaves_it(run, evaluate, tmp_path):
     (tmp_path / "Hybrid").mkdir()
-    shutil.copy(run.shelf("Hybrid").model, tmp_path)
+    shutil.copy(run.checkpoints("Hybrid").model, tmp_path)
     _, (score,), _ = evaluate(hybrid, tmp_path, "--deterministic")
     assert score["reward"]["mean"] > 0.8
 

@@ -6,7 +6,7 @@ import pytest
 from envbridge_client.mock import SCENES, make_scene, play, rehearse
 from envbridge_protos import BehaviorSpec
 from envbridge_trainer.export.runtime import OnnxPolicy
-from tests.integration.support import config_for, only_shelf
+from tests.integration.support import config_for, only_checkpoints
 
 PLAIN = ["continuous", "discrete", "hybrid", "hybrid-2+1", "hybrid-1+2", "irregular"]
 SENSING = ["grid", "buffer", "goal", "memory"]
@@ -80,7 +80,9 @@ def test_sync_gives_the_same_weights_from_the_same_seed(live_trainer):
         trainer = live_trainer(config | {"env_settings": {"seed": seed}})
         play("irregular", trainer.port)
         assert trainer.wait().behaviors[0].updates >= 3
-        return {key: a.tobytes() for key, a in only_shelf(trainer.folder).load().tensors.items()}
+        return {
+            key: a.tobytes() for key, a in only_checkpoints(trainer.folder).load().tensors.items()
+        }
 
     first = weights(5, "a")
     assert first == weights(5, "b")

@@ -9,10 +9,10 @@ import pytest
 import torch
 
 from envbridge_client.mock import play
-from envbridge_trainer.learning.algorithms import make_algorithm
+from envbridge_trainer.algorithms.factory import make_algorithm
 from envbridge_trainer.settings import ConfigError, SACSettings, dump_config, parse_config
 from tests.support import ROOT
-from tests.trainer.learning.segments import make_segments
+from tests.trainer.algorithms.segments import make_segments
 from tests.trainer.policies import behavior, sensor
 
 PLUGIN = Path(__file__).with_name("reinforce.py").read_text(encoding="utf-8")

@@ -25,7 +25,7 @@ from envbridge_protos.side_channels import (
 from envbridge_trainer.export.runtime import OnnxPolicy
 from envbridge_trainer.run.status import RunState
 from envbridge_trainer.settings import read_config
-from tests.integration.support import config_for, only_shelf
+from tests.integration.support import config_for, only_checkpoints
 from tests.protos import wire
 from tests.support import ROOT, wait_until
 
@@ -61,14 +61,14 @@ def hand_game(trainer, name="Hand", size=2, branches=(3,), **options):
 def test_the_folder_is_laid_out_as_ml_agents_lays_it_out(live_trainer):
     settings = {"max_steps": 2000, "checkpoint_interval": 500, "keep_checkpoints": 2}
     trainer = finish(live_trainer, config_for(summary_freq=500, **settings))
-    shelf, (behavior,) = only_shelf(trainer.folder), trainer.status().behaviors
+    directory, (behavior,) = only_checkpoints(trainer.folder), trainer.status().behaviors
     assert trainer.report.ended == "trainer"
     assert 2000 < behavior.step <= 2032
 
     status = json.loads((trainer.folder / "run_logs/training_status.json").read_text())
     listed = status[behavior.name]["checkpoints"]
     assert [entry["steps"] // 500 for entry in listed] == [3, 4]
-    final = shelf.folder / f"{behavior.name}-{behavior.step}.onnx"
+    final = directory.folder / f"{behavior.name}-{behavior.step}.onnx"
     assert listed[-1]["file_path"] == str(final)
     assert (trainer.folder / f"{behavior.name}.onnx").read_bytes() == final.read_bytes()
     assert read_config(trainer.folder / "configuration.yaml") == trainer.run.settings
@@ -77,7 +77,7 @@ def test_the_folder_is_laid_out_as_ml_agents_lays_it_out(live_trainer):
 
     rewards = scalars(trainer.folder, "Environment/Cumulative Reward")
     assert list(rewards) == [500, 1000, 1500, 2000]
-    assert shelf.best().info.reward >= max(rewards.values()) - 1e-6
+    assert directory.best().info.reward >= max(rewards.values()) - 1e-6
     assert {value.tag for event in events(trainer.folder) for value in event.summary.value} >= {
         "Hyperparameters",
         "Environment/Cumulative Reward_hist",
@@ -108,16 +108,16 @@ def test_a_run_is_not_overwritten_unasked(live_trainer):
     with pytest.raises(EnvbridgeError, match=r"--resume.*--force"):
         live_trainer(config_for())
     finish(live_trainer, config_for(checkpoints={"force": True}, max_steps=100))
-    assert [kept.info.step for kept in only_shelf(first.folder).kept()] == [128]
+    assert [kept.info.step for kept in only_checkpoints(first.folder).kept()] == [128]
 
 
 def test_resume_goes_on_with_the_step_the_skill_and_the_optimizer(live_trainer):
     first = finish(live_trainer, config_for(max_steps=6000))
-    before = only_shelf(first.folder).load()
+    before = only_checkpoints(first.folder).load()
     second = live_trainer(config_for(checkpoints={"resume": True}, max_steps=9000))
     assert play("hybrid", second.port, steps=600).reached
     (behavior,) = second.stop().behaviors
-    after = only_shelf(first.folder).load()
+    after = only_checkpoints(first.folder).load()
     assert 6500 < after.info.step < 6700
     assert (
         after.tensors["optimizer.steps"]
@@ -131,7 +131,7 @@ def test_resume_from_an_earlier_checkpoint(live_trainer):
     with pytest.raises(EnvbridgeError, match="has 512, 1024, 1504"):
         live_trainer(config_for(checkpoints={"resume_from": 7}))
     finish(live_trainer, config_for(checkpoints={"resume_from": 512}, max_steps=600))
-    assert only_shelf(first.folder).load().info.step == 608
+    assert only_checkpoints(first.folder).load().info.step == 608
 
 
 def test_a_grown_game_cannot_resume_but_starts_out_acting_as_before(live_trainer, caplog):
@@ -296,7 +296,7 @@ def test_a_paused_run_holds_its_games(live_trainer):
         step = pool.submit(game.step)
         wait_until(lambda: trainer.status().games[0].exchanges == 2)
         trainer.run.checkpoint()
-        assert only_shelf(trainer.folder).kept()
+        assert only_checkpoints(trainer.folder).kept()
         assert not step.done()
         trainer.run.resume()
         assert step.result()

@@ -27,7 +27,7 @@ def train(live_trainer, scene, config, steps, target=None):
     trainer = live_trainer(config)
     report = play(scene, trainer.port, steps=steps, target=target)
     (status,) = trainer.stop().behaviors
-    return report, status, RunFolder(trainer.folder).shelf(scene.behavior)
+    return report, status, RunFolder(trainer.folder).checkpoints(scene.behavior)
 
 
 @pytest.mark.parametrize(
@@ -43,9 +43,9 @@ def train(live_trainer, scene, config, steps, target=None):
 )
 def test_it_solves(live_trainer, name, network):
     scene = make_scene(name)
-    report, _, shelf = train(live_trainer, scene, sac(scene, network), 12_000, scene.target)
+    report, _, directory = train(live_trainer, scene, sac(scene, network), 12_000, scene.target)
     assert report.reached, report
-    assert shelf.model.exists()
+    assert directory.model.exists()
 
 
 def test_it_solves_with_the_learner_in_its_own_process(live_trainer):
@@ -60,19 +60,19 @@ def test_it_solves_with_the_learner_in_its_own_process(live_trainer):
 
 def test_it_updates_and_exports_with_every_kind_of_sensor(live_trainer):
     scene = make_scene("everything")
-    _, status, shelf = train(live_trainer, scene, sac(scene, batch_size=16), 250)
+    _, status, directory = train(live_trainer, scene, sac(scene, batch_size=16), 250)
     assert status.updates == 1
-    assert shelf.model.exists()
+    assert directory.model.exists()
 
 
 @pytest.mark.parametrize("keeps_buffer", [False, True])
 def test_a_resume_goes_on_without_catching_up(live_trainer, keeps_buffer):
     scene = Hybrid()
     options = {"save_replay_buffer": keeps_buffer, "buffer_init_steps": 300}
-    _, first, shelf = train(live_trainer, scene, sac(scene, **options), 1200)
+    _, first, directory = train(live_trainer, scene, sac(scene, **options), 1200)
     assert first.gradient_steps == 96
-    assert shelf.replay_buffer.exists() == keeps_buffer
-    before = shelf.load().tensors
+    assert directory.replay_buffer.exists() == keeps_buffer
+    before = directory.load().tensors
     assert (before["entropy.log_alpha"] != np.float32(np.log(0.05))).all()
 
     again = sac(scene, run={"resume": True}, learning_rate=0, **options)
@@ -80,10 +80,10 @@ def test_a_resume_goes_on_without_catching_up(live_trainer, keeps_buffer):
     assert second.step > first.step
     assert second.gradient_steps == (64 if keeps_buffer else 32)  # An empty buffer warms up again.
     for key in ("entropy.log_alpha", "q.heads.weight", "value.heads.weight"):
-        assert np.array_equal(shelf.load().tensors[key], before[key])
+        assert np.array_equal(directory.load().tensors[key], before[key])
 
     train(live_trainer, scene, sac(scene, run={"force": True}), 100)
-    assert not shelf.replay_buffer.exists()
+    assert not directory.replay_buffer.exists()
 
 
 def test_a_policy_goes_from_sac_to_ppo_and_back(live_trainer, caplog):
@@ -106,9 +106,11 @@ def test_it_clones_and_trains_signals_with_no_reward_from_the_game(live_trainer,
         "reward_signals": {"curiosity": {"strength": 0.001}, "rnd": {"strength": 0.001}},
         "behavioral_cloning": {"demo_path": demo},
     }
-    report, status, shelf = train(live_trainer, scene, config, 5000, scene.target)
+    report, status, directory = train(live_trainer, scene, config, 5000, scene.target)
     assert report.reached, report
-    steps = {name: count for name, count in shelf.load().tensors.items() if name.endswith("steps")}
+    steps = {
+        name: count for name, count in directory.load().tensors.items() if name.endswith("steps")
+    }
     assert [count for name, count in steps.items() if name.startswith(("rnd", "curiosity"))] == [
         status.gradient_steps / 4
     ] * 2

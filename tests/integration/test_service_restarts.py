@@ -13,7 +13,7 @@ from tests.trainer.service.support import BEHAVIOR, Served, config, has_ended, p
 
 
 def saved_step(served, run_id):
-    kept = RunFolder(served.results / run_id).shelf(BEHAVIOR).kept()
+    kept = RunFolder(served.results / run_id).checkpoints(BEHAVIOR).kept()
     return kept[-1].info.step if kept else 0
 
 

@@ -13,8 +13,8 @@ from envbridge_client.errors import ResetRequested, TrainingFinished
 from envbridge_client.mock import MockGame, play, rehearse
 from envbridge_client.mock.scenes.sensing import Camera, Memory
 from envbridge_client.mock.scenes.teams import Nim, Sacrifice
-from envbridge_trainer.restoring import policy_from
-from tests.integration.support import config_for, only_shelf
+from envbridge_trainer.networks.loading import policy_from
+from tests.integration.support import config_for, only_checkpoints
 from tests.support import wait_until
 
 BRISK = {"save_steps": 100, "swap_steps": 50, "team_change": 400, "window": 3}
@@ -80,7 +80,7 @@ def test_self_play_beats_a_master_whom_it_never_met(live_trainer):
     assert re.search(r"\. Training\. ELO: 1\d{3}\.\d{3}\.$", summaries[-1].line())
     assert training_status(trainer.folder)["Nim"]["elo"] == status.elo > 1250
 
-    checkpoint = only_shelf(trainer.folder).load()
+    checkpoint = only_checkpoints(trainer.folder).load()
     trained = policy_from(checkpoint.info.blueprint, checkpoint.part("policy"))
     assert wins_against_master(trained) > 0.7
     assert wins_against_master(type(trained).from_blueprint(trained.blueprint())) < 0.2

@@ -153,6 +153,6 @@ def test_it_gets_through_an_update_and_an_export(name, live_trainer, caplog):
     assert updates.keys() == shapes.keys()
     assert all(updates.values()), updates
     for behavior in shapes:
-        (kept,) = RunFolder(trainer.folder).shelf(behavior).kept()
+        (kept,) = RunFolder(trainer.folder).checkpoints(behavior).kept()
         assert kept.model.read_bytes() == trainer.model(behavior).read_bytes()
     assert not [record.getMessage() for record in caplog.records if record.levelno >= WARNING]

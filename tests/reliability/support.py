@@ -64,8 +64,8 @@ class Player:
             self.end()
 
 
-def shelf_of(folder, name="Walker"):
-    return RunFolder(folder).shelf(name)
+def checkpoints_of(folder, name="Walker"):
+    return RunFolder(folder).checkpoints(name)
 
 
 def all_finite(checkpoint):

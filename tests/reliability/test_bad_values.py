@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from envbridge_trainer.storage.checkpoint import write_checkpoint
-from tests.reliability.support import AGENTS, Player, all_finite, shelf_of, tiny
+from tests.reliability.support import AGENTS, Player, all_finite, checkpoints_of, tiny
 
 SAC = {
     "trainer_type": "sac",
@@ -33,7 +33,7 @@ def test_nan_infinity_and_huge_values_poison_nothing(live_trainer, caplog, metho
     assert status.updates > 1
     assert 0 < status.dropped_steps < status.step / 4
     assert abs(status.mean_reward) < 10
-    checkpoint = shelf_of(trainer.folder).load()
+    checkpoint = checkpoints_of(trainer.folder).load()
     assert all_finite(checkpoint)
     normalizer = checkpoint.part("policy.normalizer")
     assert max(np.abs(tensor).max() for tensor in normalizer.values()) < 1000
@@ -49,10 +49,10 @@ def test_values_just_small_enough_to_pass_leave_a_run_that_learns(live_trainer, 
             player.step(np.sign(player.noise()) * 9e14, reward=9e14)
         player.play(30)  # long enough for SAC's buffer to turn over
         trainer.run.checkpoint()
-        before = shelf_of(trainer.folder).load()
+        before = checkpoints_of(trainer.folder).load()
         player.play(20)
     trainer.stop()
-    after = shelf_of(trainer.folder).load()
+    after = checkpoints_of(trainer.folder).load()
     assert all_finite(before)
     assert all_finite(after)
     weights = before.part("policy.action_model"), after.part("policy.action_model")
@@ -69,7 +69,7 @@ def test_an_update_that_blows_up_is_rolled_back(live_trainer, caplog, method):
         player.play(40)
     trainer.stop()
     assert caplog.text.count("not finite, and was undone") == 1
-    assert all_finite(shelf_of(trainer.folder).load())
+    assert all_finite(checkpoints_of(trainer.folder).load())
 
 
 @pytest.mark.parametrize("start", [2**31 - 17, 2**32 - 17])
@@ -78,18 +78,18 @@ def test_counters_are_exact_past_32_bits(live_trainer, start):
     with Player(first.port) as player:
         player.play(5)
     first.stop()
-    shelf = shelf_of(first.folder)
-    checkpoint = shelf.load()
+    directory = checkpoints_of(first.folder)
+    checkpoint = directory.load()
     (count,) = [name for name in checkpoint.tensors if name.endswith(".count")]
     checkpoint.tensors[count][...] = start
     info = checkpoint.info.model_copy(update={"step": start})
-    write_checkpoint(shelf.kept()[-1].path, dataclasses.replace(checkpoint, info=info))
+    write_checkpoint(directory.kept()[-1].path, dataclasses.replace(checkpoint, info=info))
 
     trainer = live_trainer(tiny({"resume": True}, summary_freq=16))
     with Player(trainer.port) as player:
         player.play(10)  # its last request brings the 72nd transition, and with it an update
     (status,) = trainer.stop().behaviors
-    assert status.step == shelf.load().info.step == start + 9 * AGENTS
-    assert start < shelf.load().tensors[count].min() <= start + 11 * AGENTS
+    assert status.step == directory.load().info.step == start + 9 * AGENTS
+    assert start < directory.load().tensors[count].min() <= start + 11 * AGENTS
     summaries = trainer.run.folder.summaries.read_text(encoding="utf-8").splitlines()
     assert json.loads(summaries[-1])["step"] == status.step // 16 * 16

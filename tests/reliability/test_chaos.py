@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from envbridge_server import GameState, games
-from tests.reliability.support import AGENTS, Player, shelf_of, tiny
+from tests.reliability.support import AGENTS, Player, checkpoints_of, tiny
 from tests.support import wait_until
 
 GAME = """
@@ -82,5 +82,5 @@ def test_colliding_ids_and_odd_episodes_are_counted_exactly(live_trainer):
         one.step()
     (status,) = trainer.stop().behaviors
     assert (status.episodes, status.dropped_steps) == (20 * AGENTS, 0)
-    assert shelf_of(trainer.folder).load().info.step == 20 * AGENTS + 2
+    assert checkpoints_of(trainer.folder).load().info.step == 20 * AGENTS + 2
     assert status.mean_reward == pytest.approx(2, abs=0.1)

@@ -13,11 +13,11 @@ import pytest
 from envbridge_client import RefusedError
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.settings import read_config
-from envbridge_trainer.storage import shelf as shelf_module
+from envbridge_trainer.storage import checkpoint_dir as checkpoint_dir_module
 from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.summaries import read_summaries
 from tests.integration.test_runs import scalars
-from tests.reliability.support import Player, shelf_of, tiny
+from tests.reliability.support import Player, checkpoints_of, tiny
 from tests.support import wait_until
 
 
@@ -71,16 +71,16 @@ def test_a_full_disk_warns_keeps_the_checkpoint_and_training_goes_on(
     full_disk, live_trainer, caplog, rescue_dir
 ):
     trainer = live_trainer(tiny(checkpoint_interval=256, keep_checkpoints=1, summary_freq=32))
-    shelf = shelf_of(trainer.folder)
+    directory = checkpoints_of(trainer.folder)
     with Player(trainer.port) as player:
         player.play(10)
         trainer.run.checkpoint()
-        good = shelf.load().info
+        good = directory.load().info
         with full_disk():
             player.play(200)
             with pytest.raises(EnvbridgeError, match="Could not save"):
                 trainer.run.checkpoint()
-            assert shelf.load().info == good
+            assert directory.load().info == good
             assert not list(trainer.folder.rglob("*.partial"))
         player.play(20)
     (status,) = trainer.stop().behaviors
@@ -91,7 +91,7 @@ def test_a_full_disk_warns_keeps_the_checkpoint_and_training_goes_on(
     steps = [record.step for record in read_summaries(trainer.run.folder.summaries)]
     assert steps == list(range(32, status.step + 1, 32))
     assert status.updates > 15
-    assert [kept.info.step for kept in shelf.kept()] == [status.step]
+    assert [kept.info.step for kept in directory.kept()] == [status.step]
     assert max(scalars(trainer.folder, "Policy/Entropy")) > status.step - 128
 
 
@@ -113,8 +113,8 @@ def test_a_disk_that_is_full_at_the_end_loses_nothing(no_room, live_trainer, tmp
     with Player(resumed.port) as player:
         player.step()
     assert resumed.stop().behaviors[0].step == 72
-    assert shelf_of(resumed.folder).labels() == ["32", "72"]
-    assert shelf_of(resumed.folder).kept()[-1].model.exists()
+    assert checkpoints_of(resumed.folder).labels() == ["32", "72"]
+    assert checkpoints_of(resumed.folder).kept()[-1].model.exists()
     assert not list(rescue_dir.glob("*"))
 
 
@@ -135,8 +135,8 @@ def test_with_no_room_anywhere_the_run_waits(no_room, live_trainer, tmp_path, re
         with pytest.raises(EnvbridgeError, match=r"Nothing is lost.*--results-dir .*usb"):
             trainer.wait()
         (folder,) = (tmp_path / "usb").iterdir()
-    assert shelf_of(folder).load().info.step == 160
-    assert shelf_of(folder).model.exists()
+    assert checkpoints_of(folder).load().info.step == 160
+    assert checkpoints_of(folder).model.exists()
     assert RunFolder(folder).configuration.exists()
 
 
@@ -146,11 +146,11 @@ def test_saves_that_find_no_room_for_the_model_stay_in_order(live_trainer, monke
 
     trainer = live_trainer(tiny(checkpoint_interval=32))
     with Player(trainer.port) as player, monkeypatch.context() as patch:
-        patch.setattr(shelf_module, "write_atomically", no_room)
+        patch.setattr(checkpoint_dir_module, "write_atomically", no_room)
         player.play(17)
         with pytest.raises(EnvbridgeError, match="No space"):
             trainer.run.checkpoint()
-    assert shelf_of(trainer.folder).labels() == ["32", "64", "96", "128"]
+    assert checkpoints_of(trainer.folder).labels() == ["32", "64", "96", "128"]
 
 
 def test_no_game_waits_for_a_slow_disk(live_trainer, monkeypatch):
@@ -165,7 +165,7 @@ def test_no_game_waits_for_a_slow_disk(live_trainer, monkeypatch):
         disk_is_done.set()
     (status,) = trainer.stop().behaviors
     assert status.updates >= 8
-    assert shelf_of(trainer.folder).load().info.step == status.step
+    assert checkpoints_of(trainer.folder).load().info.step == status.step
 
 
 @pytest.mark.parametrize("how", ["moved", "deleted"])
@@ -173,7 +173,7 @@ def test_a_folder_that_goes_away_is_made_again_as_a_whole_run(live_trainer, tmp_
     config = tiny(summary_freq=80) | {"environment_parameters": {"level": 7}}
     trainer = live_trainer(config)
     with Player(trainer.port) as player:
-        player.play_until(lambda: shelf_of(trainer.folder).best())
+        player.play_until(lambda: checkpoints_of(trainer.folder).best())
         trainer.run.checkpoint()
         if how == "moved":
             trainer.folder.rename(tmp_path / "old")
@@ -186,7 +186,7 @@ def test_a_folder_that_goes_away_is_made_again_as_a_whole_run(live_trainer, tmp_
     (status,) = trainer.stop().behaviors
     folder, steps = RunFolder(trainer.folder), list(range(80, status.step + 1, 80))
     assert read_config(folder.configuration) == trainer.run.settings
-    assert shelf_of(folder.path).best().model.exists()
+    assert checkpoints_of(folder.path).best().model.exists()
     assert [record.step for record in read_summaries(folder.summaries)] == steps
     assert set(scalars(folder.path, "Environment/Lesson Number/level")) == set(steps)
 
@@ -205,9 +205,9 @@ def test_a_run_does_not_write_over_another_that_took_its_place(live_trainer, tmp
     with pytest.raises(EnvbridgeError, match=r"now holds another run.*Nothing is lost"):
         first.stop()
     live_trainer(tiny({"resume": True})).stop()
-    assert shelf_of(second.folder).labels() == ["64"]
+    assert checkpoints_of(second.folder).labels() == ["64"]
     (rescued,) = rescue_dir.glob("displaced/*")
-    assert shelf_of(rescued).load().info.step == 192
+    assert checkpoints_of(rescued).load().info.step == 192
 
 
 def test_a_run_resumes_past_damaged_files_and_says_so(live_trainer, caplog):
@@ -215,7 +215,7 @@ def test_a_run_resumes_past_damaged_files_and_says_so(live_trainer, caplog):
     with Player(first.port) as player:
         player.play(11)
     first.stop()
-    before, newest = shelf_of(first.folder).kept()[-2:]
+    before, newest = checkpoints_of(first.folder).kept()[-2:]
     newest.path.write_bytes(newest.path.read_bytes()[:-100] + bytes(100))
     first.run.folder.training_status.write_bytes(bytes(50))
 
@@ -261,4 +261,4 @@ def test_behaviors_that_the_disk_cannot_tell_apart_do_not_share_checkpoints(live
             twin.step()
         player.step()
     trainer.stop()
-    assert shelf_of(trainer.folder).load().info.behavior == "Walker"
+    assert checkpoints_of(trainer.folder).load().info.behavior == "Walker"

@@ -12,7 +12,7 @@ from envbridge_server.doctor.findings import find_mistakes
 from envbridge_trainer.export import export_unity
 from envbridge_trainer.export.runtime import OnnxPolicy
 from envbridge_trainer.networks.normalizer import without_huge
-from tests.reliability.support import AGENTS, Player, all_finite, shelf_of, tiny
+from tests.reliability.support import AGENTS, Player, all_finite, checkpoints_of, tiny
 from tests.trainer.acting.test_policies import RUNNERS, weights_of
 from tests.trainer.policies import EVERY_SENSOR, observations, used_policy
 
@@ -73,7 +73,7 @@ def test_a_marker_is_learned_from(live_trainer, caplog, method, normalize):
             agents.end(obs, ids=range(32), reward=right[-1].astype(float))
     (status,) = trainer.stop().behaviors
     assert (status.dropped_steps, np.mean(right[-10:]) > 0.85) == (0, True), np.mean(right[-10:])
-    assert all_finite(shelf_of(trainer.folder).load())
+    assert all_finite(checkpoints_of(trainer.folder).load())
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
 
 

@@ -7,12 +7,12 @@ import pytest
 
 from envbridge_client import ConnectionLostError
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_trainer.interface.messages import Pace
+from envbridge_trainer.data.credits import Credits
 from envbridge_trainer.learner import links
 from envbridge_trainer.learner.behavior import BehaviorLearner
 from envbridge_trainer.storage.summaries import read_summaries
 from tests.integration.support import wait_for_exit
-from tests.reliability.support import Player, shelf_of, tiny
+from tests.reliability.support import Player, checkpoints_of, tiny
 from tests.support import wait_until
 
 SAC = {"trainer_type": "sac", "hyperparameters": {"batch_size": 16, "steps_per_update": 4}}
@@ -42,7 +42,7 @@ def test_an_exception_costs_a_restart_and_no_game(live_trainer, monkeypatch, cap
         player.play_until(lambda: updates(trainer) >= 8)
     (status,) = trainer.stop().behaviors
     assert caplog.text.count("it raised ZeroDivisionError at ") == 2
-    assert shelf_of(trainer.folder).load().info.step == status.step
+    assert checkpoints_of(trainer.folder).load().info.step == status.step
     steps = [record.step for record in read_summaries(trainer.run.folder.summaries)]
     assert steps == list(range(32, status.step + 1, 32))
 
@@ -54,9 +54,9 @@ def test_a_failure_that_repeats_ends_the_run_saved(live_trainer, monkeypatch):
         player.play(10**6)
     with pytest.raises(EnvbridgeError, match=r"4 times in a row.*no luck.*is saved.*--resume"):
         trainer.wait()
-    shelf = shelf_of(trainer.folder)
-    assert shelf.load().tensors["optimizer.steps"] > 0
-    assert shelf.kept()[-1].model.exists()
+    directory = checkpoints_of(trainer.folder)
+    assert directory.load().tensors["optimizer.steps"] > 0
+    assert directory.kept()[-1].model.exists()
 
 
 def test_a_killed_and_a_hung_learner_are_restarted(live_trainer, caplog):
@@ -70,10 +70,10 @@ def test_a_killed_and_a_hung_learner_are_restarted(live_trainer, caplog):
     with Player(trainer.port) as player:
         player.play_until(lambda: updates(trainer) >= 3)
         trainer.run.checkpoint()
-        saved = shelf_of(trainer.folder).load().tensors["optimizer.steps"]
+        saved = checkpoints_of(trainer.folder).load().tensors["optimizer.steps"]
         learner().kill()
         trainer.run.checkpoint()  # asked of the dead learner, and answered by the next
-        assert shelf_of(trainer.folder).load().tensors["optimizer.steps"] >= saved > 0
+        assert checkpoints_of(trainer.folder).load().tensors["optimizer.steps"] >= saved > 0
         assert "The learner failed: its process ended with status" in caplog.text
 
         link, hung = trainer.run._controller._learner._link, learner()
@@ -86,13 +86,13 @@ def test_a_killed_and_a_hung_learner_are_restarted(live_trainer, caplog):
         assert "it hung" in caplog.text
     wait_for_exit([hung])
     (status,) = trainer.stop().behaviors
-    assert shelf_of(trainer.folder).load().info.step == status.step
+    assert checkpoints_of(trainer.folder).load().info.step == status.step
     assert len(trainer.status().games) == 1
 
 
 def test_an_update_that_reports_the_same_pace_for_ever_counts_as_hung():
     link = links.ProcessLink.__new__(links.ProcessLink)
     link._earned = {}
-    progress = [link._shows_progress([Pace("A", 5, earned, 1)]) for earned in (0, 0, 0, 0.5)]
+    progress = [link._shows_progress([Credits("A", 5, earned, 1)]) for earned in (0, 0, 0, 0.5)]
     assert progress == [True, False, False, True]
     assert link._shows_progress([])

@@ -8,7 +8,7 @@ from envbridge_client import Sensor
 from envbridge_trainer.storage.checkpoint import read_checkpoint
 from envbridge_trainer.storage.folder import RunFolder
 from tests.integration.support import wait_for_exit
-from tests.reliability.support import Player, shelf_of, tiny
+from tests.reliability.support import Player, checkpoints_of, tiny
 from tests.support import wait_until
 
 ODD_NAMES = [
@@ -26,11 +26,11 @@ ODD_NAMES = [
 ]
 
 
-def freeze_in_a_save(trainer, player, shelf):
+def freeze_in_a_save(trainer, player, directory):
     """Suspends the trainer at a moment when a checkpoint is half written."""
 
     def saving():
-        return any(shelf.folder.glob("*.safetensors.partial"))
+        return any(directory.folder.glob("*.safetensors.partial"))
 
     while True:
         player.play(4)  # enough for one save
@@ -46,12 +46,12 @@ def freeze_in_a_save(trainer, player, shelf):
 def test_kill_9_in_the_middle_of_a_save(train):
     config = tiny(checkpoint_interval=32, keep_checkpoints=2)
     first = train(config)
-    shelf, port = shelf_of(first.results), first.port
+    directory, port = checkpoints_of(first.results), first.port
     with Player(port) as player:
-        player.play_until(lambda: shelf.next_serial() > 2)
+        player.play_until(lambda: directory.next_serial() > 2)
         (learner,) = first.children()
-        freeze_in_a_save(psutil.Process(first.process.pid), player, shelf)
-        whole = shelf.kept()[-1].info.step
+        freeze_in_a_save(psutil.Process(first.process.pid), player, directory)
+        whole = directory.kept()[-1].info.step
         first.close()
     wait_for_exit([learner])
 
@@ -60,8 +60,10 @@ def test_kill_9_in_the_middle_of_a_save(train):
         player.step()
         second.wait_for(rf"[Rr]esum.* {whole}\b")
         assert not list(first.results.rglob("*.partial"))
-        assert all(read_checkpoint(kept.path) for kept in shelf.kept())
-        player.play_until(lambda: shelf.next_serial() > 2 and shelf.load().info.step > whole)
+        assert all(read_checkpoint(kept.path) for kept in directory.kept())
+        player.play_until(
+            lambda: directory.next_serial() > 2 and directory.load().info.step > whole
+        )
     assert "damaged" not in second.output
 
 
@@ -91,11 +93,11 @@ def test_odd_names_stay_inside_and_print_as_text_and_no_child_outlives_a_kill(tr
     assert {p.name for p in tmp_path.iterdir()} == {"config.yaml", "output-0.txt", "results"}
     assert list(trainer.results.parent.iterdir()) == [trainer.results]
     for name in ODD_NAMES:
-        shelf = folder.shelf(name)
-        assert shelf.folder.parent == shelf.model.parent == trainer.results
-        assert shelf.load().info.behavior == name
-        assert shelf.model.is_file()
-        assert shelf.event_files()
+        directory = folder.checkpoints(name)
+        assert directory.folder.parent == directory.model.parent == trainer.results
+        assert directory.load().info.behavior == name
+        assert directory.model.is_file()
+        assert directory.event_files()
     lines = trainer.output.splitlines()
     assert all(line.isprintable() and line.startswith("[INFO] ") for line in lines), lines
     assert r"\x1b[2J\n[ERROR] forged. Step: 8." in trainer.output

@@ -16,7 +16,7 @@ from envbridge_trainer.settings import add_flags, read_config
 from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.summaries import read_summaries
 from tests.integration.commands import against
-from tests.reliability.support import Player, shelf_of, tiny
+from tests.reliability.support import Player, checkpoints_of, tiny
 from tests.support import wait_until
 
 BEHAVIOR = {"summary_freq": 32, "checkpoint_interval": 64, "keep_checkpoints": 20}
@@ -97,8 +97,8 @@ def test_work_is_discarded_only_for_weights_that_have_learned(run, live_trainer,
 
 def test_force_replaces_the_run_once_it_has_saved(run, live_trainer):
     play(live_trainer(config({"force": True}, time_horizon=5)), 3)
-    assert run.shelf("Walker").labels() == ["96"]
-    assert len(run.shelf("Walker").event_files()) == 1
+    assert run.checkpoints("Walker").labels() == ["96"]
+    assert len(run.checkpoints("Walker").event_files()) == 1
     assert [record.step for record in read_summaries(run.summaries)] == [32, 64, 96]
     saved = read_config(run.configuration)
     assert saved.default_settings.time_horizon == 5
@@ -106,7 +106,7 @@ def test_force_replaces_the_run_once_it_has_saved(run, live_trainer):
 
 
 def test_force_refuses_an_init_path_that_it_would_remove(run, live_trainer):
-    path = run.shelf("Walker").kept()[-1].path
+    path = run.checkpoints("Walker").kept()[-1].path
     with pytest.raises(EnvbridgeError, match=r"init_path: .* would replace\. Copy the file"):
         live_trainer(config({"force": True}, init_path=str(path)))
 
@@ -175,9 +175,9 @@ def test_a_run_that_reached_its_target_has_nothing_left(live_trainer, caplog):
 
 @pytest.mark.parametrize("how", ["killed", "damaged", "chosen"])
 def test_the_checkpoint_that_is_loaded_decides_lesson_counters_and_curves(run, live_trainer, how):
-    shelf = run.shelf("Walker")
-    (loaded,) = [kept.info for kept in shelf.kept() if kept.info.step == 128]
-    for later in (kept for kept in shelf.kept() if kept.info.step > 128):
+    directory = run.checkpoints("Walker")
+    (loaded,) = [kept.info for kept in directory.kept() if kept.info.step == 128]
+    for later in (kept for kept in directory.kept() if kept.info.step > 128):
         if how == "killed":
             later.path.unlink()
         elif how == "damaged":
@@ -195,7 +195,7 @@ def test_the_checkpoint_that_is_loaded_decides_lesson_counters_and_curves(run, l
 
 
 def test_a_checkpoint_alone_is_played_with_its_parameters(run, tmp_path):
-    (kept,) = [kept for kept in run.shelf("Walker").kept() if kept.info.step == 128]
+    (kept,) = [kept for kept in run.checkpoints("Walker").kept() if kept.info.step == 128]
     copy = shutil.copy(kept.path, tmp_path)
 
     def game(port):
@@ -210,7 +210,7 @@ def test_a_checkpoint_alone_is_played_with_its_parameters(run, tmp_path):
 
 @pytest.mark.parametrize("damage", [lambda data: b"junk", lambda data: data[:-4] + b"junk"])
 def test_export_says_which_damaged_file_it_passes_over(run, tmp_path, capsys, damage):
-    *_, whole, newest = run.shelf("Walker").kept()
+    *_, whole, newest = run.checkpoints("Walker").kept()
     newest.path.write_bytes(damage(newest.path.read_bytes()))
     assert main(["export", str(run.path), "-o", str(tmp_path)]) == 0
     assert f"{newest.path} is damaged" in capsys.readouterr().err
@@ -220,13 +220,13 @@ def test_export_says_which_damaged_file_it_passes_over(run, tmp_path, capsys, da
 def test_saves_by_the_clock_push_out_no_checkpoint_and_change_no_weight(live_trainer):
     def train(run_id, seconds):
         trainer = live_trainer(config({"run_id": run_id}), checkpoint_seconds=seconds)
-        shelf = shelf_of(trainer.folder)
+        directory = checkpoints_of(trainer.folder)
 
         def wait_for_its_save(step):
-            wait_until(lambda: not seconds or str(step) in shelf.labels())
+            wait_until(lambda: not seconds or str(step) in directory.labels())
 
         play(trainer, 6, wait_for_its_save)
-        return shelf
+        return directory
 
     timed, plain = train("timed", 0.01), train("plain", 0)
     assert timed.labels() == plain.labels()

@@ -27,9 +27,9 @@ def config_of(run, **checkpoints):
     return config | {"checkpoint_settings": config["checkpoint_settings"] | checkpoints}
 
 
-def only_shelf(run):
-    (shelf,) = run.shelves()
-    return shelf
+def only_checkpoints(run):
+    (directory,) = run.checkpoint_dirs()
+    return directory
 
 
 def outputs(model):
@@ -49,7 +49,7 @@ def test_there_are_stored_runs():
 
 
 def test_it_resumes_with_all_that_it_had(run, live_trainer, caplog):
-    before = only_shelf(run).load()
+    before = only_checkpoints(run).load()
     state = json.loads(run.training_status.read_bytes())
     trainer = live_trainer(config_of(run, resume=True))
     with MockGame(run.path.name, trainer.port) as game:
@@ -60,17 +60,17 @@ def test_it_resumes_with_all_that_it_had(run, live_trainer, caplog):
         if "difficulty" in state:
             assert game.game.parameters.get("difficulty", -1) == 1.5
         trainer.run.checkpoint()
-        np.testing.assert_equal(only_shelf(run).load().tensors, before.tensors)
+        np.testing.assert_equal(only_checkpoints(run).load().tensors, before.tensors)
         game.run(steps=900)
     (status,) = trainer.stop().behaviors
     assert status.updates
-    assert only_shelf(run).load().info.step > before.info.step
+    assert only_checkpoints(run).load().info.step > before.info.step
     assert not [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
 
 
 def test_it_exports_a_model_that_acts_as_its_own_did(run, tmp_path):
     assert main(["export", str(run.path), "-o", str(tmp_path / "new.onnx")]) == 0
-    old, new = outputs(only_shelf(run).model), outputs(tmp_path / "new.onnx")
+    old, new = outputs(only_checkpoints(run).model), outputs(tmp_path / "new.onnx")
     assert old
     for name, values in old.items():
         np.testing.assert_allclose(new[name], values, atol=1e-5)
@@ -80,6 +80,6 @@ def test_it_serves(run, live_trainer, caplog):
     trainer = live_trainer(config_of(run, inference=True))
     play(run.path.name, trainer.port, steps=100)
     (status,) = trainer.stop().behaviors
-    assert status.checkpoint_step == only_shelf(run).load().info.step
+    assert status.checkpoint_step == only_checkpoints(run).load().info.step
     assert status.episodes
     assert not [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]

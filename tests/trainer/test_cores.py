@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from envbridge_trainer import cores
-from envbridge_trainer.cores import Cores, keep_to, processors, share_out
+from envbridge_trainer.util import cores
+from envbridge_trainer.util.cores import Cores, keep_to, processors, share_out
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="cores are shared out on Linux")
 

@@ -57,7 +57,7 @@ class LiveTrainer:
 
     def model(self, behavior: str) -> Path:
         """Where the behavior's ONNX file is, once the run has saved."""
-        return self.run.folder.shelf(behavior).model
+        return self.run.folder.checkpoints(behavior).model
 
     def wait(self, timeout: float = 300) -> "RunStatus":
         """Waits for the run to end, and raises the error that ended it, if one did."""

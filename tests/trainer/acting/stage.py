@@ -6,13 +6,13 @@ from envbridge_client import Game, Sensor
 from envbridge_protos import ActionBuffers, Limits
 from envbridge_server import Bridge, Welcome
 from envbridge_trainer.acting.actor import Actor
+from envbridge_trainer.acting.behavior_actor import BehaviorActor, Recording
 from envbridge_trainer.acting.decisions import Choice
-from envbridge_trainer.acting.role import Recording, Role
-from envbridge_trainer.interface.messages import Pace
-from envbridge_trainer.interface.segments import Segments
+from envbridge_trainer.data.credits import Credits
+from envbridge_trainer.data.segments import Segments
 
 NAME = "Echo"
-NEVER_BEHIND = Pace(NAME, wanted=10**9, earned=0, grain=3)
+NEVER_BEHIND = Credits(NAME, wanted=10**9, earned=0, batch=3)
 
 
 class Echo:
@@ -40,7 +40,9 @@ class Stage:
         return Welcome()
 
     def behavior_found(self, name, spec, game):
-        self.actor.cast(name, Role(name, spec, Echo(), self._recording, limits=self._limits))
+        self.actor.cast(
+            name, BehaviorActor(name, spec, Echo(), self._recording, limits=self._limits)
+        )
 
     def side_channel(self, game, data):
         pass

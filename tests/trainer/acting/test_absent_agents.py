@@ -10,8 +10,8 @@ import pytest
 from envbridge_protos import Limits
 from envbridge_protos.steps import BehaviorSteps, DecisionSteps, TerminalSteps
 from envbridge_server.episodes import LEAST_PATIENCE, SWEEP_EVERY
-from envbridge_trainer.acting.cast import Cast, Part
-from envbridge_trainer.acting.recorder import Recorder
+from envbridge_trainer.acting.agent_tracker import AgentTracker, Part
+from envbridge_trainer.acting.segment_builder import SegmentBuilder
 from tests.trainer.acting.stage import Echo, Stage
 from tests.trainer.acting.test_groups import GroupStage
 from tests.trainer.policies import behavior, sensor
@@ -72,9 +72,9 @@ class Direct:
         self.spec = behavior(sensor(size), continuous=1, branches=())
         policy = Echo()
         policy.memory_size = memory
-        self.recorder = Recorder(self.spec, memory, 64, grouped) if recorded else None
+        self.recorder = SegmentBuilder(self.spec, memory, 64, grouped) if recorded else None
         limits = Limits(absent_bytes=absent_bytes)
-        self.cast = Cast("Echo", self.spec, policy, self.recorder, limits=limits)
+        self.cast = AgentTracker("Echo", self.spec, policy, self.recorder, limits=limits)
         self.size, self.exchanges, self.lengths = size, itertools.count(1), []
 
     def step(self, ids, end=()):

@@ -12,7 +12,7 @@ from envbridge_protos.rpc import EXCHANGE_METHOD
 from envbridge_server import episodes, games
 from envbridge_trainer.acting import actor as actor_module
 from envbridge_trainer.acting.rows import Rows
-from envbridge_trainer.interface.messages import Pace
+from envbridge_trainer.data.credits import Credits
 from tests.protos import wire
 from tests.support import wait_until
 from tests.trainer.acting.stage import NAME, Stage
@@ -210,7 +210,7 @@ def test_a_bad_value_costs_one_agent_its_segment_and_is_reported_once(stage, cap
 
 
 def test_games_act_as_fast_as_a_busy_learner_earns_and_no_faster(stage):
-    stage = stage(horizon=1, pace=Pace(NAME, wanted=2, earned=0, grain=1))
+    stage = stage(horizon=1, pace=Credits(NAME, wanted=2, earned=0, batch=1))
     _, agents = stage.join()
     answered = []
 
@@ -228,14 +228,14 @@ def test_games_act_as_fast_as_a_busy_learner_earns_and_no_faster(stage):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(lambda: [answered.append(agents.decide(np.array([[0]]))) for _ in range(12)])
         assert held_after() == 5  # four give the learner work, and one is the head start
-        follow(Pace(NAME, wanted=2, earned=3, grain=1))
+        follow(Credits(NAME, wanted=2, earned=3, batch=1))
         assert held_after() == 8
-        follow(Pace(NAME, wanted=100, earned=3, grain=1))
+        follow(Credits(NAME, wanted=100, earned=3, batch=1))
     assert len(answered) == 12
 
 
 def test_in_real_time_no_game_is_held_and_what_is_dropped_is_counted(stage):
-    stage = stage(horizon=1, pace=Pace(NAME, wanted=2, earned=0, grain=1), realtime=True)
+    stage = stage(horizon=1, pace=Credits(NAME, wanted=2, earned=0, batch=1), realtime=True)
     _, agents = stage.join()
     for _ in range(21):
         agents.decide(np.array([[0]]))

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from envbridge_server.episodes import LEAST_PATIENCE
-from envbridge_trainer.acting.company import Entry
-from envbridge_trainer.acting.role import Recording
+from envbridge_trainer.acting.behavior_actor import Recording
+from envbridge_trainer.acting.group_snapshot import Entry
 from tests.trainer.acting.stage import NEVER_BEHIND, Stage
 
 

@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 
 from envbridge_trainer.acting.graph_policy import GraphPolicy
 from envbridge_trainer.acting.torch_policy import TorchPolicy
-from envbridge_trainer.devices import acts_on_gpu, resolve_device
+from envbridge_trainer.data.weights import Weights
 from envbridge_trainer.export.acting_graph import acting_graph
-from envbridge_trainer.interface.messages import Weights
+from envbridge_trainer.networks.devices import acts_on_gpu, resolve_device
 from tests.trainer.policies import (
     VARIETIES,
     behavior,
@@ -93,7 +93,7 @@ def test_a_behavior_with_no_actions_gets_none():
 
 
 def test_an_actor_needs_no_torch():
-    code = "import sys, envbridge_trainer.fleet.outpost; sys.exit('torch' in sys.modules)"
+    code = "import sys, envbridge_trainer.workers.main; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

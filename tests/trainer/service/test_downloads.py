@@ -24,10 +24,10 @@ def checkpoint(step):
 
 @pytest.fixture
 def folder(tmp_path):
-    shelf = RunFolder(tmp_path).shelf("A/B")
-    shelf.save(checkpoint(100), b"early", keep=5)
-    shelf.save_best(checkpoint(150), b"best")
-    shelf.save(checkpoint(200), b"late", keep=5)
+    directory = RunFolder(tmp_path).checkpoints("A/B")
+    directory.save(checkpoint(100), b"early", keep=5)
+    directory.save_best(checkpoint(150), b"best")
+    directory.save(checkpoint(200), b"late", keep=5)
     return RunFolder(tmp_path)
 
 
@@ -43,7 +43,7 @@ def test_each_model_comes_with_its_own_checkpoints_facts(folder):
 
 
 def test_a_missing_model_is_never_replaced_by_another(folder):
-    folder.shelf("A/B").save(checkpoint(300), None, keep=5)
+    folder.checkpoints("A/B").save(checkpoint(300), None, keep=5)
     for which, fault in ((None, "no model for its checkpoint of step 300"), (199, "step 199")):
         with pytest.raises(ServiceError, match=f"{fault}.*with a model: 100, 200, best"):
             read_model(RUN, folder, "A/B", which)
@@ -70,7 +70,7 @@ def test_a_live_runs_download_says_how_far_behind_it_is_or_saves_first(served, t
     fresh = download("--save", "--json")
     assert fresh["step"] > saved and (fresh["latest"], fresh["steps_behind"]) == (True, 0)
 
-    best = RunFolder(served.results / "main").shelf(BEHAVIOR).best()
+    best = RunFolder(served.results / "main").checkpoints(BEHAVIOR).best()
     name = f"{BEHAVIOR}-best-{best.info.step}.onnx"
     assert f"best checkpoint of {BEHAVIOR}" in download("--checkpoint", "best")
     assert (tmp_path / name).read_bytes() == best.model.read_bytes()

@@ -51,7 +51,7 @@ def test_a_run_starts_as_submitted_only_until_it_has_saved(trained, tmp_path):
 
 def test_inference_comes_back_with_the_checkpoint_that_it_served(trained, tmp_path):
     serving = settings_of("live", tmp_path, inference=True, initialize_from="main")
-    step = trained.shelf(BEHAVIOR).kept()[0].info.step
+    step = trained.checkpoints(BEHAVIOR).kept()[0].info.step
     for served, expected in [(step, step), ("best", "best"), (None, None), (1, None)]:
         wanted = starting_point(serving, record_of(serving, served=served)).checkpoint_settings
         assert (wanted.run_id, wanted.resume_from) == ("main", expected)

@@ -14,11 +14,11 @@ from envbridge_protos.names import split_behavior_name
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_server import Game, GameState, Turn, Welcome
 from envbridge_server.episodes import SWEEP_EVERY
-from envbridge_trainer.acting.cast import Cast, Part
+from envbridge_trainer.acting.agent_tracker import AgentTracker, Part
+from envbridge_trainer.acting.behavior_actor import BehaviorActor, Progress
 from envbridge_trainer.acting.idle import idle_actions
-from envbridge_trainer.acting.role import Progress, Role
-from envbridge_trainer.interface.messages import Lineup
-from envbridge_trainer.shapes import describe, same_shapes
+from envbridge_trainer.data.shapes import describe, same_shapes
+from envbridge_trainer.data.weights import Lineup
 
 _MOST_QUEUED_BROADCASTS = 1024
 
@@ -75,7 +75,7 @@ class Actor:
 
     def __init__(self, director: Director, limits: Limits, realtime: bool = False) -> None:
         self.lock = threading.RLock()
-        self.roles: dict[str, Role] = {}
+        self.roles: dict[str, BehaviorActor] = {}
         self.first_teams: dict[str, int] = {}  # the team with which each behavior was found
         self.paused = False
         self.acting_seconds = 0.0
@@ -122,7 +122,7 @@ class Actor:
                 cast.forget(game.id)
             self.serve()
 
-    def cast(self, name: str, role: Role) -> None:
+    def cast(self, name: str, role: BehaviorActor) -> None:
         """Gives a behavior its policy."""
         self.roles[name] = role
         self.serve()
@@ -173,7 +173,7 @@ class Actor:
             self._held_seconds = self.held_seconds
             self._held_since = time.perf_counter() if self._held else 0.0
 
-    def _casts(self) -> list[Cast]:
+    def _casts(self) -> list[AgentTracker]:
         return [cast for role in self.roles.values() for cast in role.casts]
 
     def _receive(self, turn: Turn) -> None:

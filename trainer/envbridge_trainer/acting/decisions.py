@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from envbridge_protos.actions import ActionBuffers
-from envbridge_trainer.interface.messages import Weights
-from envbridge_trainer.interface.segments import Array, join_observations
+from envbridge_trainer.data.segments import Array, join_observations
+from envbridge_trainer.data.weights import Weights
 
 
 class Choice(NamedTuple):

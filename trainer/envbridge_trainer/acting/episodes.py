@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from envbridge_server import episodes
-from envbridge_trainer.acting.company import ALONE, Company
+from envbridge_trainer.acting.group_snapshot import ALONE, GroupSnapshot
 
 _serials = itertools.count()
 
@@ -17,7 +17,7 @@ class Episode(episodes.Episode):
     serial: int = field(default_factory=_serials.__next__)
     # The open segment. Its last row is the pending decision, whose reward has not come yet.
     rows: list[int] = field(default_factory=list)
-    company: Company = ALONE  # at its latest entry, where groups are followed
+    company: GroupSnapshot = ALONE  # at its latest entry, where groups are followed
     groupmates_reward: float = 0.0
 
     @property

@@ -8,10 +8,10 @@ from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.steps import widen
 from envbridge_trainer.acting.decisions import Choice
 from envbridge_trainer.acting.screening import finite
+from envbridge_trainer.data.segments import Array
+from envbridge_trainer.data.weights import Weights
 from envbridge_trainer.export.inputs import FORBIDDEN, MEMORY_IN, NORMAL, UNIFORM
 from envbridge_trainer.export.weighted import WeightedGraph
-from envbridge_trainer.interface.messages import Weights
-from envbridge_trainer.interface.segments import Array
 
 
 def policy_rng(seed: int, actor: int = 0) -> np.random.Generator:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from envbridge_protos.steps import DecisionSteps, TerminalSteps
-from envbridge_trainer.acting.company import ALONE, Company, Entry
 from envbridge_trainer.acting.episodes import Episode
-from envbridge_trainer.interface.segments import Array
+from envbridge_trainer.acting.group_snapshot import ALONE, Entry, GroupSnapshot
+from envbridge_trainer.data.segments import Array
 
 
 @dataclass(slots=True, eq=False)
@@ -56,7 +56,7 @@ class Groups:
             if membership := self._memberships.get(episode):
                 group, reward = membership.group, self._collect(episode)
                 own = group.members[episode]
-                episode.company = Company(members[group], own, reward, goes_on[group])
+                episode.company = GroupSnapshot(members[group], own, reward, goes_on[group])
                 self.remove(episode)
 
     def regroup(self, episodes: Sequence[Episode], steps: DecisionSteps) -> None:
@@ -81,9 +81,9 @@ class Groups:
                 group = membership.group
                 if group not in members:
                     members[group] = list(group.members.values())
-                episode.company = Company(members[group], group.members[episode], reward)
+                episode.company = GroupSnapshot(members[group], group.members[episode], reward)
             else:
-                episode.company = Company(reward=reward) if reward else ALONE
+                episode.company = GroupSnapshot(reward=reward) if reward else ALONE
 
     def acted(self, episodes: Sequence[Episode], continuous: Array, discrete: Array) -> None:
         if self._keeps_observations:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from envbridge_protos.steps import widen
-from envbridge_trainer.interface.segments import Array
+from envbridge_trainer.data.segments import Array
 
 _FIRST_CAPACITY = 64
 # Between two messages numpy drops out of the cache, so several are written at one go.

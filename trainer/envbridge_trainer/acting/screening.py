@@ -8,7 +8,7 @@ import numpy as np
 
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_protos.steps import DecisionSteps, TerminalSteps
-from envbridge_trainer.interface.segments import Array
+from envbridge_trainer.data.segments import Array
 
 # For rewards, actions and memories. Its square, summed over a batch, still fits a float32.
 # An observation may be any finite number, since the networks' normalizer bounds it.

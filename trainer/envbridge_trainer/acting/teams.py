@@ -6,9 +6,9 @@ from functools import partial
 
 from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.specs import BehaviorSpec
-from envbridge_trainer.acting.cast import Cast, Decided, Part
+from envbridge_trainer.acting.agent_tracker import AgentTracker, Decided, Part
 from envbridge_trainer.acting.decisions import LoadablePolicy
-from envbridge_trainer.interface.messages import Lineup, Weights
+from envbridge_trainer.data.weights import Lineup, Weights
 
 PolicyMaker = Callable[[Weights], LoadablePolicy]
 
@@ -17,10 +17,10 @@ class Teams:
     """Follows the run's lineups, and counts each team's steps. It decides nothing."""
 
     def __init__(
-        self, lineup: Lineup, spec: BehaviorSpec, learners: Cast, make_policy: PolicyMaker
+        self, lineup: Lineup, spec: BehaviorSpec, learners: AgentTracker, make_policy: PolicyMaker
     ) -> None:
         self.learning = lineup.learning_team
-        self.opponents: dict[int, Cast] = {}
+        self.opponents: dict[int, AgentTracker] = {}
         self._behavior, self._spec = lineup.behavior, spec
         self._learners = learners
         self._make_policy = make_policy
@@ -68,10 +68,12 @@ class Teams:
             if cast is not self._learners:
                 cast.outcomes.clear()
 
-    def _cast_of(self, team: int) -> Cast:
+    def _cast_of(self, team: int) -> AgentTracker:
         if team == self.learning:
             return self._learners
         if team not in self.opponents:
             policy, limits = self._learners.policy, self._learners.limits
-            self.opponents[team] = Cast(self._behavior, self._spec, policy, None, limits=limits)
+            self.opponents[team] = AgentTracker(
+                self._behavior, self._spec, policy, None, limits=limits
+            )
         return self.opponents[team]

@@ -8,10 +8,10 @@ import torch
 from envbridge_protos.actions import ActionBuffers
 from envbridge_trainer.acting.decisions import Choice
 from envbridge_trainer.acting.screening import finite
-from envbridge_trainer.devices import resolve_device
-from envbridge_trainer.interface.messages import Weights
-from envbridge_trainer.interface.segments import Array
-from envbridge_trainer.restoring import as_tensors, policy_from
+from envbridge_trainer.data.segments import Array
+from envbridge_trainer.data.weights import Weights
+from envbridge_trainer.networks.devices import resolve_device
+from envbridge_trainer.networks.loading import as_tensors, policy_from
 
 
 class TorchPolicy:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.names import split_behavior_name
-from envbridge_trainer.display.logs import printable
 from envbridge_trainer.settings import (
     BehaviorSettings,
     CheckpointSettings,
@@ -24,9 +23,10 @@ from envbridge_trainer.storage.checkpoint import Checkpoint, CheckpointInfo
 from envbridge_trainer.storage.checkpointer import Checkpointer, Save
 from envbridge_trainer.storage.folder import RunFolder, RunLock
 from envbridge_trainer.storage.names import run_path
+from envbridge_trainer.util.logs import printable
 
 if TYPE_CHECKING:
-    from envbridge_trainer.learning.imitation.offline import Clone
+    from envbridge_trainer.algorithms.common.imitation.offline import Clone
     from envbridge_trainer.networks import Policy
 
 
@@ -52,10 +52,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import torch
 
-    from envbridge_trainer.devices import resolve_device
+    from envbridge_trainer.algorithms.common.imitation.demonstrations import read_recordings
+    from envbridge_trainer.algorithms.common.imitation.offline import clone
     from envbridge_trainer.export.formats import adapter_format
-    from envbridge_trainer.learning.imitation.demonstrations import read_recordings
-    from envbridge_trainer.learning.imitation.offline import clone
+    from envbridge_trainer.networks.devices import resolve_device
 
     if args.epochs is not None and args.epochs < 1:
         raise EnvbridgeError(f"--epochs must be 1 or more, not {args.epochs}.")
@@ -127,7 +127,7 @@ def _report(name: str, result: "Clone", folder: RunFolder) -> dict[str, Any]:
         "epochs": result.epochs,
         "continuous_error": result.continuous and result.continuous._asdict(),
         "discrete_error": result.discrete and result.discrete._asdict(),
-        "model": str(folder.shelf(name).model),
+        "model": str(folder.checkpoints(name).model),
     }
 
 

@@ -14,11 +14,11 @@ from contextlib import contextmanager, suppress
 from envbridge_client.mock import MockGame, Scene, make_scene
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.cli.train import play
-from envbridge_trainer.display.logs import show_logs
 from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.run.run import Run
 from envbridge_trainer.run.status import RunState
 from envbridge_trainer.settings import RunSettings
+from envbridge_trainer.util.logs import show_logs
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     demo = Run(_settings(scene, args), RunOptions(port=0))
     if any(
         each.has_checkpoints()
-        for each in demo.folder.shelves()
+        for each in demo.folder.checkpoint_dirs()
         if each.folder.name != scene.behavior
     ):
         raise EnvbridgeError(

@@ -13,9 +13,9 @@ from envbridge_protos.recording import RecordingWriter
 from envbridge_server import Welcome
 from envbridge_server.doctor import Examination, TappedBridge, describe, make_report
 from envbridge_trainer.cli.game_source import add_game_flags, count, host, positive
-from envbridge_trainer.display.logs import printable
 from envbridge_trainer.run.channels import Channels
 from envbridge_trainer.settings import EngineSettings
+from envbridge_trainer.util.logs import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,8 +11,8 @@ from envbridge_protos.errors import EnvbridgeError
 from envbridge_server import Bridge, Security
 from envbridge_server.builds import BuildOptions
 from envbridge_trainer.cli.run_settings import run_settings
-from envbridge_trainer.run.engine import Engine
 from envbridge_trainer.settings import EnvSettings, RunSettings
+from envbridge_trainer.workers.engine import Engine
 
 _CONNECT_SECONDS = 10  # the bridge is in this process, and already listens
 

@@ -15,14 +15,14 @@ from envbridge_protos.errors import EnvbridgeError
 from envbridge_server import Bridge, Welcome
 from envbridge_trainer.cli.export import add_checkpoint_flags
 from envbridge_trainer.cli.game_source import add_game_flags, count, host
-from envbridge_trainer.display.logs import printable
-from envbridge_trainer.evaluation.contestants import Contestant, load_contestant
 from envbridge_trainer.evaluation.evaluator import Evaluator
+from envbridge_trainer.evaluation.policies import EvalPolicy, load_eval_policy
 from envbridge_trainer.evaluation.recording import Demonstration
 from envbridge_trainer.evaluation.report import describe, summarize
 from envbridge_trainer.run.channels import Channels
 from envbridge_trainer.run.start import restore_curriculum
-from envbridge_trainer.throttle import Throttle
+from envbridge_trainer.util.logs import printable
+from envbridge_trainer.util.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
@@ -52,16 +52,16 @@ def run(args: argparse.Namespace) -> int:
     seed = args.seed = random.randrange(10_000) if args.seed in (None, -1) else args.seed % 2**31
     with ExitStack() as cleanup:
         observer = cleanup.enter_context(Demonstration(args.record)).add if args.record else None
-        contestant = load_contestant(
+        eval_policy = load_eval_policy(
             args.source, args.results_dir, args.checkpoint, args.behavior, args.deterministic, seed
         )
-        welcome = _welcome(contestant, args, seed)
-        evaluator = Evaluator(contestant, args.episodes, welcome, args.behavior, observer)
-        bridge = Bridge(evaluator, contestant.settings.limits, args.image_order)
+        welcome = _welcome(eval_policy, args, seed)
+        evaluator = Evaluator(eval_policy, args.episodes, welcome, args.behavior, observer)
+        bridge = Bridge(evaluator, eval_policy.settings.limits, args.image_order)
         host(bridge, args, _watch(evaluator), evaluator.over.set)
     if evaluator.failure:
         raise EnvbridgeError(evaluator.failure)
-    entries = summarize(evaluator.samples, contestant.steps)
+    entries = summarize(evaluator.samples, eval_policy.steps)
     if args.json:
         facts = {"complete": evaluator.complete, "seed": seed, "deterministic": args.deterministic}
         print(json.dumps(facts | {"behaviors": entries}, indent=2))
@@ -71,14 +71,14 @@ def run(args: argparse.Namespace) -> int:
     if not evaluator.complete:
         log.warning("Not all episodes had ended. The figures lean toward the short ones.")
     elif not args.behavior:
-        for name in sorted(contestant.policies.keys() - {entry["behavior"] for entry in entries}):
+        for name in sorted(eval_policy.policies.keys() - {entry["behavior"] for entry in entries}):
             log.warning("%s did not appear in the game. To wait for it, use --behavior.", name)
     return int(not evaluator.complete)
 
 
-def _welcome(contestant: Contestant, args: argparse.Namespace, seed: int) -> Welcome:
+def _welcome(eval_policy: EvalPolicy, args: argparse.Namespace, seed: int) -> Welcome:
     """The engine settings of the run, and its parameters in the lessons of the checkpoint."""
-    settings, state = contestant.settings, contestant.run_state
+    settings, state = eval_policy.settings, eval_policy.run_state
     engine = settings.engine_settings
     if args.time_scale:
         engine = engine.model_copy(update={"time_scale": args.time_scale})

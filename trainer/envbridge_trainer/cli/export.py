@@ -7,12 +7,12 @@ import argparse
 from pathlib import Path
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_trainer.display.logs import printable
 from envbridge_trainer.evaluation.choosing import choose_checkpoints
 from envbridge_trainer.storage.atomic import write_atomically
 from envbridge_trainer.storage.checkpoint import Checkpoint
+from envbridge_trainer.storage.checkpoint_dir import Which
 from envbridge_trainer.storage.names import file_stem
-from envbridge_trainer.storage.shelf import Which
+from envbridge_trainer.util.logs import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
             raise EnvbridgeError(f"{path} exists already. Add --force, or choose another --output.")
 
     from envbridge_trainer.export.formats import export_model
-    from envbridge_trainer.restoring import policy_from
+    from envbridge_trainer.networks.loading import policy_from
 
     for name, checkpoint in checkpoints.items():
         info, path = checkpoint.info, targets[name]

@@ -13,8 +13,8 @@ from envbridge_server.builds import BuildOptions, Builds, BuildsEndedError, find
 from envbridge_trainer.cli import train
 from envbridge_trainer.cli.engines import add_engine_flags, settings_and_engine
 from envbridge_trainer.cli.signals import stopping_on_signals
-from envbridge_trainer.run.engine import EDITOR_PORT, Engine
 from envbridge_trainer.settings import EnvSettings
+from envbridge_trainer.workers.engine import EDITOR_PORT, Engine
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ import argparse
 import json
 from pathlib import Path
 
-from envbridge_trainer.display.logs import printable
-from envbridge_trainer.inspection import describe_file
+from envbridge_trainer.evaluation.inspection import describe_file
+from envbridge_trainer.util.logs import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -40,7 +40,7 @@ def _load(arguments: list[str]) -> Callable[[], int]:
     import importlib
 
     from envbridge_protos.errors import EnvbridgeError
-    from envbridge_trainer.display.logs import printable, show_logs
+    from envbridge_trainer.util.logs import printable, show_logs
 
     for stream in (sys.stdout, sys.stderr):
         # A Windows pipe may lack the characters of a behavior's name.

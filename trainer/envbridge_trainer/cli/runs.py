@@ -16,7 +16,6 @@ from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.generated import envbridge_control_pb2 as api
 from envbridge_server.ports import is_loopback
 from envbridge_trainer.cli.network_flags import TOKEN_VARIABLE, read_token
-from envbridge_trainer.display.logs import printable
 from envbridge_trainer.run.statistics import REWARD_TAG
 from envbridge_trainer.service.client import CONTROL_PORT, ControlClient
 from envbridge_trainer.service.reports import GONE, plain
@@ -24,6 +23,7 @@ from envbridge_trainer.settings import read_config
 from envbridge_trainer.settings.saved_text import read_text
 from envbridge_trainer.storage.atomic import write_atomically
 from envbridge_trainer.storage.names import file_stem
+from envbridge_trainer.util.logs import printable
 
 _ADDRESS_VARIABLE = "ENVBRIDGE_SERVICE"
 _CA_VARIABLE = "ENVBRIDGE_TLS_CA"

@@ -19,7 +19,6 @@ from envbridge_trainer.cli.network_flags import (
 )
 from envbridge_trainer.cli.signals import stopping_on_signals
 from envbridge_trainer.cli.train import add_checkpoint_minutes
-from envbridge_trainer.display.logs import show_logs
 from envbridge_trainer.run.options import EDITOR_PORT, RunOptions
 from envbridge_trainer.service.client import CONTROL_PORT
 from envbridge_trainer.service.confinement import Allowances
@@ -28,6 +27,7 @@ from envbridge_trainer.service.page.server import PageServer
 from envbridge_trainer.service.service import Service, ServiceOptions
 from envbridge_trainer.settings import RunSettings, add_flags, from_flags
 from envbridge_trainer.settings.flags import given_flags
+from envbridge_trainer.util.logs import show_logs
 
 log = logging.getLogger(__name__)
 

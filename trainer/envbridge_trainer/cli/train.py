@@ -16,15 +16,15 @@ from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.side_channels import SideChannel
 from envbridge_trainer.cli.engines import add_engine_flags, settings_and_engine
 from envbridge_trainer.cli.full_disk import asking_for_room
+from envbridge_trainer.cli.live_view import live_view
 from envbridge_trainer.cli.network_flags import add_network_flags, game_access
 from envbridge_trainer.cli.signals import stopping_on_signals
-from envbridge_trainer.display.live import live_view
-from envbridge_trainer.display.logs import show_logs
 from envbridge_trainer.run.options import EDITOR_PORT, RunOptions
 from envbridge_trainer.run.run import Run
 from envbridge_trainer.run.status import RunState
 from envbridge_trainer.settings import add_flags
 from envbridge_trainer.settings.unused import without_effect_on_engine
+from envbridge_trainer.util.logs import show_logs
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +124,7 @@ def play(training: Run, picture: Callable[[], str] | None = None) -> RunState:
     behaviors = training.status().behaviors
     if training.saved_any:
         for behavior in behaviors:
-            model = training.folder.shelf(behavior.name).model
+            model = training.folder.checkpoints(behavior.name).model
             if model.exists():
                 log.info("The model of %s is %s", behavior.name, model)
         if state is RunState.STOPPED:

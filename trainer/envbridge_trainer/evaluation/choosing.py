@@ -4,8 +4,8 @@ from pathlib import Path
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.storage.checkpoint import Checkpoint, read_checkpoint
+from envbridge_trainer.storage.checkpoint_dir import Which
 from envbridge_trainer.storage.folder import RunFolder
-from envbridge_trainer.storage.shelf import Which
 
 
 def find_run(run: str, results_dir: Path) -> RunFolder:
@@ -43,9 +43,9 @@ def choose_checkpoints(
         require_behavior(behavior, [checkpoint.info.behavior], run)
         return {checkpoint.info.behavior: checkpoint}
     folder = find_run(run, results_dir)
-    if not any(shelf.has_checkpoints() for shelf in folder.shelves()):
+    if not any(directory.has_checkpoints() for directory in folder.checkpoint_dirs()):
         return {}
-    if behavior is not None and not folder.shelf(behavior).has_checkpoints():
+    if behavior is not None and not folder.checkpoints(behavior).has_checkpoints():
         require_behavior(behavior, [each.info.behavior for each in folder.load(None, "")], run)
     return {each.info.behavior: each for each in folder.load(which, "--checkpoint", behavior)}
 

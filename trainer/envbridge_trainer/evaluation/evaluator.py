@@ -16,10 +16,10 @@ from envbridge_server.episodes import SWEEP_EVERY, Episode, Episodes, endings_fi
 from envbridge_trainer.acting.decisions import ActingPolicy
 from envbridge_trainer.acting.idle import idle_actions
 from envbridge_trainer.acting.screening import Steps, find_faults, zero_faults
-from envbridge_trainer.evaluation.contestants import Contestant
+from envbridge_trainer.data.segments import Array
+from envbridge_trainer.evaluation.policies import EvalPolicy
 from envbridge_trainer.evaluation.scores import Sample
-from envbridge_trainer.interface.segments import Array
-from envbridge_trainer.throttle import Throttle
+from envbridge_trainer.util.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Evaluator:
 
     def __init__(
         self,
-        contestant: Contestant,
+        eval_policy: EvalPolicy,
         episodes: int,
         welcome: Welcome,
         behavior: str | None = None,
@@ -47,7 +47,7 @@ class Evaluator:
         self.samples: dict[str, Sample] = {}  # by full name
         self.over = threading.Event()
         self.failure: str | None = None
-        self._contestant, self._size, self._behavior = contestant, episodes, behavior
+        self._eval_policy, self._size, self._behavior = eval_policy, episodes, behavior
         self._welcome, self._observer = welcome, observer
         self._seeds = itertools.count(welcome.seed)
         self._games: set[Game] = set()
@@ -122,7 +122,9 @@ class Evaluator:
             if isinstance(policy, str):
                 unplayed[name] = policy
                 continue
-            episodes = Episodes(Episode, name, self._contestant.settings.limits, policy.memory_size)
+            episodes = Episodes(
+                Episode, name, self._eval_policy.settings.limits, policy.memory_size
+            )
             self._teams.setdefault(full_name, _Team(policy, episodes))
             if self._behavior in (None, name):
                 self.samples.setdefault(full_name, Sample(self._size))
@@ -137,7 +139,7 @@ class Evaluator:
 
     def _policy_for(self, name: str, spec: BehaviorSpec) -> ActingPolicy | str:
         """The policy, or why there is none. One that is meant for the behavior must fit it."""
-        policies, for_any = self._contestant.policies, self._contestant.for_any
+        policies, for_any = self._eval_policy.policies, self._eval_policy.for_any
         if name in policies:
             return policies[name](spec)
         if for_any is None:

@@ -4,13 +4,13 @@ import torch
 from onnx import TensorProto
 from torch import Tensor
 
+from envbridge_trainer.data.weights import Weights
 from envbridge_trainer.export.graph import OnnxGraph
 from envbridge_trainer.export.inputs import FORBIDDEN, MEMORY_IN, NORMAL, UNIFORM
 from envbridge_trainer.export.operators import OPERATORS, Operator, Value, Writer
 from envbridge_trainer.export.tracing import Trace
-from envbridge_trainer.interface.messages import Weights
 from envbridge_trainer.networks import Policy
-from envbridge_trainer.restoring import policy_from
+from envbridge_trainer.networks.loading import policy_from
 
 
 def acting_graph(weights: Weights) -> bytes:

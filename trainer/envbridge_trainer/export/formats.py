@@ -12,6 +12,7 @@ from envbridge_server import Game
 from envbridge_trainer.export import export_unity
 from envbridge_trainer.export.godot_plugin import OUTPUT, STATE_IN, STATE_OUT
 from envbridge_trainer.settings import NetworkSettings
+from envbridge_trainer.storage.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
     from envbridge_trainer.networks import Policy
@@ -51,6 +52,14 @@ def adapter_format(
     if bounds and bounds.changes_actions:
         return {"engine": "gym", "action_bounds": bounds._asdict()}
     return None
+
+
+def export_checkpoint(checkpoint: Checkpoint) -> bytes:
+    """The ONNX model for the engine that the checkpoint was trained with."""
+    from envbridge_trainer.networks.loading import policy_from  # loads torch
+
+    policy = policy_from(checkpoint.info.blueprint, checkpoint.part("policy"))
+    return export_model(policy, checkpoint.info.model_format)
 
 
 def export_model(policy: "Policy", model_format: ModelFormat) -> bytes:

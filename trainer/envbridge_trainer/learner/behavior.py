@@ -5,13 +5,14 @@ import time
 
 import numpy as np
 
-from envbridge_trainer.interface.messages import Pace, Weights
-from envbridge_trainer.interface.segments import Array, Segments
+from envbridge_trainer.algorithms.common.algorithm import Algorithm, Report, Stateful, Update
+from envbridge_trainer.data.credits import Credits
+from envbridge_trainer.data.segments import Array, Segments
+from envbridge_trainer.data.weights import Weights
 from envbridge_trainer.learner.messages import Counts, Updated
-from envbridge_trainer.learning.algorithm import Algorithm, Report, Stateful, Update
-from envbridge_trainer.restoring import as_tensors
+from envbridge_trainer.networks.loading import as_tensors
 from envbridge_trainer.storage.checkpoint import part_of
-from envbridge_trainer.throttle import Throttle
+from envbridge_trainer.util.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
@@ -47,10 +48,10 @@ class BehaviorLearner:
         self._fresh_versions += int(segments.version.sum())
         self.algorithm.add(segments)
 
-    def pace(self) -> Pace:
+    def pace(self) -> Credits:
         room = -1 if self.busy else self.algorithm.room
         received = self.step - self._first_step
-        return Pace(self.behavior, received + room, self._earned, self.algorithm.grain)
+        return Credits(self.behavior, received + room, self._earned, self.algorithm.grain)
 
     def weights(self) -> Weights:
         blueprint = self.algorithm.policy.blueprint()

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_trainer.interface.messages import Pace, Weights
+from envbridge_trainer.data.credits import Credits
+from envbridge_trainer.data.weights import Weights
 from envbridge_trainer.learner.links import InlineLink, LearnerLink, ProcessLink
 from envbridge_trainer.learner.messages import (
     Began,
@@ -121,7 +122,7 @@ class LearnerHandle:
             return self._give_up(message.message)
         behavior = self._behaviors[message.behavior]
         match message:
-            case Pace():
+            case Credits():
                 behavior.earned = message.earned
             case Weights():
                 behavior.version = message.version

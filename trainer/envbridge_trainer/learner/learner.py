@@ -4,9 +4,12 @@ import logging
 import time
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_trainer.devices import acts_on_gpu, resolve_device
+from envbridge_trainer.algorithms.common.algorithm import KeepsExperience
+from envbridge_trainer.algorithms.common.memory_budget import explaining_memory_errors
+from envbridge_trainer.algorithms.factory import make_algorithm
 from envbridge_trainer.export import ExportError
 from envbridge_trainer.export.acting_graph import acting_graph
+from envbridge_trainer.export.formats import export_checkpoint
 from envbridge_trainer.learner.behavior import BehaviorLearner
 from envbridge_trainer.learner.messages import (
     Began,
@@ -23,10 +26,7 @@ from envbridge_trainer.learner.messages import (
     ToLearner,
 )
 from envbridge_trainer.learner.restore import restore
-from envbridge_trainer.learning.algorithm import KeepsExperience
-from envbridge_trainer.learning.algorithms import make_algorithm
-from envbridge_trainer.learning.memory_budget import explaining_memory_errors
-from envbridge_trainer.restoring import export_checkpoint
+from envbridge_trainer.networks.devices import acts_on_gpu, resolve_device
 from envbridge_trainer.storage.atomic import describe_failure
 from envbridge_trainer.storage.checkpoint import Checkpoint, CheckpointInfo
 

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from envbridge_trainer.interface.messages import Pace
+from envbridge_trainer.data.credits import Credits
 from envbridge_trainer.learner import process
 from envbridge_trainer.learner.messages import (
     Begin,
@@ -46,8 +46,8 @@ class InlineLink:
     def __init__(self, config: LearnerConfig) -> None:
         import torch
 
-        from envbridge_trainer.devices import set_up_learning
         from envbridge_trainer.learner.learner import Learner, failure_report
+        from envbridge_trainer.networks.devices import set_up_learning
 
         set_up_learning(config.seed)
         self._count_threads, self._failure_report = torch.get_num_threads, failure_report
@@ -120,7 +120,7 @@ class ProcessLink:
 
     def _shows_progress(self, replies: list[FromLearner | Crashed]) -> bool:
         """An update that loops for ever still reports its pace, but always the same one."""
-        paces = {r.behavior: (r.wanted, r.earned) for r in replies if isinstance(r, Pace)}
+        paces = {r.behavior: (r.wanted, r.earned) for r in replies if isinstance(r, Credits)}
         before, self._earned = self._earned, self._earned | paces
         return not paces or len(paces) < len(replies) or before != self._earned
 

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from envbridge_protos.specs import BehaviorSpec
-from envbridge_trainer.interface.messages import Pace, Weights
-from envbridge_trainer.interface.segments import Segments
+from envbridge_trainer.data.credits import Credits
+from envbridge_trainer.data.segments import Segments
+from envbridge_trainer.data.weights import Weights
 from envbridge_trainer.settings import BehaviorSettings
 from envbridge_trainer.storage.checkpoint import Checkpoint
 from envbridge_trainer.storage.sources import Source
@@ -25,7 +26,7 @@ class Counts:
     """A behavior's totals in this run. A restarted learner goes on from them."""
 
     received: int = 0  # steps
-    earned: float = 0.0  # as in `Pace`
+    earned: float = 0.0  # as in `Credits`
     version: int = 0  # of the weights
 
 
@@ -82,7 +83,7 @@ class Began:
     behavior: str
     weights: Weights
     graph: bytes | None  # as in `Assign`
-    pace: Pace
+    pace: Credits
     snapshot: Snapshot
 
 
@@ -119,4 +120,4 @@ class Crashed:
 
 
 ToLearner = Begin | Experience | TakeSnapshot | SaveReplay
-FromLearner = Began | Weights | Pace | Updated | Snapshot | ReplaySaved | Failed
+FromLearner = Began | Weights | Credits | Updated | Snapshot | ReplaySaved | Failed

@@ -5,8 +5,8 @@ import threading
 from collections import deque
 from typing import Any
 
-from envbridge_trainer.cores import keep_to
 from envbridge_trainer.util.child import Pipe, connect_to_parent, forward_logs
+from envbridge_trainer.util.cores import keep_to
 from envbridge_trainer.util.mailbox import Mailbox
 
 HEARTBEAT_SECONDS = 1.0
@@ -22,8 +22,8 @@ def main() -> None:
     # These take seconds, during which the process must already end with its parent.
     import torch
 
-    from envbridge_trainer.devices import set_up_learning
     from envbridge_trainer.learner.learner import Learner, failure_report
+    from envbridge_trainer.networks.devices import set_up_learning
 
     set_up_learning(config.seed)
     if config.core is not None and torch.get_num_threads() == 1:

@@ -9,13 +9,16 @@ from torch import nn
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.specs import BehaviorSpec
+from envbridge_trainer.algorithms.common.algorithm import Algorithm, KeepsExperience, Stateful
 from envbridge_trainer.learner.messages import Begin
-from envbridge_trainer.learning.algorithm import Algorithm, KeepsExperience, Stateful
 from envbridge_trainer.networks import Critic, Policy, ValueHeads
-from envbridge_trainer.restoring import as_tensors, policy_from, require_same_shapes
+from envbridge_trainer.networks.growth import State, TransferError, grow
+from envbridge_trainer.networks.loading import as_tensors, policy_from, require_same_shapes
+from envbridge_trainer.networks.mlagents_checkpoint import (
+    read_mlagents_checkpoint,
+    read_mlagents_step,
+)
 from envbridge_trainer.storage.checkpoint import Checkpoint
-from envbridge_trainer.transfer import grow, read_mlagents_checkpoint, read_mlagents_step
-from envbridge_trainer.transfer.growth import State, TransferError
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from envbridge_protos.side_channels import (
     StatsSideChannel,
 )
 from envbridge_trainer.settings import EngineSettings
-from envbridge_trainer.throttle import Throttle
+from envbridge_trainer.util.throttle import Throttle
 
 log = logging.getLogger(__name__)
 

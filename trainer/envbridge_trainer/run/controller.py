@@ -8,19 +8,19 @@ from collections.abc import Callable, Mapping
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.side_channels import StatsAggregationMethod
-from envbridge_trainer.acting.role import Progress, Recording
-from envbridge_trainer.fleet.actors import make_actors
-from envbridge_trainer.fleet.posting import Posting
-from envbridge_trainer.interface.actors import Assign, Broadcast, Found, Greeting, Pause, Reject
-from envbridge_trainer.interface.messages import Lineup, Weights
+from envbridge_trainer.acting.behavior_actor import Progress, Recording
+from envbridge_trainer.data.shapes import describe
+from envbridge_trainer.data.weights import Lineup, Weights
 from envbridge_trainer.run.channels import Channels
 from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.run.progress import BehaviorProgress
 from envbridge_trainer.run.start import RunStart, restore_curriculum
 from envbridge_trainer.run.statistics import Summary
 from envbridge_trainer.settings import BehaviorSettings, RunSettings
-from envbridge_trainer.shapes import describe
 from envbridge_trainer.storage.folder import RunFolder
+from envbridge_trainer.workers.commands import Assign, Broadcast, Found, Greeting, Pause, Reject
+from envbridge_trainer.workers.config import WorkerConfig
+from envbridge_trainer.workers.placement import make_actors
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Controller(ABC):
     ) -> None:
         seed = self.seed = start.seed
         logs = None if settings.checkpoint_settings.inference else folder.logs
-        self.actors = make_actors(Posting(settings, options, seed, logs, core=core), self)
+        self.actors = make_actors(WorkerConfig(settings, options, seed, logs, core=core), self)
         self.paused = False
         self._greetings = 0
         self.behaviors: dict[str, BehaviorProgress] = {}

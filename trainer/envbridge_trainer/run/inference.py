@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from importlib import import_module
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_trainer.interface.actors import Found
-from envbridge_trainer.interface.messages import Weights
+from envbridge_trainer.data.weights import Weights
 from envbridge_trainer.run.controller import Controller
 from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.run.progress import BehaviorProgress
 from envbridge_trainer.run.start import RunStart, restore_curriculum
 from envbridge_trainer.settings import RunSettings
+from envbridge_trainer.storage.checkpoint_dir import Which
 from envbridge_trainer.storage.folder import RunFolder
-from envbridge_trainer.storage.shelf import Which
+from envbridge_trainer.workers.commands import Found
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class Inference(Controller):
     def start(self) -> None:
         import torch
 
-        from envbridge_trainer.devices import resolve_device
+        from envbridge_trainer.networks.devices import resolve_device
 
         resolve_device(
             self._settings.torch_settings.device, self._settings.origin("torch_settings", "device")
@@ -46,7 +46,7 @@ class Inference(Controller):
 
     def switch(self, which: Which) -> None:
         """Goes over to another checkpoint between two decisions. On an error, nothing changes."""
-        from envbridge_trainer.restoring import serving_weights
+        from envbridge_trainer.algorithms.serving import serving_weights
 
         settings = self._settings.with_checkpoints(resume_from=None)
         start = RunStart(settings, self._folder, which)
@@ -72,9 +72,9 @@ class Inference(Controller):
                 log.info("%s is now served from step %d.", progress.name, weights.version)
 
     def _begin(self, progress: BehaviorProgress, found: Found) -> None:
-        from envbridge_trainer.devices import acts_on_gpu, resolve_device
+        from envbridge_trainer.algorithms.serving import serving_weights
         from envbridge_trainer.export.acting_graph import acting_graph
-        from envbridge_trainer.restoring import serving_weights
+        from envbridge_trainer.networks.devices import acts_on_gpu, resolve_device
 
         source = self._start.source(progress.name, progress.settings.init_path)
         weights = serving_weights(progress.name, progress.spec, progress.settings, source)

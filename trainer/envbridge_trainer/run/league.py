@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from envbridge_trainer.acting.episodes import Outcome
-from envbridge_trainer.interface.messages import Lineup, Weights
-from envbridge_trainer.run.pool import Pool, PoolState
+from envbridge_trainer.data.weights import Lineup, Weights
+from envbridge_trainer.run.opponent_pool import OpponentPool, PoolState
 from envbridge_trainer.run.progress import BehaviorProgress
 from envbridge_trainer.storage.checkpoint import Checkpoint
 from envbridge_trainer.storage.snapshots import SnapshotFiles
@@ -50,7 +50,7 @@ class League:
             log.warning("Self-play's saved state is damaged or of a newer format. It starts anew.")
             earlier = _State()
         self.learning_team = earlier.learning_team
-        self.pools: dict[str, Pool] = {}
+        self.pools: dict[str, OpponentPool] = {}
         self._earlier = earlier.behaviors  # a behavior may come late, or not at all this time
         self._files = files
         self._rng = np.random.default_rng(seed % 2**32)
@@ -61,7 +61,7 @@ class League:
         """A behavior begins, first seen in `team`."""
         if self.learning_team is None:
             self.learning_team = team
-        pool = Pool(progress, weights, self._earlier.get(progress.name), self._files)
+        pool = OpponentPool(progress, weights, self._earlier.get(progress.name), self._files)
         pool.teams.add(team)
         self.pools[progress.name], progress.elo = pool, pool.elo
         return self._draw(pool)
@@ -119,7 +119,7 @@ class League:
     def _pool_states(self) -> dict[str, PoolState]:
         return self._earlier | {name: pool.state() for name, pool in self.pools.items()}
 
-    def _turn_is_over(self, pool: Pool) -> bool:
+    def _turn_is_over(self, pool: OpponentPool) -> bool:
         turn = pool.settings.team_change
         learners = [each for each in self.pools.values() if self.learning_team in each.teams]
         if learners and not any(each.progress.training for each in learners):
@@ -147,7 +147,7 @@ class League:
             )
         return bool(others)
 
-    def _draw(self, pool: Pool) -> Lineup:
+    def _draw(self, pool: OpponentPool) -> Lineup:
         assert self.learning_team is not None
         pool.since_swap = 0
         pool.playing.clear()

@@ -34,7 +34,7 @@ class RunLogger:
         self._events: dict[str, EventFile] = {}
         self._lines: deque[SummaryRecord] = deque(maxlen=_MOST_UNWRITTEN)
         self._figures: deque[Summary] = deque(maxlen=_MOST_UNWRITTEN)
-        # Kept open, so that the curves can be copied from it if the folder is moved or deleted.
+        # Held open, so that the curves can be copied from it if the folder is moved or deleted.
         self._history: BinaryIO | None = None
 
     def begin(self, behavior: str, settings: BehaviorSettings, step: int) -> None:
@@ -109,6 +109,6 @@ class RunLogger:
         from envbridge_trainer.storage.events import EventFile
 
         text = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
-        events = EventFile(self._folder.shelf(behavior).folder, step)
+        events = EventFile(self._folder.checkpoints(behavior).folder, step)
         events.add_text(0, "Hyperparameters", textwrap.indent(text, "    "))
         return events

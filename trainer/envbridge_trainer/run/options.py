@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from envbridge_protos.codec import ImageOrder
 from envbridge_protos.side_channels import SideChannel
 from envbridge_server import Security
-from envbridge_trainer.run.engine import EDITOR_PORT, Engine
+from envbridge_trainer.workers.engine import EDITOR_PORT, Engine
 
 __all__ = ["EDITOR_PORT", "RunOptions"]
 

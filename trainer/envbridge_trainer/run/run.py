@@ -9,7 +9,6 @@ from pathlib import Path
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_server import GameState
 from envbridge_server.version import VERSION
-from envbridge_trainer.interface.actors import Tally
 from envbridge_trainer.run.inference import Inference
 from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.run.start import RunStart, check_run
@@ -17,10 +16,11 @@ from envbridge_trainer.run.statistics import Summary
 from envbridge_trainer.run.status import Rates, RunState, RunStatus, TimeShares
 from envbridge_trainer.run.training import Training
 from envbridge_trainer.settings import RunSettings
+from envbridge_trainer.storage.checkpoint_dir import Which
 from envbridge_trainer.storage.folder import RunFolder, RunLock
 from envbridge_trainer.storage.names import run_path
 from envbridge_trainer.storage.rescue import bring_back
-from envbridge_trainer.storage.shelf import Which
+from envbridge_trainer.workers.commands import Tally
 
 log = logging.getLogger(__name__)
 

@@ -105,7 +105,7 @@ class Saver:
             # Not for an interim save: the learner stands still while it writes gigabytes.
             if request.occasion is not Occasion.INTERIM:
                 self._replays.append(written.number)
-                self._learner.send(SaveReplay(name, self._folder.shelf(name).replay_buffer))
+                self._learner.send(SaveReplay(name, self._folder.checkpoints(name).replay_buffer))
                 return
         self._finish(written.number, written.error)
 

@@ -11,9 +11,9 @@ from envbridge_trainer.run.curriculum import Curriculum
 from envbridge_trainer.settings import RunSettings
 from envbridge_trainer.settings.review import all_behaviors
 from envbridge_trainer.storage.checkpoint import Checkpoint
+from envbridge_trainer.storage.checkpoint_dir import Which
 from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.rescue import find_rescue
-from envbridge_trainer.storage.shelf import Which
 from envbridge_trainer.storage.sources import Source, earlier_run, file_source, latest_source
 from envbridge_trainer.storage.training_status import read_run_state
 
@@ -78,7 +78,7 @@ class RunStart:
         self.checkpoints: list[Checkpoint] = []
         self.run_state: dict[str, Any] = {}
         if self._folder and isinstance(which, int):
-            loaded = (shelf.load(which) for shelf in self._folder.shelves())
+            loaded = (directory.load(which) for directory in self._folder.checkpoint_dirs())
             self.checkpoints = list(filter(None, loaded))
         elif self._folder:
             origin = _origin(settings, "resume_from")
@@ -97,18 +97,18 @@ class RunStart:
         """None means fresh weights. A resumed run's own checkpoint comes before `init_path`."""
         earlier = self._earlier
         if self._folder and (self._wanted.resume or init_path is None):
-            shelf = self._folder.shelf(behavior)
+            directory = self._folder.checkpoints(behavior)
             for checkpoint in self.checkpoints:
                 if checkpoint.info.behavior == behavior:
-                    return Source(checkpoint, shelf.folder, resumes=True)
-            if source := latest_source(shelf, self._wanted.resume_from):
+                    return Source(checkpoint, directory.folder, resumes=True)
+            if source := latest_source(directory, self._wanted.resume_from):
                 return source
         if init_path is not None:
             path = Path(init_path)
             if earlier is not None and path.name == init_path:
-                path = earlier.shelf(behavior).folder / path
+                path = earlier.checkpoints(behavior).folder / path
             return file_source(path)
-        if earlier is not None and (source := latest_source(earlier.shelf(behavior))):
+        if earlier is not None and (source := latest_source(earlier.checkpoints(behavior))):
             return source._replace(resumes=False)
         if searched := self._folder or earlier:
             log.warning("%s has no checkpoint of %s, so it starts fresh.", searched.path, behavior)

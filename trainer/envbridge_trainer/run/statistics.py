@@ -9,7 +9,7 @@ import numpy as np
 
 from envbridge_protos.side_channels import StatsAggregationMethod as Method
 from envbridge_trainer.acting.episodes import Outcome
-from envbridge_trainer.throttle import Throttle
+from envbridge_trainer.util.throttle import Throttle
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_trainer.acting.role import Progress, Recording
-from envbridge_trainer.cores import Cores, share_out
-from envbridge_trainer.interface.actors import Broadcast, Found, StopRecording
-from envbridge_trainer.interface.messages import Pace, Weights
-from envbridge_trainer.interface.segments import Segments
+from envbridge_trainer.acting.behavior_actor import Progress, Recording
+from envbridge_trainer.data.credits import Credits
+from envbridge_trainer.data.segments import Segments
+from envbridge_trainer.data.weights import Weights
 from envbridge_trainer.learner.handle import LearnerHandle
 from envbridge_trainer.learner.messages import (
     Began,
@@ -39,6 +38,8 @@ from envbridge_trainer.storage.checkpointer import Checkpointer
 from envbridge_trainer.storage.folder import RunFolder, RunLock
 from envbridge_trainer.storage.snapshots import SnapshotFiles
 from envbridge_trainer.storage.summaries import read_summaries
+from envbridge_trainer.util.cores import Cores, share_out
+from envbridge_trainer.workers.commands import Broadcast, Found, StopRecording
 
 log = logging.getLogger(__name__)
 
@@ -294,7 +295,7 @@ class Training(Controller):
         source = self._start.source(name, settings.init_path)
         replay: Path | None = None
         if source and source.resumes:
-            replay = self._folder.shelf(name).replay_buffer
+            replay = self._folder.checkpoints(name).replay_buffer
             if not isinstance(source.checkpoint, Path):
                 curve = [each for each in self._history if each.behavior == name]
                 progress.restore(source.checkpoint.info, self._comparable_best(name), curve)
@@ -302,7 +303,7 @@ class Training(Controller):
 
     def _comparable_best(self, name: str) -> CheckpointInfo | None:
         """The best checkpoint on disk, if its score is of the same task as this run's will be."""
-        if (best := self._folder.shelf(name).best()) is None:
+        if (best := self._folder.checkpoints(name).best()) is None:
             return None
         self.behaviors[name].has_best = True
         before, now = best.info.run_state, self._run_state()
@@ -315,13 +316,13 @@ class Training(Controller):
 
     def _require_own_folder(self, name: str) -> None:
         """Windows and macOS take `Walker` and `walker` for one folder."""
-        folder = self._folder.shelf(name).folder
+        folder = self._folder.checkpoints(name).folder
         with suppress(OSError):  # the first save will say so
             if self._writes_at_once:
                 folder.mkdir(parents=True, exist_ok=True)
         for other in self.behaviors.keys() - {name}:
             with suppress(OSError):
-                if folder.samefile(self._folder.shelf(other).folder):
+                if folder.samefile(self._folder.checkpoints(other).folder):
                     raise EnvbridgeError(
                         f"The behaviors {other!r} and {name!r} would share one folder on this "
                         "disk, and overwrite each other's checkpoints. Rename one of them."
@@ -338,7 +339,7 @@ class Training(Controller):
             case Weights():
                 self.actors.send(message)
                 self._league.note_weights(message)
-            case Pace():
+            case Credits():
                 self.actors.send(message)
             case Updated():
                 self.behaviors[message.behavior].add_update(message)

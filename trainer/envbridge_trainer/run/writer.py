@@ -17,8 +17,8 @@ from envbridge_trainer.storage.atomic import describe_failure
 from envbridge_trainer.storage.checkpointer import Checkpointer, Save
 from envbridge_trainer.storage.folder import RunInUseError
 from envbridge_trainer.storage.rescue import Rescue
-from envbridge_trainer.throttle import Throttle
 from envbridge_trainer.util.mailbox import Mailbox
+from envbridge_trainer.util.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
@@ -218,7 +218,7 @@ def _stamped(save: Save) -> Save:
 
 
 def _with_model(save: Save) -> Save:
-    from envbridge_trainer.restoring import export_checkpoint
+    from envbridge_trainer.export.formats import export_checkpoint
 
     with suppress(Exception):  # it may be the export that brought the learner down
         return replace(save, model=export_checkpoint(save.checkpoint))

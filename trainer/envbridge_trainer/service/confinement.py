@@ -58,7 +58,7 @@ def confine(settings: RunSettings, allowed: Allowances) -> RunSettings:
         for key, value in section:
             if key.endswith("_path") and value is not None:
                 if key == "init_path" and earlier and behavior and Path(value).name == value:
-                    value = str(RunFolder(earlier).shelf(behavior).folder / value)
+                    value = str(RunFolder(earlier).checkpoints(behavior).folder / value)
                 changes[key] = str(_locate(key, value, readable, "--allow-files"))
             else:
                 changes[key] = within(value, behavior)

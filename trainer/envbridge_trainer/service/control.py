@@ -17,7 +17,7 @@ from envbridge_server.standard_services import add_standard_services
 from envbridge_trainer.service.errors import OWN_STATUS, ServiceError, status_code
 from envbridge_trainer.service.service import Service
 from envbridge_trainer.settings import ConfigError, parse_config
-from envbridge_trainer.storage.shelf import Which
+from envbridge_trainer.storage.checkpoint_dir import Which
 
 _THREADS = 64
 _MOST_WATCHERS = 32  # each holds a thread, and the others must stay free for commands

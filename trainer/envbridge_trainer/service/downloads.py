@@ -10,8 +10,8 @@ from grpc import StatusCode
 
 from envbridge_protos.generated import envbridge_control_pb2 as api
 from envbridge_trainer.service.errors import ServiceError
+from envbridge_trainer.storage.checkpoint_dir import CheckpointDir, StoredCheckpoint, Which
 from envbridge_trainer.storage.folder import RunFolder
-from envbridge_trainer.storage.shelf import Kept, Shelf, Which
 
 # A save writes the checkpoint and then its model, and a download may come between the two.
 _ATTEMPTS = 5
@@ -27,10 +27,10 @@ class Download(NamedTuple):
 class _Checkpoints(NamedTuple):
     """One behavior's."""
 
-    numbered: list[Kept]  # oldest first
-    best: Kept | None
+    numbered: list[StoredCheckpoint]  # oldest first
+    best: StoredCheckpoint | None
 
-    def choose(self, which: Which) -> Kept | None:
+    def choose(self, which: Which) -> StoredCheckpoint | None:
         if which == "best":
             return self.best
         matching = [each for each in self.numbered if which in (None, each.info.step)]
@@ -43,16 +43,16 @@ class _Checkpoints(NamedTuple):
 
 def offered_models(run: api.Run, folder: RunFolder, behavior: str) -> list[api.ModelInfo]:
     """The latest and the best, where they have a model."""
-    checkpoints = _checkpoints(folder.shelf(behavior))
+    checkpoints = _checkpoints(folder.checkpoints(behavior))
     chosen = (checkpoints.choose(None), checkpoints.best)
     return [_describe(run, checkpoints, each) for each in chosen if each and _has_model(each)]
 
 
 def read_model(run: api.Run, folder: RunFolder, behavior: str, which: Which) -> Download:
     """Never falls back on another checkpoint's model. It changes nothing in the run."""
-    shelf = _shelf_of(run, folder, behavior)
+    directory = _shelf_of(run, folder, behavior)
     for _ in range(_ATTEMPTS):
-        checkpoints = _checkpoints(shelf)
+        checkpoints = _checkpoints(directory)
         if (kept := checkpoints.choose(which)) is None:
             wanted = f"checkpoint of step {which}"
             if not isinstance(which, int):
@@ -64,8 +64,8 @@ def read_model(run: api.Run, folder: RunFolder, behavior: str, which: Which) -> 
         try:
             if _has_model(kept):
                 data = kept.model.read_bytes()  # at once, as Windows cannot replace an open file
-                if _checkpoints(shelf).choose(which) == kept:
-                    name = _file_name(shelf, kept, which)
+                if _checkpoints(directory).choose(which) == kept:
+                    name = _file_name(directory, kept, which)
                     return Download(_describe(run, checkpoints, kept), name, data)
                 fault, code = "is being saved. Try again", StatusCode.UNAVAILABLE
         except OSError as error:
@@ -73,33 +73,37 @@ def read_model(run: api.Run, folder: RunFolder, behavior: str, which: Which) -> 
             code = StatusCode.UNAVAILABLE
         time.sleep(_PAUSE_SECONDS)
     raise ServiceError(
-        code, f"{shelf.folder.name} {fault}. Checkpoints with a model: {checkpoints.choices()}."
+        code, f"{directory.folder.name} {fault}. Checkpoints with a model: {checkpoints.choices()}."
     )
 
 
-def _shelf_of(run: api.Run, folder: RunFolder, behavior: str) -> Shelf:
+def _shelf_of(run: api.Run, folder: RunFolder, behavior: str) -> CheckpointDir:
     """By a behavior's name, or by its folder's, which is the same unless it had to be escaped."""
-    shelves = {each.folder.name: each for each in folder.shelves() if each.has_checkpoints()}
-    if not behavior and len(shelves) == 1:
-        (behavior,) = shelves
-    if shelf := shelves.get(folder.shelf(behavior).folder.name) or shelves.get(behavior):
-        return shelf
-    if not shelves:
+    checkpoint_dirs = {
+        each.folder.name: each for each in folder.checkpoint_dirs() if each.has_checkpoints()
+    }
+    if not behavior and len(checkpoint_dirs) == 1:
+        (behavior,) = checkpoint_dirs
+    if directory := checkpoint_dirs.get(
+        folder.checkpoints(behavior).folder.name
+    ) or checkpoint_dirs.get(behavior):
+        return directory
+    if not checkpoint_dirs:
         message = f"{run.run_id} has no model yet. One comes with each checkpoint."
         raise ServiceError(StatusCode.NOT_FOUND, message)
     raise ServiceError(
         StatusCode.NOT_FOUND if behavior else StatusCode.INVALID_ARGUMENT,
-        f"Name one of the behaviors that have a model: {', '.join(shelves)}.",
+        f"Name one of the behaviors that have a model: {', '.join(checkpoint_dirs)}.",
     )
 
 
-def _file_name(shelf: Shelf, kept: Kept, which: Which) -> str:
+def _file_name(directory: CheckpointDir, kept: StoredCheckpoint, which: Which) -> str:
     if which is None:
-        return shelf.model.name
-    return f"{shelf.folder.name}{'-best' * (which == 'best')}-{kept.info.step}.onnx"
+        return directory.model.name
+    return f"{directory.folder.name}{'-best' * (which == 'best')}-{kept.info.step}.onnx"
 
 
-def _describe(run: api.Run, checkpoints: _Checkpoints, kept: Kept) -> api.ModelInfo:
+def _describe(run: api.Run, checkpoints: _Checkpoints, kept: StoredCheckpoint) -> api.ModelInfo:
     info = api.ModelInfo(
         behavior=kept.info.behavior,
         step=kept.info.step,
@@ -117,21 +121,21 @@ def _describe(run: api.Run, checkpoints: _Checkpoints, kept: Kept) -> api.ModelI
     return info
 
 
-def _has_model(kept: Kept | None) -> bool:
+def _has_model(kept: StoredCheckpoint | None) -> bool:
     return kept is not None and kept.model.is_file() and not kept.model.is_symlink()
 
 
-def _checkpoints(shelf: Shelf) -> _Checkpoints:
+def _checkpoints(directory: CheckpointDir) -> _Checkpoints:
     """The page asks every two seconds, so headers are read again only when a file has changed."""
     files = []
-    for path in shelf.folder.glob("*.safetensors"):
+    for path in directory.folder.glob("*.safetensors"):
         with suppress(OSError):  # removed meanwhile
             status = path.stat()
             files.append((path.name, status.st_ino, status.st_mtime_ns, status.st_size))
-    return _read_headers(shelf.folder, frozenset(files))
+    return _read_headers(directory.folder, frozenset(files))
 
 
 @lru_cache(maxsize=256)
 def _read_headers(folder: Path, _files: frozenset[object]) -> _Checkpoints:
-    shelf = Shelf(folder)
-    return _Checkpoints(shelf.kept(), shelf.best())
+    directory = CheckpointDir(folder)
+    return _Checkpoints(directory.kept(), directory.best())

@@ -18,7 +18,7 @@ from envbridge_trainer.service.process import RunProcess
 from envbridge_trainer.service.records import Record, Records
 from envbridge_trainer.service.resuming import folder_of
 from envbridge_trainer.settings import RunSettings
-from envbridge_trainer.storage.shelf import Which
+from envbridge_trainer.storage.checkpoint_dir import Which
 from envbridge_trainer.util.restarts import RestartPolicy
 
 log = logging.getLogger(__name__)

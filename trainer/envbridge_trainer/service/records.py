@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.storage.atomic import write_atomically
-from envbridge_trainer.storage.shelf import Which
+from envbridge_trainer.storage.checkpoint_dir import Which
 
 log = logging.getLogger(__name__)
 

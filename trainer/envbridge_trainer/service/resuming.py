@@ -5,8 +5,8 @@ from pathlib import Path
 
 from envbridge_trainer.service.records import Record
 from envbridge_trainer.settings import RunSettings
+from envbridge_trainer.storage.checkpoint_dir import Which
 from envbridge_trainer.storage.folder import RunFolder
-from envbridge_trainer.storage.shelf import Which
 from envbridge_trainer.storage.sources import earlier_run
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,11 @@ def folder_of(settings: RunSettings) -> RunFolder:
 
 
 def checkpoint_times(folder: RunFolder) -> list[float]:
-    kept = [each for shelf in folder.shelves() for each in (*shelf.kept(), shelf.best())]
+    kept = [
+        each
+        for directory in folder.checkpoint_dirs()
+        for each in (*directory.kept(), directory.best())
+    ]
     return [each.info.created for each in kept if each]
 
 
@@ -46,7 +50,7 @@ def starting_point(settings: RunSettings, record: Record) -> RunSettings:
 def _still_kept(which: Which, folder: RunFolder) -> Which:
     if not isinstance(which, int):
         return which
-    steps = [kept.info.step for shelf in folder.shelves() for kept in shelf.kept()]
+    steps = [kept.info.step for directory in folder.checkpoint_dirs() for kept in directory.kept()]
     step = max((step for step in steps if step <= which), default=None)
     if step is None:
         log.warning("%s keeps no checkpoint up to step %d. Serving its newest.", folder.path, which)

@@ -11,7 +11,7 @@ import safetensors.numpy
 from pydantic import BaseModel, ValidationError
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_trainer.interface.segments import Array
+from envbridge_trainer.data.segments import Array
 from envbridge_trainer.storage.atomic import write_atomically
 
 FORMAT_VERSION = 1

@@ -32,13 +32,13 @@ class Save:
 
     def write(self, folder: RunFolder) -> None:
         SnapshotFiles(folder).write_missing(self.opponents)
-        shelf = folder.shelf(self.behavior)
+        directory = folder.checkpoints(self.behavior)
         if self.best:
             if self.sets_best_aside:
-                shelf.set_best_aside()
-            shelf.save_best(self.checkpoint, self.model)
+                directory.set_best_aside()
+            directory.save_best(self.checkpoint, self.model)
         else:
-            shelf.save(self.checkpoint, self.model, self.keep)
+            directory.save(self.checkpoint, self.model, self.keep)
 
 
 class Checkpointer:
@@ -65,7 +65,7 @@ class Checkpointer:
         if not (self.owns_folder and self.folder.configuration.exists()):
             write_atomically(self.folder.configuration, self.config)
         self.owns_folder = True
-        spared = {self.folder.shelf(name).folder for name in unsaved}
+        spared = {self.folder.checkpoints(name).folder for name in unsaved}
         for path, version in list(self._outdated.items()):
             # A behavior's last model lies beside its folder, under the same name.
             if spared.isdisjoint((path.parent, path.with_suffix(""))) and (
@@ -81,7 +81,12 @@ class Checkpointer:
         save.write(self.folder)
         self._latest[save.behavior, save.best] = save
         self.take_over(self._unsaved(behaviors))
-        kept = [k for shelf in self.folder.shelves() for k in (*shelf.kept(), shelf.best()) if k]
+        kept = [
+            k
+            for directory in self.folder.checkpoint_dirs()
+            for k in (*directory.kept(), directory.best())
+            if k
+        ]
         SnapshotFiles(self.folder).keep_only(each.info.run_state for each in kept)
         newest = max(kept, key=lambda each: each.info.created)
         write_training_status(self.folder, newest.info.run_state)
@@ -97,8 +102,8 @@ class Checkpointer:
             if self.owns_folder:
                 write_atomically(self.folder.configuration, self.config)
             for (behavior, best), save in self._latest.items():
-                shelf = self.folder.shelf(behavior)
-                if not (shelf.best() if best else shelf.kept()):
+                directory = self.folder.checkpoints(behavior)
+                if not (directory.best() if best else directory.kept()):
                     save.write(self.folder)
         except BaseException:
             lock.release()

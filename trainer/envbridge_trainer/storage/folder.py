@@ -9,8 +9,8 @@ from filelock import FileLock, Timeout
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.storage.checkpoint import Checkpoint
+from envbridge_trainer.storage.checkpoint_dir import CheckpointDir, Which
 from envbridge_trainer.storage.names import file_stem
-from envbridge_trainer.storage.shelf import Shelf, Which
 
 
 class RunInUseError(EnvbridgeError):
@@ -29,18 +29,22 @@ class RunFolder:
         self.undone_summaries = self.logs / "summaries_undone.jsonl"
         self.opponents = self.logs / "self_play"
 
-    def shelf(self, behavior: str) -> Shelf:
-        return Shelf(self.path / file_stem(behavior))
+    def checkpoints(self, behavior: str) -> CheckpointDir:
+        return CheckpointDir(self.path / file_stem(behavior))
 
-    def shelves(self) -> list[Shelf]:
+    def checkpoint_dirs(self) -> list[CheckpointDir]:
         folders = sorted(self.path.iterdir()) if self.path.is_dir() else []
-        return [Shelf(folder) for folder in folders if folder.is_dir() and folder != self.logs]
+        return [
+            CheckpointDir(folder) for folder in folders if folder.is_dir() and folder != self.logs
+        ]
 
     def holds_training(self) -> bool:
         """A run that no game ever joined leaves a folder, but nothing to lose."""
         return any(
-            shelf.has_checkpoints() or shelf.mlagents_checkpoint.exists() or shelf.model.exists()
-            for shelf in self.shelves()
+            directory.has_checkpoints()
+            or directory.mlagents_checkpoint.exists()
+            or directory.model.exists()
+            for directory in self.checkpoint_dirs()
         )
 
     def load(self, which: Which, flag: str, behavior: str | None = None) -> list[Checkpoint]:
@@ -48,14 +52,24 @@ class RunFolder:
 
         At least one behavior must have that very checkpoint. The others take their nearest.
         """
-        shelves = self.shelves() if behavior is None else [self.shelf(behavior)]
-        shelves = [shelf for shelf in shelves if shelf.has_checkpoints()]
-        if which is not None and not any(str(which) in shelf.labels() for shelf in shelves):
-            offers = [f"{s.folder.name} has {', '.join(s.labels()) or 'none'}." for s in shelves]
+        checkpoint_dirs = (
+            self.checkpoint_dirs() if behavior is None else [self.checkpoints(behavior)]
+        )
+        checkpoint_dirs = [
+            directory for directory in checkpoint_dirs if directory.has_checkpoints()
+        ]
+        if which is not None and not any(
+            str(which) in directory.labels() for directory in checkpoint_dirs
+        ):
+            offers = [
+                f"{s.folder.name} has {', '.join(s.labels()) or 'none'}." for s in checkpoint_dirs
+            ]
             raise EnvbridgeError(
                 f"{self.path} has no checkpoint for {flag} {which}. {' '.join(offers)}".strip()
             )
-        return [checkpoint for shelf in shelves if (checkpoint := shelf.load(which))]
+        return [
+            checkpoint for directory in checkpoint_dirs if (checkpoint := directory.load(which))
+        ]
 
     def remove_if_empty(self) -> None:
         """Empty but for its lock file, and only if no one holds that."""
@@ -66,13 +80,20 @@ class RunFolder:
 
     def newest_save(self) -> float:
         """The Unix time of its newest checkpoint, or 0."""
-        kept = [each for shelf in self.shelves() for each in (*shelf.kept(), shelf.best())]
+        kept = [
+            each
+            for directory in self.checkpoint_dirs()
+            for each in (*directory.kept(), directory.best())
+        ]
         return max((each.info.created for each in kept if each), default=0.0)
 
     def own_files(self) -> list[Path]:
         """What a run that replaces this one removes."""
         logs = self.training_status, self.timers, self.summaries, self.undone_summaries
-        return [*filter(Path.exists, logs), *(p for s in self.shelves() for p in s.own_files())]
+        return [
+            *filter(Path.exists, logs),
+            *(p for s in self.checkpoint_dirs() for p in s.own_files()),
+        ]
 
 
 class RunLock:
@@ -94,8 +115,8 @@ class RunLock:
                 f"Cannot write to {folder.path}: {error.strerror}. "
                 "Choose another --results-dir or --run-id."
             ) from None
-        for shelf in folder.shelves():
-            shelf.remove_partial_files()
+        for directory in folder.checkpoint_dirs():
+            directory.remove_partial_files()
 
     def __enter__(self) -> "RunLock":
         return self

@@ -53,8 +53,8 @@ def bring_back(run: RunFolder) -> None:
     """Moves a rescue into the run's folder, whose lock the caller holds."""
     if (rescue := find_rescue(run)) is None:
         return
-    saved = [(k, False) for shelf in rescue.shelves() for k in shelf.kept()]
-    saved += [(best, True) for shelf in rescue.shelves() if (best := shelf.best())]
+    saved = [(k, False) for directory in rescue.checkpoint_dirs() for k in directory.kept()]
+    saved += [(best, True) for directory in rescue.checkpoint_dirs() if (best := directory.best())]
     try:
         for path in rescue.opponents.glob("*.safetensors"):
             write_atomically(run.opponents / path.name, path.read_bytes())

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.settings import CheckpointSettings
 from envbridge_trainer.storage.checkpoint import Checkpoint, read_checkpoint
+from envbridge_trainer.storage.checkpoint_dir import CheckpointDir, Which
 from envbridge_trainer.storage.folder import RunFolder
-from envbridge_trainer.storage.shelf import Shelf, Which
 
 
 class Source(NamedTuple):
@@ -28,11 +28,11 @@ def earlier_run(settings: CheckpointSettings) -> RunFolder | None:
     return RunFolder(path)
 
 
-def latest_source(shelf: Shelf, which: Which = None) -> Source | None:
-    if checkpoint := shelf.load(which):
-        return Source(checkpoint, shelf.folder, resumes=True)
-    if shelf.mlagents_checkpoint.is_file():
-        return Source(shelf.mlagents_checkpoint, shelf.mlagents_checkpoint, resumes=True)
+def latest_source(directory: CheckpointDir, which: Which = None) -> Source | None:
+    if checkpoint := directory.load(which):
+        return Source(checkpoint, directory.folder, resumes=True)
+    if directory.mlagents_checkpoint.is_file():
+        return Source(directory.mlagents_checkpoint, directory.mlagents_checkpoint, resumes=True)
     return None
 
 

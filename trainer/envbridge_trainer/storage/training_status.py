@@ -7,8 +7,8 @@ from importlib.metadata import version
 from typing import Any
 
 from envbridge_trainer.storage.atomic import write_atomically
+from envbridge_trainer.storage.checkpoint_dir import StoredCheckpoint
 from envbridge_trainer.storage.folder import RunFolder
-from envbridge_trainer.storage.shelf import Kept
 
 log = logging.getLogger(__name__)
 
@@ -20,12 +20,12 @@ def write_training_status(folder: RunFolder, run_state: Mapping[str, Any]) -> No
     status: dict[str, dict[str, Any]] = {
         name: {"lesson_num": lesson} for name, lesson in run_state.get("lessons", {}).items()
     }
-    for shelf in folder.shelves():
-        if kept := shelf.kept():
+    for directory in folder.checkpoint_dirs():
+        if kept := directory.kept():
             entry = status.setdefault(kept[-1].info.behavior, {})
             entry["checkpoints"] = [_describe(each) for each in kept]
-            entry["final_checkpoint"] = _describe(kept[-1]) | {"file_path": str(shelf.model)}
-            if best := shelf.best():
+            entry["final_checkpoint"] = _describe(kept[-1]) | {"file_path": str(directory.model)}
+            if best := directory.best():
                 entry["best_checkpoint"] = _describe(best)
     for name, pool in run_state.get("self_play", {}).get("behaviors", {}).items():
         status.setdefault(name, {})["elo"] = pool["elo"]
@@ -57,7 +57,7 @@ def read_run_state(folder: RunFolder) -> dict[str, Any]:
         return {}
 
 
-def _describe(kept: Kept) -> dict[str, Any]:
+def _describe(kept: StoredCheckpoint) -> dict[str, Any]:
     return {
         "steps": kept.info.step,
         "file_path": str(kept.model),

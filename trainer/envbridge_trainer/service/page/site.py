@@ -21,7 +21,7 @@ from envbridge_trainer.service.managed_run import ManagedRun
 from envbridge_trainer.service.page import metrics
 from envbridge_trainer.service.reports import plain
 from envbridge_trainer.service.service import Service
-from envbridge_trainer.storage.shelf import Which
+from envbridge_trainer.storage.checkpoint_dir import Which
 
 _FILES = {
     "/": ("index.html", "text/html; charset=utf-8"),

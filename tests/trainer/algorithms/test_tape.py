@@ -1,0 +1,190 @@
+import logging
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+
+from envbridge_client.mock import make_scene
+from envbridge_client.mock.demonstration import record_expert
+from envbridge_protos.demos import read_demo
+from envbridge_trainer.algorithms.common.tape import kernels, replay, taped
+from envbridge_trainer.algorithms.common.tape.replay import Tape
+from envbridge_trainer.algorithms.factory import make_algorithm
+from envbridge_trainer.learner.behavior import BehaviorLearner
+from envbridge_trainer.settings import BehaviorSettings
+from tests.trainer.algorithms.segments import finish, make_segments
+from tests.trainer.policies import behavior, disturbed, sensor
+
+CONTINUOUS = behavior(sensor(3), branches=())
+DISCRETE = behavior(sensor(3), continuous=0, branches=(4,))
+HYBRID = behavior(sensor(3), sensor(0), sensor(2), continuous=1)
+CURIOUS = {"reward_signals": {"extrinsic": {}, "curiosity": {}}}
+MEMORY = {
+    "network_settings": {"hidden_units": 8, "memory": {"memory_size": 8, "sequence_length": 4}}
+}
+
+
+class Counted:
+    def __init__(self, work):
+        self.work, self.calls = work, 0
+
+    def __call__(self, given):
+        self.calls += 1
+        return [self.work(given)]
+
+
+def train(spec, trainer, hyperparameters=None, **settings):
+    """Three updates, with masks from the second on, at a rate that makes the clip bite."""
+    torch.manual_seed(0)
+    own = {"buffer_size": 32} if trainer == "ppo" else {"buffer_size": 99, "steps_per_update": 8}
+    settings = {
+        "trainer_type": trainer,
+        "max_steps": 10,
+        "hyperparameters": {"batch_size": 8, "learning_rate": 0.01} | own | (hyperparameters or {}),
+        "network_settings": {"hidden_units": 8, "normalize": True},
+    } | settings
+    algorithm = make_algorithm(spec, BehaviorSettings.model_validate(settings), torch.device("cpu"))
+    disturbed(algorithm.policy)
+    metrics = []
+    for update in range(3):
+        segments = make_segments(spec, [20, 13 + update], algorithm.policy.memory_size, update)
+        segments.discrete[::2], segments.terminated[0] = 1, False
+        segments.forbidden[::2, :1] = update > 0
+        algorithm.add(segments)
+        metrics.append(finish(algorithm.update(step=update))[1].metrics)
+    return BehaviorLearner("A", algorithm, 0).settled, metrics
+
+
+@pytest.fixture
+def compare(monkeypatch, caplog):
+    """Trains with tapes and without, and gives the number of replays and the complaints."""
+    caplog.set_level(logging.DEBUG, replay.__name__)
+
+    def compare(*arguments, **settings):
+        replays, run = [], replay._Replay.run
+        monkeypatch.setattr(replay._Replay, "run", lambda self: replays.append(1) or run(self))
+        state, metrics = train(*arguments, **settings)
+        monkeypatch.setattr(replay, "_LARGEST", 0)
+        expected_state, expected_metrics = train(*arguments, **settings)
+        for name, expected in expected_state.items():
+            np.testing.assert_allclose(state[name], expected, 1e-3, 1e-4, err_msg=name)
+        assert metrics == [approx(each, 1e-3, 1e-4) for each in expected_metrics]
+        return len(replays), [r.message for r in caplog.records if r.name == replay.__name__]
+
+    return compare
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "sac"])
+@pytest.mark.parametrize(
+    ("spec", "settings"),
+    [(CONTINUOUS, {}), (DISCRETE, {}), (HYBRID, {}), (HYBRID, CURIOUS)],
+    ids=["continuous", "discrete", "hybrid", "two signals"],
+)
+def test_replays_learn_what_torch_does(compare, trainer, spec, settings):
+    replays, complaints = compare(spec, trainer, **settings)
+    assert replays > 30 and not complaints
+
+
+@pytest.mark.parametrize("option", [{"shared_critic": True}, {"max_grad_norm": 0.1}])
+def test_ppos_options_are_replayed(compare, option):
+    replays, complaints = compare(HYBRID, "ppo", option)
+    assert replays > 30 and not complaints
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "sac"])
+def test_replays_follow_the_weights_that_cloning_borrows(compare, trainer, tmp_path):
+    demo = str(record_expert(make_scene("hybrid"), tmp_path / "expert.demo", episodes=8))
+    cloning = {"demo_path": demo, "num_epoch": 1, "samples_per_update": 8}
+    replays, complaints = compare(read_demo(demo).spec, trainer, behavioral_cloning=cloning)
+    assert replays > 30 and not complaints
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "sac"])
+@pytest.mark.parametrize(
+    ("spec", "settings"),
+    [(HYBRID, MEMORY), (behavior(sensor(1, 20, 20)), {}), (behavior(sensor(4, 2)), {})],
+    ids=["memory", "image", "buffer"],
+)
+def test_other_networks_stay_in_torch(compare, trainer, spec, settings):
+    replays, complaints = compare(spec, trainer, **settings)
+    assert complaints and not replays
+
+
+def test_a_replay_sees_its_argument_and_changes_in_place_without_running_the_work():
+    weight = torch.tensor([1.0, 2.0])
+    tape = Tape(work := Counted(lambda x: (x * weight).sum()))
+    first = torch.ones(2)
+    assert tape(first)[0] == 3
+    weight *= 10
+    assert tape(torch.tensor([2.0, 1.0]))[0] == 40
+    assert (work.calls, first.tolist()) == (1, [1, 1])
+
+
+def test_another_shape_or_setting_is_recorded_anew():
+    tape = Tape(work := Counted(lambda given: given[0].mean() * given[1]))
+    givens = [(torch.full((n,), x), k) for n, k in [(2, 1), (3, 1), (3, 2)] for x in (1.0, 4.0)]
+    assert [tape(given)[0].item() for given in givens] == [1, 4, 1, 4, 2, 8]
+    assert work.calls == 3
+
+
+def _read_through_an_older_view(x):
+    doubled = x * 2
+    view = doubled[1:]
+    doubled.mul_(x)
+    return view.sum()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[x < 0].sum(),
+        lambda x: x * x.sum().item(),
+        lambda x: x if x.sum() < 0 else -x,
+        lambda x: x + torch.rand(3),
+        _read_through_an_older_view,
+    ],
+)
+def test_what_a_replay_would_get_wrong_stays_in_torch(function):
+    tape = Tape(work := Counted(function))
+    for x in torch.tensor([[1.0, 1, 1], [-1, -2, 3], [-4, 5, -6]]):
+        torch.manual_seed(0)
+        expected = function(x)
+        torch.manual_seed(0)
+        assert torch.equal(tape(x)[0], expected)
+    assert work.calls == 3
+
+
+def test_a_lasting_change_is_made_once_in_each_call():
+    total = torch.zeros(1)
+    tape = Tape(lambda x: [total.add_(x) * 2])
+    assert [tape(torch.ones(1))[0].item() for _ in range(3)] == [2, 4, 6]
+
+
+def test_a_kernel_that_onnxruntime_gets_wrong_is_found_out_beside_larger_values(monkeypatch):
+    monkeypatch.setitem(kernels.KERNELS, "exp", kernels.KERNELS["tanh"])
+    tape = Tape(lambda x: [torch.cat([x.exp(), x + 1e6])])
+    assert [tape(torch.zeros(100))[0][0].item() for _ in range(2)] == [1, 1]
+
+
+def test_a_first_call_that_overflows_only_puts_the_recording_off():
+    tape = Tape(work := Counted(torch.exp))
+    results = [tape(torch.tensor(x))[0].item() for x in (1e9, 0.0, 0.0)]
+    assert (results, work.calls) == ([float("inf"), 1, 1], 2)
+
+
+def test_only_small_work_on_the_cpu_is_taped():
+    work, weights = Counted(None), torch.zeros(1000)
+    assert taped(work, [weights], 64) is not work
+    assert taped(work, [weights], 64_000) is work
+    assert taped(work, [weights.to("meta")], 64) is work
+
+
+def test_recording_does_not_import_the_compiler():
+    program = (
+        "import sys, torch; from envbridge_trainer.algorithms.common.tape.replay import Tape;"
+        "Tape(lambda x: [x + 1])(torch.ones(1)); sys.exit('torch._dynamo' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

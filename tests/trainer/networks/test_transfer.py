@@ -1,0 +1,254 @@
+import argparse
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx import numpy_helper
+from torch.testing import assert_close
+
+from envbridge_trainer.export.sessions import Session, fix_draws, make_feed
+from envbridge_trainer.networks import Critic, Policy
+from envbridge_trainer.networks.growth import TransferError, grow
+from envbridge_trainer.networks.mlagents_checkpoint import read_mlagents_checkpoint
+from tests.trainer.policies import (
+    behavior,
+    disturbed,
+    network,
+    observations,
+    sensor,
+    used_policy,
+)
+
+FOLDER = Path(__file__).parent / "mlagents_checkpoints"
+CHECKPOINTS = {
+    "hybrid": (
+        behavior(sensor(3), sensor(0), sensor(2), sensor(2, goal=True)),
+        network(hidden_units=8, normalize=True, memory=8),
+    ),
+    "shared": (
+        behavior(sensor(1, 5, 6), sensor(3), continuous=0, branches=[4]),
+        network(hidden_units=8, normalize=True, vis_encode_type="fully_connected"),
+    ),
+    "sac": (behavior(sensor(4), branches=[3]), network(hidden_units=8, normalize=True)),
+}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def imported(path, spec, settings, sac=False):
+    policy = Policy(spec, settings, conditional_sigma=sac, squash=sac)
+    policy.load_state_dict(read_mlagents_checkpoint(path, spec, settings)[0])
+    return policy
+
+
+@torch.no_grad()
+def assert_acts_as(policy, onnx_path):
+    """On the means, the spread, each choice's probability and the memory."""
+    model = onnx.load(onnx_path)
+    draws = [node.input[0] for node in model.graph.node if node.op_type == "Multinomial"]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in draws)
+    obs, memory = observations(policy.spec, 8), torch.randn(8, policy.memory_size)
+    allowed = np.ones((8, sum(policy.spec.action_spec.discrete_branches)))
+    feed = make_feed([x.numpy() for x in obs], allowed, memory.numpy(), version=3)
+    theirs = Session(fix_draws(model, 0.5)).run(feed)
+    encoding, memory = policy.body(policy.normalizer(obs), memory)
+    distribution = policy.action_model(encoding, None)
+    pairs = list(zip(distribution.branch_probs(), [np.exp(theirs[x]) for x in draws], strict=True))
+    if gaussian := distribution.gaussian:
+        drawn = gaussian.mean + 0.5 * gaussian.log_sigma.exp()
+        drawn = drawn.tanh() if gaussian.squash else policy.action_model.to_game(drawn)
+        pairs.append((drawn, theirs["continuous_actions"]))
+    if memory is not None:
+        pairs.append((memory, theirs["recurrent_out"][:, 0]))
+    assert pairs
+    for ours, expected in pairs:
+        np.testing.assert_allclose(ours, expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("name", CHECKPOINTS)
+def test_a_checkpoint_acts_as_the_model_that_ml_agents_exported(name):
+    policy = imported(FOLDER / f"{name}.pt", *CHECKPOINTS[name], sac=name == "sac")
+    assert_acts_as(policy, FOLDER / f"{name}.onnx")
+
+
+@pytest.mark.parametrize(
+    ("name", "spec", "settings"),
+    [
+        (
+            "unity_Sorter_v3_buffer",
+            behavior(sensor(20, 23), sensor(10), sensor(8), continuous=0, branches=[3, 3, 3]),
+            network(hidden_units=128),
+        ),
+        (
+            "user_robot_v3_hybrid_visual",
+            behavior(sensor(3, 32, 32), sensor(8), branches=[3]),
+            network(hidden_units=128, normalize=True),
+        ),
+    ],
+)
+def test_attention_and_convolutions_carry_over_from_trained_models(
+    shared, tmp_path, name, spec, settings
+):
+    """These are too large to keep here, so the checkpoint is put together from a real model."""
+    path = shared / "real" / "onnx" / f"{name}.onnx"
+    graph = onnx.load(path).graph
+    weights = {x.name: torch.tensor(numpy_helper.to_array(x)) for x in graph.initializer}
+    source = {node.output[0]: node for node in graph.node}
+    for node in graph.node:  # The export folded some weights into constants without names.
+        if node.op_type == "Add" and node.input[0].endswith(".bias"):
+            matrix = weights[source[node.input[1]].input[1]]
+            weights[node.input[0].replace(".bias", ".weight")] = matrix.T
+        if node.op_type == "Div" and (mean := source[node.input[0]].input[-1]).endswith("_mean"):
+            weights[mean.replace("_mean", "_variance")] = weights[node.input[1]] ** 2
+            weights[mean.replace("running_mean", "normalization_steps")] = torch.tensor(1)
+    torch.save({"Policy": weights}, tmp_path / "checkpoint.pt")
+    assert_acts_as(imported(tmp_path / "checkpoint.pt", spec, settings), path)
+
+
+def test_the_critic_gets_each_signals_own_head():
+    spec, settings = CHECKPOINTS["hybrid"]
+    signals = ["extrinsic", "rnd", "curiosity"]
+    _, state = read_mlagents_checkpoint(FOLDER / "hybrid.pt", spec, settings, signals)
+    Critic(spec.observation_specs, settings, signals).load_state_dict(state)
+    theirs = torch.load(FOLDER / "hybrid.pt", weights_only=True)["Optimizer:critic"]
+    assert_close(state["heads.weight"][:1], theirs["value_heads.value_heads.extrinsic.weight"])
+    assert_close(state["heads.bias"][2:], theirs["value_heads.value_heads.curiosity.bias"])
+    assert not state["heads.weight"][1].any()
+    assert_close(state["body.memory.weight_hh_l0"], theirs["network_body.lstm.lstm.weight_hh_l0"])
+
+
+def test_a_shared_critic_has_the_policys_body_and_sac_has_none():
+    policy, critic = read_mlagents_checkpoint(FOLDER / "shared.pt", *CHECKPOINTS["shared"])
+    assert critic.pop("heads.weight").any() and critic.pop("heads.bias").any()
+    assert_close(critic, {key: x for key, x in policy.items() if key.startswith("body.")})
+    assert read_mlagents_checkpoint(FOLDER / "sac.pt", *CHECKPOINTS["sac"])[1] is None
+
+
+@pytest.mark.parametrize("normalize", [True, False])
+def test_a_checkpoint_grows_as_it_is_read(tmp_path, normalize):
+    spec, settings = CHECKPOINTS["shared"]
+    settings = settings.model_copy(update={"normalize": normalize})
+    weights = torch.load(FOLDER / "shared.pt", weights_only=True)["Policy"]
+    kept = {key: x for key, x in weights.items() if normalize or "normalizer" not in key}
+    torch.save({"Policy": kept}, path := tmp_path / "checkpoint.pt")
+    grown = behavior(sensor(1, 5, 6), sensor(5), continuous=0, branches=[6])
+    old, new = imported(path, spec, settings), imported(path, grown, settings)
+    image, vector = observations(grown, 20)
+    assert_close(
+        new.body(new.normalizer([image, vector])), old.body(old.normalizer([image, vector[:, :3]]))
+    )
+
+
+def test_a_checkpoint_that_does_not_fit_shows_both_shapes():
+    spec, settings = CHECKPOINTS["sac"]
+    with pytest.raises(TransferError, match=r"sac\.pt: .*was \[8, 4\] and is now \[16, 4\]"):
+        read_mlagents_checkpoint(FOLDER / "sac.pt", spec, network(normalize=True))
+    with pytest.raises(TransferError, match=r"normalizer\.0\.mean was \[4\] and is now absent"):
+        read_mlagents_checkpoint(FOLDER / "sac.pt", spec, network(hidden_units=8))
+    with pytest.raises(TransferError, match=r"were 'sensor' \[4\] and are now 'sensor' \[3\]"):
+        read_mlagents_checkpoint(FOLDER / "sac.pt", behavior(sensor(3), branches=[3]), settings)
+
+
+def test_other_files_are_refused(tmp_path):
+    whole = (FOLDER / "sac.pt").read_bytes()
+    (tmp_path / "empty.pt").write_bytes(b"")
+    (tmp_path / "cut.pt").write_bytes(whole[: len(whole) // 2])
+    torch.save({"Policy": argparse.Namespace()}, tmp_path / "objects.pt")
+    torch.save([torch.zeros(1)], tmp_path / "tensors.pt")
+    for path in [*tmp_path.iterdir(), FOLDER / "sac.onnx"]:
+        with pytest.raises(TransferError, match="not a checkpoint of ML-Agents"):
+            read_mlagents_checkpoint(path, *CHECKPOINTS["sac"])
+    with pytest.raises(TransferError, match="cannot be read"):
+        read_mlagents_checkpoint(tmp_path / "none.pt", *CHECKPOINTS["sac"])
+
+
+OLD = behavior(sensor(3), sensor(4, 2), sensor(0), sensor(1, 20, 20), sensor(2, goal=True))
+NEW = behavior(
+    sensor(5), sensor(4, 2), sensor(2), sensor(1, 20, 20), sensor(3, goal=True), branches=(5, 3)
+)
+
+
+def as_old(obs):
+    return [x[:, : each.shape[0]] for x, each in zip(obs, OLD.observation_specs, strict=True)]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"normalize": True, "memory": 8}, {"num_layers": 1}, {"goal_conditioning_type": "none"}],
+)
+def test_a_grown_policy_starts_out_acting_as_before(settings):
+    old, new = used_policy(OLD, **settings), Policy(NEW, network(**settings))
+    grow(old.state_dict(), OLD, new, NEW)
+    obs = observations(NEW, 50)
+    assert_close(new.act(obs, deterministic=True), old.act(as_old(obs), deterministic=True))
+    before = old.action_model(old.body(old.normalizer(as_old(obs)))[0]).branch_probs()
+    after = new.action_model(new.body(new.normalizer(obs))[0]).branch_probs()
+    for was, now in zip(before, after, strict=True):
+        kept, added = now[:, : was.shape[1]], now[:, was.shape[1] :]
+        assert_close(kept / kept.sum(1, keepdim=True), was)
+        assert added.sum(1).max() < 0.05
+        assert (added.amin(1) > 0.02 * kept.amin(1)).all()
+
+
+def test_a_grown_critic_gives_the_same_values_and_can_learn_from_new_inputs():
+    old, new = (disturbed(Critic(s.observation_specs, network(), ["a"])) for s in (OLD, NEW))
+    grow(old.state_dict(), OLD, new, NEW)
+    obs = observations(NEW, 6)
+    assert_close(new(obs), old(as_old(obs)))
+    new(obs)[0].sum().backward()
+    assert new.body.layers[0].weight.grad[:, 3:7].all()
+
+
+def test_new_inputs_are_normalised_after_one_batch_however_old_the_rest():
+    old_spec, new_spec = behavior(sensor(1)), behavior(sensor(2))
+    state = used_policy(old_spec, normalize=True).state_dict()
+    state["normalizer.0.count"].fill_(10**9)
+    new = Policy(new_spec, network(normalize=True))
+    grow(state, old_spec, new, new_spec)
+    batch = 40 + 20 * torch.randn(2000, 2)
+    new.normalizer.update([batch])
+    assert new.normalizer([batch])[0][:, 1].std().item() == pytest.approx(1, abs=0.02)
+    assert new.state_dict()["normalizer.0.mean"][0].item() == pytest.approx(
+        state["normalizer.0.mean"].item(), abs=1e-3
+    )
+
+
+def test_a_stacked_sensor_grows_frame_by_frame():
+    old_spec = behavior(sensor(4, name="StackingSensor_size2_VectorSensor_size2"))
+    new_spec = behavior(sensor(9, name="StackingSensor_size3_VectorSensor_size3"))
+    old, new = used_policy(old_spec, normalize=True), Policy(new_spec, network(normalize=True))
+    grow(old.state_dict(), old_spec, new, new_spec)
+    obs = torch.randn(5, 9)
+    expected = old.act([obs[:, [3, 4, 6, 7]]], deterministic=True)
+    assert_close(new.act([obs], deterministic=True), expected)
+
+
+A, B = sensor(3, name="a"), sensor(3, name="b")
+
+
+@pytest.mark.parametrize(
+    ("spec", "settings", "message"),
+    [
+        (behavior(A, sensor(2, name="b")), {}, r"'b' \[3\] and are now 'a' \[3\], 'b' \[2\]"),
+        (behavior(B, A), {}, r"are now 'b' \[3\], 'a' \[3\]"),
+        (behavior(A, B, sensor(1)), {}, r"are now .*'sensor' \[1\]"),
+        (behavior(A, sensor(3, name="b", goal=True)), {}, r"are now .*\(goal\)"),
+        (behavior(A, B, continuous=3), {}, r"were 2 continuous .* now 3"),
+        (behavior(A, B, branches=(2, 3)), {}, r"\[3, 2\], and are now 2 with \[2, 3\]"),
+        (behavior(A, B, branches=(3, 2, 2)), {}, r"with \[3, 2, 2\]"),
+        (behavior(A, B), {"hidden_units": 8}, r"was \[16, 6\] and is now \[8, 6\]"),
+        (behavior(A, B), {"num_layers": 1}, r"was \[16, 16\] and is now absent"),
+        (behavior(A, B), {"normalize": True}, r"was absent and is now \[3\]"),
+    ],
+)
+def test_any_other_change_is_refused_with_both_shapes(spec, settings, message):
+    old, new = used_policy(behavior(A, B)), Policy(spec, network(**settings))
+    before = {key: x.clone() for key, x in new.state_dict().items()}
+    with pytest.raises(TransferError, match=message):
+        grow(old.state_dict(), old.spec, new, spec)
+    assert_close(new.state_dict(), before)

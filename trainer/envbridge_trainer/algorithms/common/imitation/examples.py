@@ -1,0 +1,74 @@
+"""Demonstrations as minibatches, and how far a policy is from them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from envbridge_trainer.algorithms.common.losses import masked_mean
+from envbridge_trainer.algorithms.common.rollout import Batch, Rollout
+from envbridge_trainer.data.segments import Segments
+from envbridge_trainer.networks import ActionDistribution, Policy
+
+Attempt = tuple[ActionDistribution, Batch]  # what the policy would do, and what was demonstrated
+
+
+class Examples:
+    """Observations are normalised once, with the policy's normaliser as it is now."""
+
+    def __init__(self, demonstrations: Segments, policy: Policy, device: torch.device) -> None:
+        self._policy = policy
+        self._rollout = Rollout(demonstrations, policy, device)
+
+    def shuffled(self, batch_size: int) -> Iterator[Attempt]:
+        """One epoch. Each minibatch is put to the policy only when it is asked for."""
+        return self._attempts(map(self._rollout.batch, self._rollout.shuffled(batch_size)))
+
+    def in_order(self) -> Iterator[Attempt]:
+        return self._attempts(self._rollout.in_order())
+
+    def _attempts(self, batches: Iterator[Batch]) -> Iterator[Attempt]:
+        policy = self._policy
+        memories = self._replay() if policy.memory_size else None
+        for batch in batches:
+            memory = None if memories is None else memories[batch.sequences]
+            encoding, _ = policy.body.forward(batch.obs, memory, self._rollout.length)
+            yield policy.action_model.forward(encoding, batch.forbidden), batch
+
+    def _replay(self) -> Tensor:
+        """[sequences, M]: the memory that the policy would have on reaching each sequence."""
+        rollout, length = self._rollout, self._rollout.length
+        memories = torch.zeros(len(rollout.starts), self._policy.memory_size, device=rollout.device)
+        continued = np.diff(rollout.segment_of, append=-1) == 0
+        wave = np.flatnonzero(np.diff(rollout.segment_of, prepend=-1))  # each episode's first
+        per_pass = max(1, rollout.rows_per_pass // length)
+        while len(wave := wave[continued[wave]]):
+            for part in np.split(wave, range(per_pass, len(wave), per_pass)):
+                rows = rollout.tensor((rollout.starts[part, None] + np.arange(length)).ravel())
+                obs, sequences = [column[rows] for column in rollout.obs], rollout.tensor(part)
+                with torch.no_grad():
+                    _, memory = self._policy.body.forward(obs, memories[sequences], length)
+                assert memory is not None
+                memories[sequences + 1] = memory
+            wave = wave + 1
+        return memories
+
+
+def cloning_loss(attempt: Attempt, *, sampled: bool) -> Tensor:
+    """Mean squared error in the game's units, plus the branches' mean cross-entropy.
+
+    If `sampled`, the error is that of a draw and not of the mean, so it also narrows the policy.
+    """
+    distribution, batch = attempt
+    losses = []
+    if gaussian := distribution.gaussian:
+        acted = gaussian.sample() if sampled else gaussian.mode()
+        # `to_game` without its clip, which would leave no gradient to come back by.
+        error = (acted if gaussian.squash else acted / 3) - batch.actions.continuous
+        # The game gets the full action from anything further out, too.
+        beyond = (batch.actions.continuous.abs() >= 1) & (error * batch.actions.continuous > 0)
+        losses.append(error.masked_fill(beyond, 0).square())
+    if branches := distribution.branches:
+        losses.append(-branches.logits.log_softmax(2).gather(2, batch.actions.discrete[..., None]))
+    return torch.stack([masked_mean(loss, batch.valid) for loss in losses]).sum()

@@ -1,0 +1,212 @@
+"""A ring of the latest transitions, allocated once."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_protos.specs import BehaviorSpec
+from envbridge_protos.steps import widen
+from envbridge_trainer.algorithms.common.memory_budget import Need, reserve, row_bytes
+from envbridge_trainer.algorithms.common.transitions import Transitions
+from envbridge_trainer.data.segments import Array, Segments
+from envbridge_trainer.networks import Actions
+
+_ROWS_PER_PIECE = 1024
+
+
+class Sample(NamedTuple):
+    """B sequences of `length` rows each, one after the other. Observations are raw."""
+
+    transitions: Transitions
+    forbidden: Tensor | None
+    memory: Tensor | None  # [B, M], the policy's when it acted
+    valid: Tensor | None  # False for padding, which repeats a sequence's last row
+    length: int
+
+
+class ReplayBuffer:
+    """A row's next observation is the next row's, so each observation is stored once.
+
+    Only the row that ends a segment needs another, which is kept in a slot of `last_obs`.
+    Images are 8-bit until one arrives that cannot be.
+    """
+
+    def __init__(
+        self,
+        spec: BehaviorSpec,
+        capacity: int,
+        memory_size: int = 0,
+        sequence_length: int = 1,
+        time_horizon: int | None = None,
+    ) -> None:
+        self.capacity, self.spec = capacity, spec
+        self.sensors = [f"obs.{index}" for index in range(len(spec.observation_specs))]
+        self._length = sequence_length
+        self._slots_needed = capacity // time_horizon if time_horizon else 0
+        actions = spec.action_spec
+        self.columns: dict[str, Array] = {
+            name: np.empty((0, *s.shape), np.uint8 if len(s.shape) == 3 else np.float32)
+            for name, s in zip(self.sensors, spec.observation_specs, strict=True)
+        } | {
+            "forbidden": np.empty((0, sum(actions.discrete_branches)), bool),
+            "memory": np.empty((0, memory_size), np.float32),
+            "continuous": np.empty((0, actions.continuous_size), np.float32),
+            "discrete": np.empty((0, actions.discrete_size), np.int64),
+            "reward": np.empty(0, np.float32),
+            "terminated": np.empty(0, bool),
+            "ends": np.empty(0, bool),  # its segment
+        }
+        self.last_obs = {name: self.columns[name] for name in self.sensors}
+        self._require_memory(self.columns)
+        self.columns = {name: _resized(old, capacity) for name, old in self.columns.items()}
+        self._slot = np.empty(capacity, np.int32)  # where `ends`
+        self._sequence = np.empty(capacity, np.int32)  # the rows in the sequence that starts here
+        self.clear()
+
+    def __len__(self) -> int:
+        return min(self._added, self.capacity)
+
+    def clear(self) -> None:
+        self._added = 0
+        self._free_slots = list(range(len(self.last_obs[self.sensors[0]])))
+        self._starts: Array | None = None
+        self._masked = False
+
+    def add(self, segments: Segments) -> None:
+        lasts = np.cumsum(segments.lengths) - 1
+        ends, terminated = np.zeros((2, len(segments)), bool)
+        ends[lasts], terminated[lasts] = True, segments.terminated
+        rows = dict(zip(self.sensors, segments.obs, strict=True)) | {
+            "forbidden": segments.forbidden,
+            "memory": segments.memory,
+            "continuous": segments.continuous,
+            "discrete": segments.discrete,
+            "reward": segments.reward + segments.group_reward,
+            "terminated": terminated,
+            "ends": ends,
+        }
+        self.extend(rows, segments.last_obs)
+
+    def extend(self, rows: Mapping[str, Array], last_obs: Sequence[Array]) -> None:
+        """Adds whole segments, given as `columns` are, and overwrites the oldest rows."""
+        rows = {name: column[-self.capacity :] for name, column in rows.items()}
+        count, lasts = len(rows["ends"]), np.flatnonzero(rows["ends"])
+        places = (self._added + np.arange(count)) % self.capacity
+        taken = places[places < len(self)]
+        self._free_slots += self._slot[taken[self.columns["ends"][taken]]].tolist()
+        self._slot[places[lasts]] = slots = self._take_slots(len(lasts))
+        for name, last in zip(self.sensors, last_obs, strict=True):
+            if rows[name].dtype != np.uint8 or last.dtype != np.uint8:
+                self._widen(name)
+            if self.columns[name].dtype != np.uint8:
+                rows[name], last = widen(rows[name]), widen(last)
+            self.last_obs[name][slots] = last[-len(lasts) :]
+        for name, column in self.columns.items():
+            column[places] = rows[name]
+
+        lengths = np.diff(lasts, prepend=-1)
+        remaining = np.repeat(lasts + 1, lengths) - np.arange(count)
+        starts = (np.repeat(lengths, lengths) - remaining) % self._length == 0
+        self._sequence[places] = np.minimum(remaining, self._length) * starts
+        self._masked = self._masked or bool(rows["forbidden"].any())
+        self._added += count
+        self._starts = None
+
+    def sample(self, size: int, device: torch.device) -> Sample:
+        """Uniform, with replacement. With memory, `size` is rounded down to whole sequences."""
+        if self._length == 1:
+            rows = firsts = _draw(len(self), size)
+            length, valid = 1, None
+        else:
+            if self._starts is None:
+                self._starts = np.flatnonzero(self._sequence[: len(self)])
+            firsts = self._starts[_draw(len(self._starts), max(1, size // self._length))]
+            sizes = self._sequence[firsts, None]
+            length = int(sizes.max())
+            steps = np.arange(length)
+            rows = (firsts[:, None] + np.minimum(steps, sizes - 1)).ravel() % self.capacity
+            valid = torch.from_numpy((steps < sizes).ravel()).to(device)
+        forbidden = self._read("forbidden", rows, device) if self._masked else None
+        memory = self._read("memory", firsts, device) if self.columns["memory"].size else None
+        return Sample(self.transitions(rows, device), forbidden, memory, valid, length)
+
+    def sample_transitions(self, size: int, device: torch.device) -> Transitions:
+        """Single rows, whether or not there is memory."""
+        return self.transitions(_draw(len(self), size), device)
+
+    def transitions(self, rows: Array, device: torch.device) -> Transitions:
+        ends = np.flatnonzero(self.columns["ends"][rows])
+        slots = self._slot[rows[ends]]
+        next_obs = []
+        for name in self.sensors:
+            following = self.columns[name].take((rows + 1) % self.capacity, 0)
+            following[ends] = self.last_obs[name][slots]
+            next_obs.append(torch.from_numpy(following).to(device))
+        return Transitions(
+            tuple(self._read(name, rows, device) for name in self.sensors),
+            Actions(self._read("continuous", rows, device), self._read("discrete", rows, device)),
+            self._read("reward", rows, device),
+            next_obs,
+            self._read("terminated", rows, device),
+        )
+
+    def contents(self) -> dict[str, tuple[Array, Array]]:
+        """Each stored array, and the rows of it that are in use, oldest first."""
+        rows = np.arange(self._added - len(self), self._added) % self.capacity
+        slots = self._slot[rows[self.columns["ends"][rows]]]
+        lasts = {f"last_{name}": (array, slots) for name, array in self.last_obs.items()}
+        return {name: (array, rows) for name, array in self.columns.items()} | lasts
+
+    def _read(self, name: str, rows: Array, device: torch.device) -> Tensor:
+        return torch.from_numpy(self.columns[name].take(rows, 0)).to(device)
+
+    def _take_slots(self, count: int) -> list[int]:
+        if (missing := count - len(self._free_slots)) > 0:
+            before = len(self.last_obs[self.sensors[0]])
+            after = min(self.capacity, max(2 * before, before + missing))
+            self._slots_needed = max(self._slots_needed, after)
+            self._require_memory(self.columns)
+            self.last_obs = {name: _resized(old, after) for name, old in self.last_obs.items()}
+            self._free_slots[:0] = range(before, after)
+        slots = self._free_slots[-count:]
+        del self._free_slots[-count:]
+        return slots
+
+    def _widen(self, name: str) -> None:
+        if (narrow := self.columns[name]).dtype == np.uint8:
+            self._require_memory(self.columns | {name: widen(narrow[:0])})
+            wide = np.empty(narrow.shape, np.float32)
+            for piece in pieces(np.arange(len(self))):
+                wide[piece] = widen(narrow[piece])
+            self.columns[name], self.last_obs[name] = wide, widen(self.last_obs[name])
+
+    def _require_memory(self, columns: Mapping[str, Array]) -> None:
+        row = 8.0 + sum(map(row_bytes, columns.values()))
+        last_obs = sum(row_bytes(columns[name]) for name in self.sensors)
+        row += last_obs * (self._slots_needed / self.capacity)
+        what = f"A replay buffer of {self.capacity:,} steps, at {row:,.0f} bytes each,"
+        reserve(self, Need("buffer_size", what, self.capacity, row))
+
+
+def pieces(rows: Array) -> Iterator[Array]:
+    """A few at a time, so that no copy is as large as the buffer."""
+    return (rows[i : i + _ROWS_PER_PIECE] for i in range(0, len(rows), _ROWS_PER_PIECE))
+
+
+def _resized(array: Array, rows: int) -> Array:
+    try:
+        resized = np.empty((rows, *array.shape[1:]), array.dtype)
+    except MemoryError:
+        raise EnvbridgeError(
+            "There is not enough free memory for the replay buffer. Lower buffer_size."
+        ) from None
+    resized[: len(array)] = array
+    return resized
+
+
+def _draw(below: int, count: int) -> Array:
+    return torch.randint(below, (count,)).numpy()  # torch's generator is the one that is seeded

@@ -1,0 +1,81 @@
+"""A replay buffer as a safetensors file, written and read a piece at a time."""
+
+import json
+import logging
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from envbridge_trainer.algorithms.common.replay import ReplayBuffer, pieces
+from envbridge_trainer.data.segments import Array
+from envbridge_trainer.storage.atomic import write_atomically
+
+log = logging.getLogger(__name__)
+
+_FORMAT = "1"
+_TYPES = {"bool": "BOOL", "uint8": "U8", "float32": "F32", "int64": "I64"}
+
+
+def save_replay(buffer: ReplayBuffer, path: Path) -> None:
+    """The library's writer would need a second copy of what may fill most of the memory."""
+    # Widest type first, which keeps every tensor aligned.
+    contents = sorted(buffer.contents().items(), key=lambda item: -item[1][0].itemsize)
+    header: dict[str, Any] = {"__metadata__": {"format": _FORMAT}}
+    offset = 0
+    for name, (array, rows) in contents:
+        end = offset + len(rows) * array[:1].nbytes
+        header[name] = {
+            "dtype": _TYPES[array.dtype.name],
+            "shape": [len(rows), *array.shape[1:]],
+            "data_offsets": [offset, end],
+        }
+        offset = end
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    data = (array[piece].tobytes() for _, (array, rows) in contents for piece in pieces(rows))
+    write_atomically(path, chain([len(text).to_bytes(8, "little") + text], data))
+
+
+def load_replay(buffer: ReplayBuffer, path: Path) -> None:
+    """Fills an empty buffer of any capacity. A file that cannot be used costs only a warning."""
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            if (file.metadata() or {}).get("format") != _FORMAT:
+                raise ValueError("it is not in a format that this envbridge reads")
+            _fill(buffer, file)
+    except (safetensors.SafetensorError, OSError, ValueError) as error:
+        buffer.clear()
+        log.warning("The replay buffer starts empty: %s cannot be used (%s).", path, str(error))
+    else:
+        log.info("Loaded %d steps from %s.", len(buffer), path)
+
+
+def _fill(buffer: ReplayBuffer, file: Any) -> None:
+    def read(name: str, like: Array, start: int, stop: int) -> Array:
+        stored = file.get_slice(name)
+        count, *shape = stored.get_shape()
+        types = ("U8", "F32") if like.ndim == 4 else (_TYPES[like.dtype.name],)
+        if tuple(shape) != like.shape[1:] or count < stop or stored.get_dtype() not in types:
+            raise ValueError(f"its {name} does not fit this behavior")
+        part = stored[start:stop] if all(shape) else np.empty((stop - start, *shape), like.dtype)
+        if part.dtype == np.float32 and not np.isfinite(part).all():
+            raise ValueError(f"its {name} is damaged")
+        return np.asarray(part)
+
+    stops = np.flatnonzero(file.get_tensor("ends")) + 1
+    branches = np.array(buffer.spec.action_spec.discrete_branches)
+    row = segment = 0
+    for piece in pieces(np.arange(stops.max(initial=0))):
+        following = int(np.searchsorted(stops, piece[-1] + 1, side="right"))
+        if following == segment:
+            continue
+        stop = int(stops[following - 1])
+        rows = {name: read(name, like, row, stop) for name, like in buffer.columns.items()}
+        if ((rows["discrete"] < 0) | (rows["discrete"] >= branches)).any():
+            raise ValueError("its actions are damaged")
+        lasts = buffer.last_obs.items()
+        buffer.extend(rows, [read(f"last_{n}", like, segment, following) for n, like in lasts])
+        row, segment = stop, following

@@ -1,0 +1,179 @@
+"""How each of torch's kernels is written for onnxruntime: those that networks of vectors use."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from onnx import helper
+from torch import Tensor
+
+from envbridge_trainer.algorithms.common.tape.graph import Graph
+
+Operand = Tensor | Sequence[int] | float | str | None
+Kernel = Callable[..., str]
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Writes one kernel, which gave `result`."""
+
+    graph: Graph
+    name_of: Callable[[Tensor], str]
+    result: Tensor
+
+    def __call__(self, operator: str, *operands: Operand, **attributes: Any) -> str:
+        return self.graph.add(operator, *map(self._name, operands), **attributes)
+
+    def _name(self, operand: Operand) -> str:
+        if isinstance(operand, Tensor):
+            return self.name_of(operand)
+        if operand is None:
+            return ""
+        if isinstance(operand, str):
+            return operand
+        if isinstance(operand, int | float):
+            return self.graph.input(torch.tensor(operand, dtype=torch.float32))
+        return self.graph.sizes(operand)
+
+
+def _as(operator: str) -> Kernel:
+    return lambda op, *operands: op(operator, *operands)
+
+
+def _scaled(op: Writer, x: Operand, factor: float) -> Operand:
+    return x if factor == 1 else op("Mul", x, factor)
+
+
+def _product(op: Writer, a: Tensor, b: Tensor, bias: Tensor | None = None) -> str:
+    """A transposed matrix is read where it lies."""
+    flip_a, flip_b = (not x.is_contiguous() and x.t().is_contiguous() for x in (a, b))
+    operands = a.t() if flip_a else a, b.t() if flip_b else b, *([] if bias is None else [bias])
+    return op("Gemm", *operands, transA=int(flip_a), transB=int(flip_b))
+
+
+def _times_vector(op: Writer, matrix: Tensor, vector: Tensor) -> str:
+    """Not MatMul, which onnxruntime fuses wrongly with a transpose when one side is a vector."""
+    return op("ReduceSum", op("Mul", matrix, vector), [1], keepdims=0)
+
+
+def _reduction(operator: str) -> Kernel:
+    def reduce(op: Writer, x: Tensor, axes: Sequence[int] | None = None, keep: bool = False) -> str:
+        return op(operator, x, axes, keepdims=int(keep))
+
+    return reduce
+
+
+def _reshape(op: Writer, x: Operand, *_: object) -> str:
+    return op("Reshape", x, op.result.shape)
+
+
+def _transpose(op: Writer, x: Tensor, first: int = 0, second: int = -1) -> str:
+    order = list(range(x.ndim))
+    order[first], order[second] = order[second], order[first]
+    return op("Transpose", x, perm=order)
+
+
+def _slice(op: Writer, x: Tensor, axis: int, start: int, stop: int) -> str:
+    return op("Slice", x, [start], [stop], [axis])
+
+
+def _select(op: Writer, x: Tensor, axis: int, index: int) -> str:
+    index %= x.shape[axis]
+    return _reshape(op, _slice(op, x, axis, index, index + 1))
+
+
+def _index(op: Writer, x: Tensor, indices: Sequence[Tensor]) -> str:
+    (rows,) = indices
+    if rows.dtype == torch.bool:
+        raise TypeError("what a mask selects has no fixed shape")
+    return op("Gather", x, rows)
+
+
+def _scatter_add(op: Writer, x: Tensor, axis: int, index: Operand, source: Tensor) -> str:
+    return op("ScatterElements", x, index, source, axis=axis, reduction="add")
+
+
+def _index_add(op: Writer, x: Tensor, axis: int, index: Tensor, source: Tensor) -> str:
+    along = [size if i == axis % x.ndim else 1 for i, size in enumerate(source.shape)]
+    return _scatter_add(
+        op, x, axis, op("Expand", op("Reshape", index, along), source.shape), source
+    )
+
+
+def _cast(op: Writer, x: Tensor, **_: object) -> str:
+    return op("Cast", x, to=helper.np_dtype_to_tensor_dtype(op.result.detach().numpy().dtype))
+
+
+def _power(op: Writer, x: Operand, exponent: float) -> str:
+    return op("Mul", x, x) if exponent == 2 else op("Pow", x, exponent)
+
+
+def _silu_backward(op: Writer, slope: Tensor, x: Tensor) -> str:
+    """s (1 + x (1 - s)), where s is the sigmoid."""
+    s = op("Sigmoid", x)
+    return op("Mul", op("Mul", slope, s), op("Add", op("Mul", x, op("Sub", 1, s)), 1))
+
+
+def _softmax_backward(op: Writer, slope: Tensor, y: Tensor, axis: int, _: object) -> str:
+    return op("Mul", y, op("Sub", slope, op("ReduceSum", op("Mul", slope, y), [axis])))
+
+
+# These make the same values each time, whatever they are given.
+FILLS = {"new_zeros", "ones_like", "zeros_like"}
+
+# By the kernel's name in `torch.ops.aten`. Each covers the forms that the networks and losses use.
+KERNELS: dict[str, Kernel] = {
+    "_softmax": lambda op, x, axis, _: op("Softmax", x, axis=axis),
+    "_softmax_backward_data": _softmax_backward,
+    "_to_copy": _cast,
+    "add": _as("Add"),
+    "addcmul": lambda op, x, a, b, value=1: op("Add", x, _scaled(op, op("Mul", a, b), value)),
+    "addmm": lambda op, bias, a, b: _product(op, a, b, bias),
+    "amin": _reduction("ReduceMin"),
+    "baddbmm": lambda op, bias, a, b: op("Add", bias, op("MatMul", a, b)),
+    "bmm": _as("MatMul"),
+    "cat": lambda op, parts, axis=0: op("Concat", *[x for x in parts if x.numel()], axis=axis),
+    "clamp": _as("Clip"),
+    "div": _as("Div"),
+    "eq": _as("Equal"),
+    "exp": _as("Exp"),
+    "expand": lambda op, x, _: op("Expand", x, op.result.shape),
+    "gather": lambda op, x, axis, index: op("GatherElements", x, index, axis=axis),
+    "ge": _as("GreaterOrEqual"),
+    "index": _index,
+    "index_add": _index_add,
+    "index_select": lambda op, x, axis, index: op("Gather", x, index, axis=axis),
+    "le": _as("LessOrEqual"),
+    "log": _as("Log"),
+    "logical_and": _as("And"),
+    "lt": _as("Less"),
+    "masked_fill": lambda op, x, mask, fill: op("Where", mask, fill, x),
+    "mean": _reduction("ReduceMean"),
+    "mm": _product,
+    "mul": _as("Mul"),
+    "mv": _times_vector,
+    "neg": _as("Neg"),
+    "pow": _power,
+    "rsub": lambda op, x, y: op("Sub", y, x),
+    "scatter_add": _scatter_add,
+    "select": _select,
+    "silu": lambda op, x: op("Mul", x, op("Sigmoid", x)),
+    "silu_backward": _silu_backward,
+    "slice": _slice,
+    "softplus": _as("Softplus"),
+    "softplus_backward": lambda op, slope, x, *_: op("Mul", slope, op("Sigmoid", x)),
+    "squeeze": _reshape,
+    "stack": lambda op, parts, axis=0: op(
+        "Concat", *[op("Unsqueeze", x, [axis]) for x in parts], axis=axis
+    ),
+    "sub": lambda op, x, y, alpha=1: op("Sub", x, _scaled(op, y, alpha)),
+    "sum": _reduction("ReduceSum"),
+    "t": _transpose,
+    "tanh": _as("Tanh"),
+    "tanh_backward": lambda op, slope, y: op("Mul", slope, op("Sub", 1, op("Mul", y, y))),
+    "transpose": _transpose,
+    "unsqueeze": _reshape,
+    "view": _reshape,
+    "where": _as("Where"),
+}

@@ -1,0 +1,34 @@
+"""The weights with which a behavior is played when nothing is learned."""
+
+from pathlib import Path
+
+from envbridge_protos.specs import BehaviorSpec
+from envbridge_trainer.algorithms.factory import make_policy
+from envbridge_trainer.data.weights import Weights
+from envbridge_trainer.networks.growth import grow
+from envbridge_trainer.networks.loading import policy_from, require_same_shapes
+from envbridge_trainer.networks.mlagents_checkpoint import (
+    read_mlagents_checkpoint,
+    read_mlagents_step,
+)
+from envbridge_trainer.settings import BehaviorSettings
+from envbridge_trainer.storage.sources import Source
+
+
+def serving_weights(
+    behavior: str, spec: BehaviorSpec, settings: BehaviorSettings, source: Source | None
+) -> Weights:
+    """For inference, with the step as their version. Our checkpoints need no network settings."""
+    step = 0
+    if source is None or isinstance(source.checkpoint, Path):
+        policy = make_policy(spec, settings)
+        if source is not None:
+            state, _ = read_mlagents_checkpoint(source.where, spec, settings.network_settings)
+            grow(state, spec, policy, spec)
+            step = read_mlagents_step(source.where)
+    else:
+        step = source.checkpoint.info.step
+        policy = policy_from(source.checkpoint.info.blueprint, source.checkpoint.part("policy"))
+        require_same_shapes(behavior, policy.spec, spec, "Use the game that it was trained with.")
+    tensors = {name: tensor.numpy() for name, tensor in policy.state_dict().items()}
+    return Weights(behavior, step, policy.blueprint(), tensors)

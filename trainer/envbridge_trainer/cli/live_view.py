@@ -1,0 +1,112 @@
+"""The view of a run that a terminal keeps below the log."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.panel import Panel
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from envbridge_server import GameState
+from envbridge_trainer.run.status import BehaviorStatus, RunState, RunStatus
+from envbridge_trainer.util.logs import printable
+
+_BARS = "▁▂▃▄▅▆▇█"
+_CURVE_WIDTH = 16
+
+
+@contextmanager
+def live_view(
+    status: Callable[[], RunStatus], picture: Callable[[], str] | None = None
+) -> Iterator[Callable[[], None]]:
+    """Gives a function that ends the view early. Shows nothing when the output is piped."""
+    if not sys.stdout.isatty():
+        yield lambda: None
+        return
+
+    def draw() -> RenderableType:
+        scene = picture() if picture else ""
+        return Group(Text.from_ansi(scene), render(status())) if scene else render(status())
+
+    console = Console(highlight=False)
+    rate = 10 if picture else 2
+    with Live(console=console, get_renderable=draw, refresh_per_second=rate) as live:
+        yield live.stop
+
+
+def render(status: RunStatus) -> RenderableType:
+    notes = Table.grid(padding=(0, 2))
+    notes.add_column(style="dim")
+    notes.add_row("games", Text(_games(status)))
+    if status.behaviors and status.state is not RunState.WAITING:
+        time = status.time
+        notes.add_row(
+            "time",
+            f"games and wire {time.games:.0%} · decoding {time.decoding:.0%} · "
+            f"acting {time.acting:.0%} · held {time.held:.0%}",
+        )
+        if any(behavior.updates for behavior in status.behaviors):
+            notes.add_row("learner", _learner(status))
+    for parameter, lesson in status.lessons.items():
+        notes.add_row("lesson", Text(printable(f"{parameter}: {lesson}")))
+    title = Text(f"{printable(status.run_id)} · {status.state.value} · {_clock(status.elapsed)}")
+    content = Group(_behaviors(status.behaviors), "", notes) if status.behaviors else notes
+    return Panel(content, title=title, title_align="left", border_style="blue")
+
+
+def _behaviors(behaviors: Sequence[BehaviorStatus]) -> Table:
+    table = Table(box=None, expand=True, pad_edge=False, header_style="dim", padding=(0, 1, 0, 0))
+    table.add_column("behavior", no_wrap=True, max_width=24)
+    table.add_column("", ratio=1)
+    for heading in ("step", "left", "steps/s", "reward"):
+        table.add_column(heading, justify="right", no_wrap=True, min_width=7)
+    table.add_column("", style="green", no_wrap=True)
+    for behavior in behaviors:
+        left, reward = behavior.seconds_left, behavior.mean_reward
+        table.add_row(
+            Text(printable(behavior.name), "bold"),
+            ProgressBar(behavior.max_steps, behavior.step),
+            f"{behavior.step:,}",
+            "" if left is None else _clock(left),
+            f"{behavior.steps_per_second:,.0f}",
+            "" if reward is None else f"{reward:.3f}",
+            _curve(behavior.rewards[-_CURVE_WIDTH:]),
+        )
+    return table
+
+
+def _games(status: RunStatus) -> str:
+    states = Counter(g.state for g in status.games if g.state is not GameState.LEFT)
+    if states:
+        return " · ".join(f"{count} {state.value}" for state, count in states.items())
+    if status.state not in (RunState.STARTING, RunState.WAITING):
+        return "none"
+    return (
+        "none yet: starting builds" if status.port is None else f"none: port {status.port} is open"
+    )
+
+
+def _learner(status: RunStatus) -> str:
+    updates = sum(behavior.updates for behavior in status.behaviors)
+    lag = max(behavior.lag for behavior in status.behaviors)
+    text = f"busy {status.time.learning:.0%} · {updates:,} updates · lag {lag:.1f} updates"
+    dropped = sum(behavior.dropped_steps for behavior in status.behaviors)
+    return f"{text} · {dropped:,} steps dropped" if dropped else text
+
+
+def _curve(values: Sequence[float]) -> str:
+    if len(values) < 2:
+        return ""
+    low, spread = min(values), (max(values) - min(values)) or 1.0
+    return "".join(_BARS[round((value - low) / spread * (len(_BARS) - 1))] for value in values)
+
+
+def _clock(seconds: float) -> str:
+    minutes, second = divmod(int(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"

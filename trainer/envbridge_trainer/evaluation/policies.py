@@ -1,0 +1,127 @@
+"""What is being scored: a run's checkpoints or ONNX models, and the world it was trained for."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_protos.specs import BehaviorSpec
+from envbridge_protos.steps import widen
+from envbridge_trainer.acting.decisions import ActingPolicy, Choice
+from envbridge_trainer.acting.graph_policy import GraphPolicy, policy_rng
+from envbridge_trainer.data.segments import Array
+from envbridge_trainer.evaluation.choosing import choose_checkpoints, find_run, require_behavior
+from envbridge_trainer.settings import BehaviorSettings, RunSettings, read_config
+from envbridge_trainer.storage.checkpoint import Checkpoint
+from envbridge_trainer.storage.checkpoint_dir import Which
+from envbridge_trainer.storage.folder import RunFolder
+from envbridge_trainer.storage.sources import Source
+from envbridge_trainer.storage.training_status import read_run_state
+
+log = logging.getLogger(__name__)
+
+# Raises EnvbridgeError if the policy does not fit the behavior.
+PolicyMaker = Callable[[BehaviorSpec], ActingPolicy]
+
+
+@dataclass(frozen=True)
+class EvalPolicy:
+    policies: dict[str, PolicyMaker]  # by behavior
+    for_any: PolicyMaker | None = None  # a model file does not say which behavior it is for
+    steps: dict[str, int] = field(default_factory=dict)
+    settings: RunSettings = field(default_factory=RunSettings)
+    run_state: dict[str, Any] = field(default_factory=dict)
+
+
+def load_eval_policy(
+    source: str,
+    results_dir: Path,
+    which: Which,
+    behavior: str | None,
+    deterministic: bool,
+    seed: int,
+) -> EvalPolicy:
+    """Reads everything now: a bad file shows before a game starts, and training may delete it."""
+    if source.lower().endswith(".onnx"):
+        if which is not None:
+            raise EnvbridgeError("--checkpoint chooses within a run, and this is a model file.")
+        model = _ModelPolicy(Path(source), deterministic, seed)
+        return EvalPolicy({behavior: model.fitted}) if behavior else EvalPolicy({}, model.fitted)
+    folder = find_run(source, results_dir)
+    if checkpoints := choose_checkpoints(source, results_dir, which):
+        rng = None if deterministic else policy_rng(seed)
+        newest = max(checkpoints.values(), key=lambda each: each.info.created)
+        eval_policy = EvalPolicy(
+            {n: partial(_from_checkpoint, c, rng) for n, c in checkpoints.items()},
+            steps={name: checkpoint.info.step for name, checkpoint in checkpoints.items()},
+            settings=_settings_of(folder, newest.info.environment),
+            run_state=newest.info.run_state,
+        )
+    else:
+        models = sorted(folder.path.glob("*.onnx"))
+        if which is not None or not models:
+            raise EnvbridgeError(
+                f"{folder.path} holds no checkpoint of envbridge's. For a run of ML-Agents', name "
+                "one of its .onnx files."
+            )
+        eval_policy = EvalPolicy(
+            {path.stem: _ModelPolicy(path, deterministic, seed).fitted for path in models},
+            settings=_settings_of(folder, {}),
+            run_state=read_run_state(folder),
+        )
+    require_behavior(behavior, list(eval_policy.policies), source)
+    return eval_policy
+
+
+def _settings_of(folder: RunFolder, environment: dict[str, Any]) -> RunSettings:
+    """The checkpoint's own `environment` comes first: the config may have changed since."""
+    if folder.configuration.is_file():
+        settings = read_config(folder.configuration)
+    else:
+        settings = RunSettings()
+        if not environment:
+            log.warning(
+                "%s is missing, so the game gets none of the run's environment parameters. "
+                "Set them with --parameter.",
+                folder.configuration,
+            )
+    own = RunSettings.model_validate(environment)
+    return settings.model_copy(update={key: getattr(own, key) for key in environment})
+
+
+def _from_checkpoint(
+    checkpoint: Checkpoint, rng: np.random.Generator | None, spec: BehaviorSpec
+) -> ActingPolicy:
+    from envbridge_trainer.algorithms.serving import serving_weights
+    from envbridge_trainer.export.acting_graph import acting_graph
+
+    source = Source(checkpoint, Path(), resumes=False)
+    weights = serving_weights(checkpoint.info.behavior, spec, BehaviorSettings(), source)
+    return GraphPolicy(acting_graph(weights), weights, rng)
+
+
+class _ModelPolicy:
+    """An ONNX model as an `ActingPolicy`."""
+
+    version = 0
+
+    def __init__(self, path: Path, deterministic: bool, seed: int) -> None:
+        from envbridge_trainer.export.runtime import OnnxPolicy
+
+        self._model = OnnxPolicy(path, seed)
+        self._deterministic = deterministic
+        self.memory_size = self._model.memory_size
+
+    def fitted(self, spec: BehaviorSpec) -> ActingPolicy:
+        self._model.check(spec)
+        return self
+
+    def choose(self, obs: Sequence[Array], forbidden: Array | None, memory: Array | None) -> Choice:
+        floats = [widen(batch) for batch in obs]
+        actions, memory = self._model.act(floats, forbidden, memory, self._deterministic)
+        return Choice(actions, actions.continuous, memory)

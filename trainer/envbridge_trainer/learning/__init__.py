@@ -1,1 +1,0 @@
-"""Segments in, weights and metrics out. Knows nothing of games."""

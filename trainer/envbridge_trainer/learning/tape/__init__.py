@@ -1,5 +1,0 @@
-"""A small minibatch's forward and backward pass, recorded from torch and replayed as one call."""
-
-from envbridge_trainer.learning.tape.replay import taped
-
-__all__ = ["taped"]

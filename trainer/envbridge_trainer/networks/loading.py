@@ -1,0 +1,33 @@
+"""Puts stored weights into networks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_protos.specs import BehaviorSpec
+from envbridge_trainer.data.segments import Array
+from envbridge_trainer.data.shapes import describe, same_shapes
+from envbridge_trainer.networks import Policy
+
+
+def as_tensors(arrays: Mapping[str, Array]) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def policy_from(blueprint: Mapping[str, Any], tensors: Mapping[str, Array]) -> Policy:
+    # Its first weights are thrown away, and drawing them must not disturb a seeded run.
+    with torch.random.fork_rng(devices=[]):
+        policy = Policy.from_blueprint(blueprint)
+    policy.load_state_dict(as_tensors(tensors))
+    return policy
+
+
+def require_same_shapes(behavior: str, stored: BehaviorSpec, now: BehaviorSpec, fix: str) -> None:
+    if not same_shapes(stored, now):
+        raise EnvbridgeError(
+            f"{behavior} was trained with {describe(stored)}, but the game now has "
+            f"{describe(now)}. {fix}"
+        )

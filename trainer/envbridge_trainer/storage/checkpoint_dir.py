@@ -1,0 +1,169 @@
+"""One behavior's checkpoints and models."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_trainer.storage.atomic import PARTIAL_SUFFIX, remove, write_atomically
+from envbridge_trainer.storage.checkpoint import (
+    Checkpoint,
+    CheckpointInfo,
+    DamagedCheckpointError,
+    read_checkpoint,
+    read_info,
+    write_checkpoint,
+)
+
+log = logging.getLogger(__name__)
+
+Which = int | Literal["best"] | None  # a step, the best, or the one saved last
+
+_SUFFIX = ".safetensors"
+
+
+class StoredCheckpoint(NamedTuple):
+    path: Path
+    info: CheckpointInfo
+
+    @property
+    def model(self) -> Path:
+        return self.path.with_suffix(".onnx")
+
+
+class CheckpointDir:
+    """The folder `<Behavior>/`, and the model `<Behavior>.onnx` beside it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.model = folder.with_name(f"{folder.name}.onnx")
+        self.mlagents_checkpoint = folder / "checkpoint.pt"
+        self.replay_buffer = folder / f"last_replay_buffer{_SUFFIX}"
+        self._best = self._path("best")
+        self._previous_best = self._path("previous-best")
+
+    def kept(self) -> list[StoredCheckpoint]:
+        """The readable checkpoints other than the best, oldest first."""
+        return sorted(filter(None, map(_header, self._numbered())), key=lambda k: k.info.serial)
+
+    def best(self) -> StoredCheckpoint | None:
+        return _header(self._best)
+
+    def load(self, which: Which = None) -> Checkpoint | None:
+        """None if nothing was ever saved. A damaged one gives way to the one before it.
+
+        Behaviors save at different steps, so a step means the last checkpoint up to it.
+        """
+        if not self.has_checkpoints():
+            return None
+        for kept in self._candidates(which):
+            try:
+                return read_checkpoint(kept.path)
+            except DamagedCheckpointError as error:
+                if not kept.path.exists():  # a run that is training has just replaced it
+                    return self.load(which)
+                log.warning("%s Trying the one before it.", str(error))
+        raise EnvbridgeError(
+            f"{self.folder} has no whole checkpoint{'' if which is None else f' for {which}'}. "
+            f"Those with a readable header: {', '.join(self.labels()) or 'none'}. "
+            "Restore one, or start over with --force."
+        )
+
+    def labels(self) -> list[str]:
+        """What a user can ask for: the steps, and "best"."""
+        return [str(kept.info.step) for kept in self.kept()] + ["best"] * bool(self.best())
+
+    def next_serial(self) -> int:
+        return max((kept.info.serial for kept in self.kept()), default=0) + 1
+
+    def save(self, checkpoint: Checkpoint, model: bytes | None, keep: int) -> None:
+        """Nothing old is removed until the new one is whole. `keep` below 1 keeps all."""
+        path = self._path(checkpoint.info.step)
+        if (same_step := _header(path)) and not same_step.info.interim:
+            checkpoint = checkpoint.with_info(interim=False)
+        self._write(path, checkpoint.with_info(serial=self.next_serial()), model)
+        if model is not None:
+            level = logging.DEBUG if checkpoint.info.interim else logging.INFO
+            log.log(level, "Exported %s", path.with_suffix(".onnx"))
+            write_atomically(self.model, model)
+        elif self.model.exists():
+            log.warning("%s is still the model of an earlier checkpoint.", self.model)
+        kept = self.kept()
+        outdated = [each for each in kept[:-1] if each.info.interim]
+        if keep > 0 and not checkpoint.info.interim:
+            outdated += [each for each in kept if not each.info.interim][:-keep]
+        for old in outdated:
+            if remove(old.model):  # or the model would stay for ever, with no checkpoint
+                remove(old.path)
+
+    def save_best(self, checkpoint: Checkpoint, model: bytes | None) -> None:
+        self._write(self._best, checkpoint, model)
+
+    def set_best_aside(self) -> None:
+        """Keeps a copy of the best checkpoint, before one that is not comparable replaces it."""
+        if best := self.best():
+            with suppress(DamagedCheckpointError):
+                model = best.model.read_bytes() if best.model.exists() else None
+                self._write(self._previous_best, read_checkpoint(best.path), model)
+
+    def has_checkpoints(self) -> bool:
+        return self._best.exists() or any(self._numbered())
+
+    def event_files(self) -> list[Path]:
+        return list(self.folder.glob("events.out.tfevents.*"))
+
+    def own_files(self) -> list[Path]:
+        """What envbridge wrote here, as opposed to what the user keeps here."""
+        trained_here = self.has_checkpoints() or self.mlagents_checkpoint.exists()
+        checkpoints = [*self._numbered(), self._best, self._previous_best]
+        paths = [*checkpoints, *(path.with_suffix(".onnx") for path in checkpoints)]
+        paths += [self.replay_buffer, *[self.model] * self.has_checkpoints()]
+        paths += [p for p in self.event_files() if trained_here or ".envbridge." in p.name]
+        return [path for path in paths if path.exists()]
+
+    def remove_partial_files(self) -> None:
+        for suffix in (_SUFFIX, ".onnx"):
+            for path in self.folder.glob(f"*{suffix}{PARTIAL_SUFFIX}"):
+                remove(path)
+
+    def _candidates(self, which: Which) -> list[StoredCheckpoint]:
+        newest_first, best = self.kept()[::-1], list(filter(None, [self.best()]))
+        if isinstance(which, int):
+            earlier = [each for each in newest_first if each.info.step <= which]
+            return sorted(earlier, key=lambda each: -each.info.step)
+        if which == "best" and not best:
+            log.warning("%s has no best checkpoint, so its last one is used.", self.folder)
+        return best + newest_first if which == "best" else newest_first + best
+
+    def _numbered(self) -> Iterator[Path]:
+        for path in self.folder.glob(f"*{_SUFFIX}"):
+            name, _, step = path.stem.rpartition("-")
+            if name == self.folder.name and step.isdecimal():
+                yield path
+
+    def _path(self, label: int | str) -> Path:
+        return self.folder / f"{self.folder.name}-{label}{_SUFFIX}"
+
+    @staticmethod
+    def _write(path: Path, checkpoint: Checkpoint, model: bytes | None) -> None:
+        write_checkpoint(path, checkpoint, outdates=path.with_suffix(".onnx"))
+        if model is not None:
+            write_atomically(path.with_suffix(".onnx"), model)
+
+
+def _header(path: Path) -> StoredCheckpoint | None:
+    try:
+        return StoredCheckpoint(path, read_info(path))
+    except DamagedCheckpointError as error:
+        with suppress(OSError):  # a file that is not there is not damaged
+            _warn_of_damage(str(error), path.stat().st_mtime_ns)
+        return None
+
+
+@lru_cache
+def _warn_of_damage(message: str, _version: int) -> None:
+    """Once for each version of a file, since folders are listed often."""
+    log.warning("%s It is passed over.", message)

@@ -1,0 +1,149 @@
+"""Actors on the nodes of a Ray cluster."""
+
+import importlib
+import logging
+import os
+import pickle
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_trainer.util.mailbox import Mailbox
+from envbridge_trainer.workers.main import Outpost
+from envbridge_trainer.workers.messages import Order, Report, subject
+
+log = logging.getLogger(__name__)
+
+_CONNECT_SECONDS = 10
+_POLL_SECONDS = 0.5
+_ADVICE = "Give the HOST:PORT that `ray start --head` printed, or auto on one of its nodes."
+# Ray would kill the builds' watchdogs along with their actor, and what a build started would stay.
+_SPARE_CHILDREN = {"RAY_kill_child_processes_on_worker_exit": "false"}
+
+
+class Cluster:
+    """Ray ends a driver's actors with it, however it ends. Replacing lost ones is the fleet's."""
+
+    def __init__(self, address: str) -> None:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        try:
+            self._ray: Any = importlib.import_module("ray")
+        except ImportError:
+            raise EnvbridgeError(
+                "--ray needs Ray, here and on every node: pip install ray"
+            ) from None
+        self._address = address
+        self._connected = False
+        self._connections: list[_RayConnection] = []
+
+    def enter(self) -> int:
+        ray = self._ray
+        if not ray.is_initialized():  # a user's script may have connected already
+            try:
+                _knock(self._address)
+                ray.init(self._address, logging_level=logging.ERROR, log_to_driver=False)
+            except (OSError, RuntimeError, ValueError, OverflowError) as error:
+                raise EnvbridgeError(
+                    f"--ray {self._address}: cannot join that cluster: {_gist(error)}. {_ADVICE}"
+                ) from None
+            self._connected = True
+        nodes = sum(bool(node["Alive"] and node["Resources"].get("CPU")) for node in ray.nodes())
+        log.info("Joined the Ray cluster at %s. Nodes with a CPU: %d.", self._address, nodes)
+        return max(1, nodes)
+
+    def start_actor(
+        self, on_report: Callable[[Report], None], on_exit: Callable[[str], None]
+    ) -> "_RayConnection":
+        # One call at a time brings orders, and one waits for reports.
+        placed = self._ray.remote(num_cpus=1, scheduling_strategy="SPREAD", max_concurrency=2)
+        actor = placed(EnvbridgeActor).options(runtime_env={"env_vars": _SPARE_CHILDREN})
+        self._connections.append(_RayConnection(self._ray, actor.remote(), on_report, on_exit))
+        return self._connections[-1]
+
+    def leave(self) -> None:
+        for connection in self._connections:  # a call after the shutdown would start a local Ray
+            connection.join()
+        if self._connected:
+            self._ray.shutdown()
+
+
+class EnvbridgeActor(Outpost):
+    def __init__(self) -> None:
+        super().__init__()
+        threading.Thread(target=self.work, name="outpost", daemon=True).start()
+
+    def deliver_pickled(self, orders: bytes) -> None:
+        self.deliver(pickle.loads(orders))
+
+    def collect_pickled(self) -> bytes:
+        return pickle.dumps(self.collect(), pickle.HIGHEST_PROTOCOL)
+
+
+class _RayConnection:
+    """Like `ChildProcess`, over calls to a Ray actor."""
+
+    def __init__(
+        self,
+        ray: Any,
+        actor: Any,
+        on_report: Callable[[Report], None],
+        on_exit: Callable[[str], None],
+    ) -> None:
+        self._ray, self._actor, self._on_exit = ray, actor, on_exit
+        self._orders = Mailbox(subject)
+        self._killed = threading.Event()
+
+        def deliver() -> None:
+            if orders := self._orders.take(_POLL_SECONDS):
+                # Pickled here, since Ray would hand arrays over read-only.
+                ray.get(actor.deliver_pickled.remote(pickle.dumps(orders)))
+
+        def collect() -> None:
+            for report in pickle.loads(ray.get(actor.collect_pickled.remote())):
+                on_report(report)
+
+        self._threads = [
+            threading.Thread(target=self._repeat, args=(call,), daemon=True)
+            for call in (deliver, collect)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def send(self, order: Order) -> None:
+        self._orders.put(order)
+
+    def kill(self, cause: str = "") -> None:
+        if not self._killed.is_set():
+            self._killed.set()
+            with suppress(self._ray.exceptions.RayError):
+                self._ray.kill(self._actor)
+
+    def join(self) -> None:
+        for thread in self._threads:
+            thread.join(_CONNECT_SECONDS)
+
+    def _repeat(self, call: Callable[[], None]) -> None:
+        try:
+            while not self._killed.is_set():
+                call()
+        except Exception as error:
+            self._on_exit(f"Ray says {_gist(error)!r}")
+            self.kill()
+
+
+def _knock(address: str) -> None:
+    """Ray itself tries a wrong address for minutes, and starts a cluster if given none."""
+    if address == "auto":
+        return
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    if not (host and port.isdecimal()):
+        raise ValueError("it is not an address")
+    socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+
+
+def _gist(error: Exception) -> str:
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return lines[-1].strip()[:300].rstrip(".")
