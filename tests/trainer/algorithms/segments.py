@@ -3,6 +3,7 @@
 import numpy as np
 
 from envbridge_trainer.data.segments import Segments
+from envbridge_trainer.learner.pacing import earned_steps
 
 
 def make_segments(spec, lengths, memory_size=0, seed=0, **columns):
@@ -37,8 +38,8 @@ def make_segments(spec, lengths, memory_size=0, seed=0, **columns):
 
 
 def finish(work):
-    """Runs a generator to its end: what it yielded, and what it returned."""
-    yielded = []
+    """Runs an update to its end. Gives the steps that each piece of it earned, and its report."""
+    yielded, work = [], earned_steps(work)
     try:
         while True:
             yielded.append(next(work))

@@ -8,8 +8,8 @@ import torch
 from pytest import approx
 
 from envbridge_trainer.algorithms.common.adam import Adam
+from envbridge_trainer.algorithms.common.advantages import generalized_advantages, standardized
 from envbridge_trainer.algorithms.common.losses import clipped_policy_loss, masked_mean, value_loss
-from envbridge_trainer.algorithms.common.returns import generalized_advantages, standardized
 from envbridge_trainer.algorithms.common.reward_scaling import RewardScaler
 from envbridge_trainer.algorithms.common.schedules import OnPolicyRates
 from envbridge_trainer.settings import PPOSettings
@@ -36,8 +36,8 @@ def test_nothing_leaks_from_one_segment_into_the_one_before():
 
 
 def test_advantages_are_standardised_even_when_huge_or_equal():
-    assert standardized(np.array([1e30, 3e30], "f")).tolist() == approx([-1, 1])
-    assert standardized(np.array([2, 2], "f")).tolist() == [0, 0]
+    assert standardized(torch.tensor([1e30, 3e30])).tolist() == approx([-1, 1])
+    assert standardized(torch.tensor([2.0, 2.0])).tolist() == [0, 0]
 
 
 def test_each_dimension_is_clipped_by_itself_and_only_where_that_is_pessimistic():

@@ -9,8 +9,8 @@ from pytest import approx
 from envbridge_client.mock import make_scene
 from envbridge_client.mock.demonstration import record_expert
 from envbridge_protos.demos import read_demo
+from envbridge_trainer.algorithms.common import descent
 from envbridge_trainer.algorithms.common.tape import replay
-from envbridge_trainer.algorithms.factory import ppo as ppo_module
 from envbridge_trainer.algorithms.ppo import PPO
 from envbridge_trainer.learner.behavior import BehaviorLearner
 from envbridge_trainer.settings import BehaviorSettings
@@ -58,17 +58,16 @@ def test_a_batch_larger_than_the_buffer_sees_each_row_only_num_epoch_times():
 
 
 @pytest.mark.parametrize("network", [{}, {"memory": {"memory_size": 8, "sequence_length": 4}}])
-def test_two_lanes_learn_exactly_what_one_does(network, monkeypatch):
-    monkeypatch.setattr(ppo_module, "_WORTH_A_SECOND_LANE", 0)
-    monkeypatch.setattr(replay, "_LARGEST", 0)  # as for any minibatch that is worth a second lane
+def test_two_threads_learn_exactly_what_one_does(network, monkeypatch):
+    monkeypatch.setattr(replay, "_LARGEST", 0)  # as for any minibatch that is worth a second thread
     outcomes, threads = [], set()
     for two in False, True:
-        monkeypatch.setattr(ppo_module, "has_second_lane", lambda _, two=two: two)
+        monkeypatch.setattr(descent, "has_spare_core", lambda _, two=two: two)
         algorithm = ppo(network)
         layer = algorithm.networks["critic"].heads
         layer.bias.register_hook(lambda _: threads.add(threading.current_thread()))
         earned, report = learn(algorithm, make_segments(SPEC, [20, 15], 8 if network else 0))
-        outcomes.append((earned, report, algorithm._optimizer.weights.tolist()))
+        outcomes.append((earned, report, algorithm.descent.optimizer.weights.tolist()))
     assert outcomes[0] == outcomes[1]
     assert len(threads) == 2
 
@@ -119,17 +118,17 @@ def test_a_buffer_smaller_than_a_batch_is_learned_from():
 
 
 def test_an_update_that_is_not_finite_is_undone_and_the_next_one_works(caplog):
-    student = BehaviorLearner("Walker", ppo({"normalize": True}), step=2**31)
-    before, good = student.settled, make_segments(SPEC, [40])
-    student.add(dataclasses.replace(good, reward=np.full(40, np.inf, "f")))
+    learner = BehaviorLearner("Walker", ppo({"normalize": True}), step=2**31)
+    before, good = learner.settled, make_segments(SPEC, [40])
+    learner.add(dataclasses.replace(good, reward=np.full(40, np.inf, "f")))
     with np.errstate(all="ignore"):
-        student.work(seconds=60)
+        learner.work(seconds=60)
     assert "was undone" in caplog.text
-    assert (student.version, student.settled) == (0, before)
-    student.add(good)
-    student.work(seconds=60)
-    assert (student.version, student.step) == (1, 2**31 + 80)
-    assert all(np.isfinite(array).all() for array in student.settled.values())
+    assert (learner.version, learner.settled) == (0, before)
+    learner.add(good)
+    learner.work(seconds=60)
+    assert (learner.version, learner.step) == (1, 2**31 + 80)
+    assert all(np.isfinite(array).all() for array in learner.settled.values())
 
 
 def test_games_go_on_through_cloning_and_a_signals_rewards(tmp_path):

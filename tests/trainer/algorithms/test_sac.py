@@ -10,7 +10,7 @@ from torch import tensor
 from envbridge_client.sensors import Sensor
 from envbridge_protos.specs import ActionSpec, BehaviorSpec
 from envbridge_trainer.acting.rate_limiter import RateLimiter
-from envbridge_trainer.algorithms import sac_losses as losses
+from envbridge_trainer.algorithms import sac as losses
 from envbridge_trainer.algorithms.common.adam import Adam
 from envbridge_trainer.algorithms.sac import SAC
 from envbridge_trainer.learner.behavior import BehaviorLearner
@@ -153,8 +153,8 @@ def test_games_are_slowed_evenly_and_the_debt_is_bounded(agents, horizon, monkey
     monkeypatch.setattr(sac, "_gradient_step", gradient_step)
     clock = SimpleNamespace(perf_counter=lambda: count.learned)
     monkeypatch.setattr("envbridge_trainer.learner.behavior.time", clock)
-    student = BehaviorLearner("A", sac, step=0)
-    pacer = RateLimiter(student.pace())
+    learner = BehaviorLearner("A", sac, step=0)
+    pacer = RateLimiter(learner.credits())
     while count.learned < 1000:
         count.idle += 1
         while pacer.may_act:
@@ -163,14 +163,14 @@ def test_games_are_slowed_evenly_and_the_debt_is_bounded(agents, horizon, monkey
             count.closed += agents * horizon * (count.exchanges % horizon == 0)
             if count.closed and pacer.worth_sending(count.closed):
                 pacer.sent(count.closed)
-                student.add(make_segments(SPEC, [horizon] * (count.closed // horizon)))
+                learner.add(make_segments(SPEC, [horizon] * (count.closed // horizon)))
                 count.closed = 0
-                pacer.follow(student.pace())
-        assert student.busy, "deadlock"
+                pacer.follow(learner.credits())
+        assert learner.busy, "deadlock"
         assert count.idle <= 1 + (agents + sac.grain) / 4
-        assert student.step - 4 * count.learned <= 2 * (64 + sac.grain + agents * horizon)
-        student.work(1)
-        pacer.follow(student.pace())
+        assert learner.step - 4 * count.learned <= 2 * (64 + sac.grain + agents * horizon)
+        learner.work(1)
+        pacer.follow(learner.credits())
 
 
 def test_it_starts_from_a_policy_that_ml_agents_trained_with_ppo(tmp_path):

@@ -1,4 +1,3 @@
-import logging
 import subprocess
 import sys
 
@@ -61,7 +60,7 @@ def train(spec, trainer, hyperparameters=None, **settings):
 @pytest.fixture
 def compare(monkeypatch, caplog):
     """Trains with tapes and without, and gives the number of replays and the complaints."""
-    caplog.set_level(logging.DEBUG, replay.__name__)
+    replay._warn.cache_clear()
 
     def compare(*arguments, **settings):
         replays, run = [], replay._Replay.run
@@ -110,7 +109,7 @@ def test_replays_follow_the_weights_that_cloning_borrows(compare, trainer, tmp_p
 )
 def test_other_networks_stay_in_torch(compare, trainer, spec, settings):
     replays, complaints = compare(spec, trainer, **settings)
-    assert complaints and not replays
+    assert not (complaints or replays)
 
 
 def test_a_replay_sees_its_argument_and_changes_in_place_without_running_the_work():
@@ -176,10 +175,17 @@ def test_a_first_call_that_overflows_only_puts_the_recording_off():
 
 
 def test_only_small_work_on_the_cpu_is_taped():
-    work, weights = Counted(None), torch.zeros(1000)
-    assert taped(work, [weights], 64) is not work
-    assert taped(work, [weights], 64_000) is work
-    assert taped(work, [weights.to("meta")], 64) is work
+    work, network = Counted(None), torch.nn.Linear(100, 10)
+    assert taped(work, [network], 64) is not work
+    assert taped(work, [network], 64_000) is work
+    assert taped(work, [network.to("meta")], 64) is work
+
+
+def test_a_torch_whose_kernels_cannot_be_replayed_is_reported(compare, monkeypatch):
+    monkeypatch.delitem(kernels.KERNELS, "addmm")
+    replays, (complaint,) = compare(CONTINUOUS, "ppo")
+    assert not replays
+    assert "slower than it could be" in complaint and "addmm" in complaint
 
 
 def test_recording_does_not_import_the_compiler():

@@ -21,7 +21,7 @@ from tests.trainer.policies import (
     used_policy,
 )
 
-FOLDER = Path(__file__).parent / "mlagents_checkpoints"
+FOLDER = Path(__file__).parent.with_name("mlagents_checkpoints")
 CHECKPOINTS = {
     "hybrid": (
         behavior(sensor(3), sensor(0), sensor(2), sensor(2, goal=True)),

@@ -1,7 +1,6 @@
-"""One module for each `trainer_type`, imported only when a behavior uses it."""
+"""Builds the algorithm that a `trainer_type` names, if it fits into memory."""
 
 import logging
-from pkgutil import resolve_name
 from typing import Any
 
 import torch
@@ -17,16 +16,10 @@ from envbridge_trainer.algorithms.common.memory_budget import (
 from envbridge_trainer.data.segments import Segments
 from envbridge_trainer.networks import Policy
 from envbridge_trainer.settings import BehaviorSettings, OnPolicySettings
-from envbridge_trainer.settings.trainer_types import keys_used_by, load_plugin
+from envbridge_trainer.settings.trainer_types import BUILT_IN, algorithm_of, keys_used_by
 from envbridge_trainer.settings.unused import without_effect_on_sensors
 
 log = logging.getLogger(__name__)
-
-_BUILT_IN = {
-    "ppo": "envbridge_trainer.algorithms.ppo:PPO",
-    "sac": "envbridge_trainer.algorithms.sac:SAC",
-    "poca": "envbridge_trainer.algorithms.poca:POCA",
-}
 
 
 def make_algorithm(
@@ -34,7 +27,7 @@ def make_algorithm(
 ) -> Algorithm:
     """Raises EnvbridgeError if it would not fit into memory."""
     name = settings.trainer_type
-    make = resolve_name(_BUILT_IN[name]) if name in _BUILT_IN else _plugin(settings)
+    make = algorithm_of(name) if name in BUILT_IN else _plugin(settings)
     with explaining_memory_errors("building the networks"), checking_weights(device) as needs:
         algorithm: Algorithm = make(spec, settings, device)
     for need in (*needs, *_self_play_needs(algorithm.policy, settings)):
@@ -47,7 +40,7 @@ def make_algorithm(
 def _plugin(settings: BehaviorSettings) -> Any:
     """Its class, made to update the normalizer unless it declares that it does so itself."""
     name = settings.trainer_type
-    plugin = load_plugin(name)
+    plugin = algorithm_of(name)
     if not settings.network_settings.normalize or "network_settings.normalize" in keys_used_by(
         name
     ):
@@ -73,5 +66,8 @@ def _self_play_needs(policy: Policy, settings: BehaviorSettings) -> list[Need]:
 
 
 def make_policy(spec: BehaviorSpec, settings: BehaviorSettings) -> Policy:
-    squash = settings.trainer_type == "sac"
-    return Policy(spec, settings.network_settings, conditional_sigma=squash, squash=squash)
+    """The algorithm's policy, with fresh weights and without the rest of the algorithm."""
+    policy_class: type[Policy] = getattr(
+        algorithm_of(settings.trainer_type), "policy_class", Policy
+    )
+    return policy_class(spec, settings.network_settings)

@@ -1,106 +1,176 @@
-"""MA-POCA (Cohen et al., 2022): PPO's policy loss, with a critic that sees the whole group."""
+"""MA-POCA (Cohen et al., 2022): PPO's policy loss, with a critic that sees the whole group.
+
+Its settings are `POCASettings`. The critic gives two estimates. The value V sees what all members
+see. The baseline Q also sees what all the other members do, so the return less Q is this member's
+own contribution.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from envbridge_protos.specs import BehaviorSpec
-from envbridge_trainer.algorithms.common.adam import Adam
-from envbridge_trainer.algorithms.common.algorithm import Update
-from envbridge_trainer.algorithms.common.losses import clipped_value_loss, masked_mean, value_loss
-from envbridge_trainer.algorithms.common.on_policy import OnPolicy, policy_terms
-from envbridge_trainer.algorithms.common.returns import standardized
-from envbridge_trainer.algorithms.common.rollout import Rollout
-from envbridge_trainer.algorithms.common.values import ValueEstimator
-from envbridge_trainer.data.segments import Groupmates, Segments
-from envbridge_trainer.networks import Actions
-from envbridge_trainer.networks.group_critic import Entries, GroupCritic
-from envbridge_trainer.settings import BehaviorSettings
+from envbridge_trainer.algorithms.common import (
+    Actions,
+    AdvantageEstimator,
+    Batch,
+    BehavioralCloning,
+    BehaviorSettings,
+    DemonstrationLoader,
+    Entries,
+    Estimates,
+    GradientDescent,
+    GroupCritic,
+    Groupmates,
+    Loss,
+    LossLog,
+    OnPolicyRates,
+    Policy,
+    RewardSignals,
+    Rollout,
+    RolloutBuffer,
+    Segments,
+    Stateful,
+    Update,
+    ValueEstimator,
+    clipped_policy_loss,
+    clipped_value_loss,
+    current_log_probs,
+    masked_mean,
+    mean_estimates,
+    reserve_minibatch,
+    standardized,
+    value_loss,
+)
+from envbridge_trainer.settings import POCASettings
 
 
-class POCA(OnPolicy):
-    _entries: Entries  # the groupmates of the update that is under way
+class Targets(NamedTuple):
+    """What is fixed at the start of an update, for each of the rollout's N rows."""
+
+    log_probs: Tensor  # [N, D], for each continuous dimension and each branch
+    advantages: Tensor  # [N]
+    returns: Tensor  # [N, signals]
+    baselines: Tensor  # [N, signals]
+    groupmates: Tensor  # [N, G], indices into `POCA._entries`
+    estimates: Estimates
+
+
+class POCA:
+    _entries: Entries  # what the groupmates saw and did, during an update
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, device: torch.device):
-        super().__init__(spec, settings, device)
-        signals = list(self._signals)
-        self._critic = GroupCritic(spec, settings.network_settings, signals).to(device)
-        self._appraiser = ValueEstimator(
-            self._estimates, 2 * len(signals), self._critic.memory_size
+        assert isinstance(settings.hyperparameters, POCASettings)
+        self.settings, self.max_steps = settings.hyperparameters, settings.max_steps
+        self.policy = Policy(spec, settings.network_settings).to(device)
+        demos = DemonstrationLoader(spec)
+        self.signals = RewardSignals(self.policy, settings, device, demos)
+        self.cloning = BehavioralCloning(self.policy, settings, device, demos)
+        self.buffer = RolloutBuffer(
+            self.policy, settings, device, self.settings.num_epoch, self.signals.lag
         )
-        parameters = [*self.policy.parameters(), *self._critic.parameters()]
-        self._optimizer = Adam(parameters, self._settings.max_grad_norm)
+        self.grain = self.buffer.grain
+        rows = min(self.settings.batch_size, self.settings.buffer_size)
+        reserve_minibatch(self.policy, rows, bodies=2)
+
+        names = self.signals.names
+        self.critic = GroupCritic(spec, settings.network_settings, names).to(device)
+        self.value_estimator = ValueEstimator(
+            self._value_and_baseline, 2 * len(names), self.critic.memory_size
+        )
+        self.gae = AdvantageEstimator(
+            self.signals, self.settings.lambd, self.settings.scale_rewards
+        )
+        self.descent = GradientDescent(
+            [self.policy, self.critic], self.settings.batch_size, self.settings.max_grad_norm
+        )
+
+        self.networks: dict[str, nn.Module] = {"policy": self.policy, "critic": self.critic}
+        self.progress: dict[str, Stateful] = {"optimizer": self.descent.optimizer}
+        self.progress |= self.gae.progress | self.signals.progress | self.cloning.progress
 
     @property
-    def networks(self) -> dict[str, nn.Module]:
-        return super().networks | {"critic": self._critic}
+    def room(self) -> int:
+        return self.buffer.room
 
     def add(self, segments: Segments) -> None:
         """What a groupmate earns counts as the agent's own."""
-        super().add(replace(segments, reward=segments.reward + _groupmates(segments).reward))
+        self.buffer.add(replace(segments, reward=segments.reward + _groupmates(segments).reward))
 
     def update(self, step: int) -> Update:
-        this = self._begin_round(step)
-        rollout, rates = this.rollout, this.rates
-        mates, last_mates = self._meet_groupmates(rollout)
+        rollout = self.buffer.take()
+        rates = OnPolicyRates.at(step / self.max_steps, self.settings)
+        yield self.buffer.budget(rollout, 2 + self.signals.learns, self.cloning.work(step))
 
-        # V sees what all members see. The baseline Q also sees what all but this one do.
-        estimates = yield from this.paced(self._appraiser.estimate(rollout, (mates, last_mates)))
-        log_probs = yield from this.paced(self._starting_log_probs(this))
-        old_values, old_baselines = estimates.values.chunk(2, 1)
-        values, baselines = old_values.cpu().numpy(), old_baselines.cpu().numpy()
-        last_values = estimates.last_values.chunk(2, 1)[0].cpu().numpy()
-        self._note_estimates(this, "Value", values)
-        self._note_estimates(this, "Baseline", baselines)
-
+        mates, last_mates = self._load_groupmates(rollout)
+        estimates = yield from self.value_estimator.estimate(rollout, (mates, last_mates))
+        log_probs, entropy = yield from current_log_probs(self.policy, rollout)
+        rewards = yield from self.signals.rollout_rewards(rollout)
+        values, baselines = estimates.values.chunk(2, 1)
+        last_values, _ = estimates.last_values.chunk(2, 1)
         # Posthumous credit: an agent that leaves early is paid what its group stands to earn.
-        final = rollout.segments.terminated & ~_groupmates(rollout.segments).outlived
-        lambda_returns = values + (yield from self._advantages(this, values, last_values, final))
-        returns = rollout.tensor(lambda_returns)
-        advantages = rollout.tensor(standardized((lambda_returns - baselines).mean(1)))
+        terminated = rollout.segments.terminated & ~_groupmates(rollout.segments).outlived
+        returns = values + self.gae.estimate(rollout, rewards, values, last_values, terminated)
+        advantages = standardized((returns - baselines).mean(1))
+        targets = Targets(log_probs, advantages, returns, baselines, mates, estimates)
 
-        for batch in map(rollout.batch, this.minibatches()):
-            _, distribution = self._evaluate(batch)
-            policy_loss, entropy = policy_terms(
-                distribution, batch, log_probs, advantages, rates.epsilon
-            )
-            inputs = [*batch.obs, mates[batch.rows]]
-            predicted, _ = self._estimates(inputs, estimates.memory_for(batch), rollout.length)
-            value, baseline = predicted.chunk(2, 1)
-            target, anchor = returns[batch.rows], old_baselines[batch.rows]
-            critic_loss = masked_mean(value_loss(value, target), batch.valid)
-            errors = clipped_value_loss(baseline, anchor, target, rates.epsilon)
-            baseline_loss = masked_mean(errors, batch.valid)
-
-            loss = policy_loss + 0.5 * (critic_loss + 0.5 * baseline_loss) - rates.beta * entropy
-            self._optimizer.minimize(loss, rates.learning_rate)
-            self._train_signals(this, batch.sequences)
-            this.note(batch.sequences, [policy_loss, critic_loss, baseline_loss])
-            yield this.pay_per_minibatch
-
+        log = LossLog("Policy", "Value", "Baseline")
+        losses = [partial(self._loss, targets, rates)]
+        for sequences, reported in self.descent.steps(rollout, losses, rates.learning_rate):
+            self.signals.train_on_minibatch(rollout, sequences)
+            log.add(reported, rows := len(sequences) * rollout.length)
+            yield rows
         del self._entries
-        yield from self._end_round(this, step)
-        return this.report(["Policy", "Value", "Baseline"])
+        yield from self.cloning.train(step)
 
-    def _meet_groupmates(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
-        """The numbers in `_entries` of each row's groupmates, and of each segment's last."""
+        metrics = rates.metrics() | mean_estimates("Value", self.signals.names, values)
+        metrics |= mean_estimates("Baseline", self.signals.names, baselines)
+        metrics |= self.signals.take_metrics() | self.cloning.take_metrics()
+        return log.report(metrics | {"Policy/Entropy": entropy})
+
+    def _loss(self, targets: Targets, rates: OnPolicyRates, batch: Batch) -> Loss:
+        """L_clip + 0.5 (L_value + 0.5 L_baseline) - beta H."""
+        encoding, _ = self.policy.body.forward(batch.obs, batch.memory, batch.length)
+        distribution = self.policy.action_model.forward(encoding, batch.forbidden)
+        log_ratio = distribution.log_prob(batch.actions).columns() - batch.select(targets.log_probs)
+        surrogate = clipped_policy_loss(log_ratio, batch.select(targets.advantages), rates.epsilon)
+        policy_loss = masked_mean(surrogate, batch.valid)
+        entropy = masked_mean(distribution.entropy(), batch.valid)
+
+        inputs = [*batch.obs, batch.select(targets.groupmates)]
+        predicted, _ = self._value_and_baseline(
+            inputs, targets.estimates.memory_for(batch), batch.length
+        )
+        value, baseline = predicted.chunk(2, 1)
+        returns, old_baseline = batch.select(targets.returns), batch.select(targets.baselines)
+        critic_loss = masked_mean(value_loss(value, returns), batch.valid)
+        errors = clipped_value_loss(baseline, old_baseline, returns, rates.epsilon)
+        baseline_loss = masked_mean(errors, batch.valid)
+
+        loss = policy_loss + 0.5 * (critic_loss + 0.5 * baseline_loss) - rates.beta * entropy
+        return Loss(loss, [policy_loss, critic_loss, baseline_loss])
+
+    def _load_groupmates(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
+        """Fills `_entries`. Gives the indices of each row's groupmates, and each segment's last."""
         mates, tensor = _groupmates(rollout.segments), rollout.tensor
         self._entries = Entries(
             self.policy.normalizer([tensor(column) for column in mates.obs]),
             Actions(tensor(mates.continuous), tensor(mates.discrete).long()),
         )
         members = 1 + mates.entries.shape[1]
-        self._critic.largest_group.clamp_(min=members)
+        self.critic.largest_group.clamp_(min=members)
         rollout.rows_per_pass = max(1, rollout.rows_per_pass // members)
         return tensor(mates.entries).long(), tensor(mates.last_entries).long()
 
-    def _estimates(
+    def _value_and_baseline(
         self, inputs: Sequence[Tensor], memory: Tensor | None, length: int
     ) -> tuple[Tensor, Tensor | None]:
-        """V and Q side by side, from the agent's sensors followed by its groupmates' numbers."""
-        return self._critic.forward(inputs[:-1], self._entries, inputs[-1], memory, length)
+        """V and Q side by side, from the agent's sensors followed by its groupmates' indices."""
+        return self.critic.forward(inputs[:-1], self._entries, inputs[-1], memory, length)
 
 
 def _groupmates(segments: Segments) -> Groupmates:

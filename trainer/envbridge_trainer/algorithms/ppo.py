@@ -1,97 +1,158 @@
-"""Proximal policy optimisation (Schulman et al., 2017), with ML-Agents' numerics."""
+"""Proximal policy optimization (Schulman et al., 2017), with ML-Agents' numerics.
+
+Its settings are `PPOSettings`. N counts rows, and S reward signals.
+"""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from envbridge_protos.specs import BehaviorSpec
-from envbridge_trainer.algorithms.common.adam import Adam
-from envbridge_trainer.algorithms.common.algorithm import Update
-from envbridge_trainer.algorithms.common.lanes import Body, Lanes, Term
-from envbridge_trainer.algorithms.common.losses import masked_mean, value_loss
-from envbridge_trainer.algorithms.common.on_policy import OnPolicy, policy_terms
-from envbridge_trainer.algorithms.common.returns import standardized
-from envbridge_trainer.algorithms.common.rollout import Batch
-from envbridge_trainer.algorithms.common.values import ValueEstimator
-from envbridge_trainer.networks import Critic, ValueHeads
-from envbridge_trainer.networks.devices import has_second_lane
-from envbridge_trainer.settings import BehaviorSettings, PPOSettings
+from envbridge_trainer.algorithms.common import (
+    AdvantageEstimator,
+    Batch,
+    BehavioralCloning,
+    BehaviorSettings,
+    Critic,
+    DemonstrationLoader,
+    Estimates,
+    GradientDescent,
+    Loss,
+    LossLog,
+    OnPolicyRates,
+    Policy,
+    RewardSignals,
+    RolloutBuffer,
+    Segments,
+    Stateful,
+    Update,
+    ValueEstimator,
+    ValueHeads,
+    clipped_policy_loss,
+    current_log_probs,
+    masked_mean,
+    mean_estimates,
+    reserve_minibatch,
+    standardized,
+    value_loss,
+)
+from envbridge_trainer.settings import PPOSettings
 
-# Weights times rows in a minibatch. A smaller one is mostly Python, which runs one lane at a time.
-_WORTH_A_SECOND_LANE = 2e7
+
+class Targets(NamedTuple):
+    """What is fixed at the start of an update, for every row of the rollout."""
+
+    log_probs: Tensor  # [N, D], for each continuous dimension and each branch
+    advantages: Tensor  # [N]
+    returns: Tensor  # [N, S]
+    estimates: Estimates
 
 
-class PPO(OnPolicy):
+class PPO:
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, device: torch.device):
         assert isinstance(settings.hyperparameters, PPOSettings)
-        super().__init__(spec, settings, device)
-        signals = list(self._signals)
-        self._critic: Critic | ValueHeads
-        if settings.hyperparameters.shared_critic:
-            self._critic = ValueHeads(self.policy.body.output_size, signals)
+        self.settings, self.max_steps = settings.hyperparameters, settings.max_steps
+        self.policy = Policy(spec, settings.network_settings).to(device)
+        demos = DemonstrationLoader(spec)
+        self.signals = RewardSignals(self.policy, settings, device, demos)
+        self.cloning = BehavioralCloning(self.policy, settings, device, demos)
+        self.buffer = RolloutBuffer(
+            self.policy, settings, device, self.settings.num_epoch, self.signals.lag
+        )
+        self.grain = self.buffer.grain
+        rows = min(self.settings.batch_size, self.settings.buffer_size)
+        reserve_minibatch(self.policy, rows, bodies=1 if self.settings.shared_critic else 2)
+
+        names = self.signals.names
+        self.critic: Critic | ValueHeads
+        if self.settings.shared_critic:
+            self.critic = ValueHeads(self.policy.body.output_size, names).to(device)
         else:
-            self._critic = Critic(spec.observation_specs, settings.network_settings, signals)
-        self._critic.to(device)
-        self._appraiser = ValueEstimator(self._values, len(signals), self.policy.memory_size)
-        parameters = [*self.policy.parameters(), *self._critic.parameters()]
-        self._optimizer = Adam(parameters, self._settings.max_grad_norm)
-        large = len(self._optimizer.weights) * self._settings.batch_size > _WORTH_A_SECOND_LANE
-        apart = isinstance(self._critic, Critic) and self._settings.max_grad_norm is None
-        self._lanes = Lanes(large and apart and has_second_lane(device))
+            self.critic = Critic(spec.observation_specs, settings.network_settings, names).to(
+                device
+            )
+        self.value_estimator = ValueEstimator(self._values, len(names), self.policy.memory_size)
+        self.gae = AdvantageEstimator(
+            self.signals, self.settings.lambd, self.settings.scale_rewards
+        )
+        self.descent = GradientDescent(
+            [self.policy, self.critic], self.settings.batch_size, self.settings.max_grad_norm
+        )
+
+        critic_name = "value_heads" if self.settings.shared_critic else "critic"
+        self.networks: dict[str, nn.Module] = {"policy": self.policy, critic_name: self.critic}
+        self.progress: dict[str, Stateful] = {"optimizer": self.descent.optimizer}
+        self.progress |= self.gae.progress | self.signals.progress | self.cloning.progress
 
     @property
-    def networks(self) -> dict[str, nn.Module]:
-        name = "critic" if isinstance(self._critic, Critic) else "value_heads"
-        return super().networks | {name: self._critic}
+    def room(self) -> int:
+        return self.buffer.room
+
+    def add(self, segments: Segments) -> None:
+        self.buffer.add(segments)
 
     def update(self, step: int) -> Update:
-        this = self._begin_round(step)
-        rollout, rates = this.rollout, this.rates
+        rollout = self.buffer.take()
+        rates = OnPolicyRates.at(step / self.max_steps, self.settings)
+        yield self.buffer.budget(rollout, 2 + self.signals.learns, self.cloning.work(step))
 
-        passes = self._starting_log_probs(this), self._appraiser.estimate(rollout)
-        log_probs, estimates = yield from this.paced(self._lanes.both_passes(*passes))
-        values, last_values = estimates.values.cpu().numpy(), estimates.last_values.cpu().numpy()
-        self._note_estimates(this, "Value", values)
+        # The ratio is clipped around the policy as it is now, not as it was when it acted. Acting
+        # overlaps learning, so that policy is an update older. Clipping around it took 1.6 times
+        # the steps of PPO with no overlap, and this takes 1.1 times.
+        (log_probs, entropy), estimates = yield from self.descent.both(
+            current_log_probs(self.policy, rollout), self.value_estimator.estimate(rollout)
+        )
+        rewards = yield from self.signals.rollout_rewards(rollout)
+        values, last_values = estimates.values, estimates.last_values
+        advantages = self.gae.estimate(rollout, rewards, values, last_values)
+        targets = Targets(
+            log_probs, standardized(advantages.mean(1)), advantages + values, estimates
+        )
 
-        final = rollout.segments.terminated
-        by_signal = yield from self._advantages(this, values, last_values, final)
-        returns = rollout.tensor(by_signal + values)
-        advantages = rollout.tensor(standardized(by_signal.mean(1)))
+        log = LossLog("Policy", "Value")
+        losses = [partial(self._policy_loss, targets, rates)]
+        if not self.settings.shared_critic:
+            losses.append(partial(self._critic_loss, targets))
+        for sequences, reported in self.descent.steps(rollout, losses, rates.learning_rate):
+            self.signals.train_on_minibatch(rollout, sequences)
+            log.add(reported, rows := len(sequences) * rollout.length)
+            yield rows
+        yield from self.cloning.train(step)
 
-        def critic_term(values: Tensor, batch: Batch) -> Term:
-            errors = value_loss(values, returns.index_select(0, batch.rows))
-            loss = masked_mean(errors, batch.valid)
-            return Term(0.5 * loss, [loss])
+        metrics = rates.metrics() | mean_estimates("Value", self.signals.names, values)
+        metrics |= self.signals.take_metrics() | self.cloning.take_metrics()
+        return log.report(metrics | {"Policy/Entropy": entropy})
 
-        def on_policy_body(batch: Batch) -> Term:
-            encoding, distribution = self._evaluate(batch)
-            loss, entropy = policy_terms(distribution, batch, log_probs, advantages, rates.epsilon)
-            term = Term(loss.sub(entropy, alpha=rates.beta), [loss])
-            if isinstance(self._critic, ValueHeads):
-                return term.plus(critic_term(self._critic(encoding), batch))
-            return term
+    def _policy_loss(self, targets: Targets, rates: OnPolicyRates, batch: Batch) -> Loss:
+        """L_clip - beta H. With a shared critic, the value loss too."""
+        encoding, _ = self.policy.body.forward(batch.obs, batch.memory, batch.length)
+        distribution = self.policy.action_model.forward(encoding, batch.forbidden)
+        log_ratio = distribution.log_prob(batch.actions).columns() - batch.select(targets.log_probs)
+        surrogate = clipped_policy_loss(log_ratio, batch.select(targets.advantages), rates.epsilon)
+        policy_loss = masked_mean(surrogate, batch.valid)
+        entropy = masked_mean(distribution.entropy(), batch.valid)
+        total = policy_loss.sub(entropy, alpha=rates.beta)
+        if not self.settings.shared_critic:
+            return Loss(total, [policy_loss])
+        critic = self._value_error(self.critic(encoding), targets, batch)
+        return Loss(total + critic.total, [policy_loss, *critic.reported])
 
-        def on_critic_body(batch: Batch) -> Term:
-            values, _ = self._values(batch.obs, estimates.memory_for(batch), rollout.length)
-            return critic_term(values, batch)
+    def _critic_loss(self, targets: Targets, batch: Batch) -> Loss:
+        values, _ = self._values(batch.obs, targets.estimates.memory_for(batch), batch.length)
+        return self._value_error(values, targets, batch)
 
-        bodies = [Body(on_policy_body, slice(None))]
-        if isinstance(self._critic, Critic):
-            cut = len(list(self.policy.parameters()))
-            bodies = [Body(on_policy_body, slice(cut)), Body(on_critic_body, slice(cut, None))]
-        for sequences, losses in self._lanes.descend(this, bodies, self._optimizer):
-            self._train_signals(this, sequences)
-            this.note(sequences, losses)
-            yield this.pay_per_minibatch
-
-        yield from self._end_round(this, step)
-        return this.report(["Policy", "Value"])
+    def _value_error(self, values: Tensor, targets: Targets, batch: Batch) -> Loss:
+        """0.5 (V - G)²."""
+        error = masked_mean(value_loss(values, batch.select(targets.returns)), batch.valid)
+        return Loss(0.5 * error, [error])
 
     def _values(
         self, obs: Sequence[Tensor], memory: Tensor | None, length: int
     ) -> tuple[Tensor, Tensor | None]:
-        if isinstance(self._critic, Critic):
-            return self._critic.forward(obs, memory, length)
+        if isinstance(self.critic, Critic):
+            return self.critic.forward(obs, memory, length)
         encoding, memory = self.policy.body(obs, memory, length)
-        return self._critic(encoding), memory
+        return self.critic(encoding), memory

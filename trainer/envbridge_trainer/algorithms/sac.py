@@ -1,34 +1,59 @@
-"""Soft actor-critic (Haarnoja et al., 2018) with a value network, as ML-Agents has it."""
+"""Soft actor-critic (Haarnoja et al., 2018) with a value network, as ML-Agents has it.
+
+Its settings are `SACSettings`. N counts rows, S reward signals, b branches and K the choices of the
+largest branch. An action has P parts: all continuous dimensions together, then each branch.
+"""
 
 import copy
 import math
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from envbridge_protos.specs import BehaviorSpec
-from envbridge_trainer.algorithms import sac_losses as losses
-from envbridge_trainer.algorithms.common.adam import Adam, flatten
-from envbridge_trainer.algorithms.common.algorithm import Report, Stateful, Update
-from envbridge_trainer.algorithms.common.losses import masked_mean
-from envbridge_trainer.algorithms.common.memory_budget import reserve_minibatch
-from envbridge_trainer.algorithms.common.replay import ReplayBuffer, Sample
-from envbridge_trainer.algorithms.common.replay_file import load_replay, save_replay
-from envbridge_trainer.algorithms.common.rollout import sequence_length
-from envbridge_trainer.algorithms.common.schedules import scheduled
-from envbridge_trainer.algorithms.common.supplements import Supplements
-from envbridge_trainer.algorithms.common.tape import taped
-from envbridge_trainer.algorithms.common.transitions import Transitions
-from envbridge_trainer.data.segments import Segments
-from envbridge_trainer.networks import Critic, Policy
-from envbridge_trainer.networks.twin_q import TwinQ
-from envbridge_trainer.settings import BehaviorSettings, SACSettings
+from envbridge_protos.specs import ActionSpec, BehaviorSpec
+from envbridge_trainer.algorithms.common import (
+    ActionDistribution,
+    Adam,
+    BehavioralCloning,
+    BehaviorSettings,
+    Budget,
+    Critic,
+    DemonstrationLoader,
+    NetworkSettings,
+    Policy,
+    ReplayBuffer,
+    Report,
+    RewardSignals,
+    Sample,
+    Segments,
+    Stateful,
+    Transitions,
+    TwinQ,
+    Update,
+    flatten,
+    load_replay,
+    masked_mean,
+    reserve_minibatch,
+    save_replay,
+    scheduled,
+    sequence_length,
+    taped,
+)
+from envbridge_trainer.settings import SACSettings
 
-# An update ends with a snapshot and a weights message, which cost about half a gradient step. It
-# is also how far the games may run ahead. Where gradient steps are rare, the lag matters more.
+# An update ends by copying and sending the weights, which costs about half a gradient step, so each
+# has several. The games may run one update ahead, so its steps are limited too.
 _GRADIENT_STEPS_PER_UPDATE = 16
 _MOST_STEPS_PER_UPDATE = 512
+
+
+class SACPolicy(Policy):
+    """Its Gaussian goes through tanh, and has a deviation that depends on the state."""
+
+    def __init__(self, spec: BehaviorSpec, network_settings: NetworkSettings) -> None:
+        super().__init__(spec, network_settings, conditional_sigma=True, squash=True)
 
 
 class EntropyCoefficients(nn.Module):
@@ -38,12 +63,14 @@ class EntropyCoefficients(nn.Module):
 
 
 class SAC:
+    policy_class = SACPolicy
+
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, device: torch.device):
         assert isinstance(settings.hyperparameters, SACSettings)
         self._settings, self._max_steps = settings.hyperparameters, settings.max_steps
         self._device = device
         network = settings.network_settings
-        self.policy = Policy(spec, network, conditional_sigma=True, squash=True).to(device)
+        self.policy = SACPolicy(spec, network).to(device)
         capacity = min(self._settings.buffer_size, settings.max_steps)
         self.replay = ReplayBuffer(
             spec,
@@ -54,14 +81,16 @@ class SAC:
         )
         reserve_minibatch(self.policy, self._settings.batch_size, bodies=4)  # with V and both Q
 
-        self._supplements = Supplements(spec, settings, self.policy, device)
-        signals = self._supplements.signals
+        demos = DemonstrationLoader(spec)
+        self._signals = RewardSignals(self.policy, settings, device, demos)
+        self._cloning = BehavioralCloning(self.policy, settings, device, demos)
+        signals = self._signals.by_name
         gammas = torch.tensor([signal.settings.gamma for signal in signals.values()])
         outlive = torch.tensor([signal.outlives_episodes for signal in signals.values()])
         self._discounts = torch.stack([gammas, gammas * outlive]).to(device)
 
-        self._target_entropies = losses.target_entropies(spec.action_spec).to(device)
-        self._shares = losses.part_shares(spec.action_spec).to(device)
+        self._target_entropies = target_entropies(spec.action_spec).to(device)
+        self._shares = part_shares(spec.action_spec).to(device)
         self._entropy = EntropyCoefficients(len(self._shares), self._settings.init_entcoef)
         self._entropy.to(device)
         self._q = TwinQ(spec, network, len(signals)).to(device)
@@ -72,44 +101,44 @@ class SAC:
         self._critic_optimizer = Adam([*self._value.parameters(), *self._q.parameters()])
         self._target_weights = flatten(list(self._target.parameters()))
         self._value_weights = self._critic_optimizer.weights[: len(self._target_weights)]
-        weights = self._policy_optimizer.weights, self._critic_optimizer.weights
-        self._differentiate = taped(self._gradients, weights, self._settings.batch_size)
+        trained = self.policy, self._q, self._value
+        self._differentiate = taped(self._gradients, trained, self._settings.batch_size)
 
         period = self._settings.steps_per_update
-        self._stint = min(_GRADIENT_STEPS_PER_UPDATE, math.ceil(_MOST_STEPS_PER_UPDATE / period))
-        self.grain = max(1, int(self._stint * period / 4))
-        # Steps not yet learned from, counted from this start: a resume has nothing to make up.
-        self._debt = float(-self._settings.buffer_init_steps)
-        self._signal_debt = 0.0
+        self._gradient_steps = min(
+            _GRADIENT_STEPS_PER_UPDATE, math.ceil(_MOST_STEPS_PER_UPDATE / period)
+        )
+        self.grain = max(1, int(self._gradient_steps * period / 4))
+        # Counted from the start of this process, so a resume has no gradient steps to make up.
+        self._unlearned_steps = float(-self._settings.buffer_init_steps)
+        self._signal_steps = 0.0
 
-    @property
-    def networks(self) -> dict[str, nn.Module]:
         critics = {"q": self._q, "value": self._value, "value_target": self._target}
-        return {"policy": self.policy, **critics, **self._supplements.networks}
-
-    @property
-    def progress(self) -> dict[str, Stateful]:
-        return {
+        self.networks: dict[str, nn.Module] = {"policy": self.policy, **critics}
+        self.progress: dict[str, Stateful] = {
             "entropy": self._entropy,
             "policy_optimizer": self._policy_optimizer,
             "critic_optimizer": self._critic_optimizer,
-            **self._supplements.progress,
+            **self._signals.progress,
+            **self._cloning.progress,
         }
 
     @property
     def room(self) -> int:
         until_a_batch = min(self._settings.batch_size, self.replay.capacity) - len(self.replay)
-        until_due = math.ceil(self._stint * self._settings.steps_per_update - self._debt)
+        until_due = math.ceil(
+            self._gradient_steps * self._settings.steps_per_update - self._unlearned_steps
+        )
         return max(until_a_batch, until_due) - 1
 
     def add(self, segments: Segments) -> None:
         self.replay.add(segments)
         self.policy.normalizer.update([torch.from_numpy(column) for column in segments.obs])
-        self._debt += len(segments)
-        if self._supplements.learns:  # for the statistics only: sampling computes them afresh
+        self._unlearned_steps += len(segments)
+        if self._signals.learns:  # for the statistics only: sampling computes them afresh
             with torch.no_grad():
                 fresh = Transitions.from_segments(segments, self._device)
-                self._supplements.note_rewards(segments, self._supplements.rewards(fresh))
+                self._signals.note_rewards(segments, self._signals.rewards(fresh))
 
     def save_experience(self, path: Path) -> None:
         if self._settings.save_replay_buffer and len(self.replay):
@@ -119,34 +148,42 @@ class SAC:
         if self._settings.save_replay_buffer:
             load_replay(self.replay, path)
             full = len(self.replay) == self.replay.capacity
-            self._debt = 0.0 if full else min(0.0, self._debt + len(self.replay))
+            self._unlearned_steps = (
+                0.0 if full else min(0.0, self._unlearned_steps + len(self.replay))
+            )
 
     def update(self, step: int) -> Update:
-        settings, supplements = self._settings, self._supplements
+        settings = self._settings
         period, schedule = settings.steps_per_update, settings.learning_rate_schedule
         rate = scheduled(schedule, settings.learning_rate, 1e-10, step / self._max_steps)
-        self._debt -= self._stint * period
+        self._unlearned_steps -= self._gradient_steps * period
+        yield Budget(steps=self._gradient_steps * period, work=self._gradient_steps)
+
         records, samples = [], 0
-        for _ in range(self._stint):
+        for _ in range(self._gradient_steps):
             sample = self.replay.sample(settings.batch_size, self._device)
             records.append(self._gradient_step(sample, rate))
             samples += len(sample.transitions)
-            self._signal_debt += period * supplements.learns
-            while self._signal_debt >= settings.reward_signal_steps_per_update:
-                self._signal_debt -= settings.reward_signal_steps_per_update
-                batch = self.replay.sample_transitions(settings.batch_size, self._device)
-                supplements.train_signals(batch)
-                yield 0.0
-            yield from (0.0 for _ in supplements.clone(step))
-            yield period
+            yield from self._train_signals()
+            yield from (0 for _ in self._cloning.train(step))
+            yield 1
         metrics = self._metrics(torch.stack(records).mean(0).tolist())
-        metrics["Policy/Learning Rate"] = rate
-        return Report(metrics | supplements.take_metrics(), self._stint, samples)
+        metrics |= self._signals.take_metrics() | self._cloning.take_metrics()
+        return Report(metrics | {"Policy/Learning Rate": rate}, self._gradient_steps, samples)
+
+    def _train_signals(self) -> Iterator[float]:
+        """Curiosity, RND and GAIL take one gradient step per `reward_signal_steps_per_update`."""
+        self._signal_steps += self._settings.steps_per_update * self._signals.learns
+        while self._signal_steps >= self._settings.reward_signal_steps_per_update:
+            self._signal_steps -= self._settings.reward_signal_steps_per_update
+            size = self._settings.batch_size
+            self._signals.train(self.replay.sample_transitions(size, self._device))
+            yield 0
 
     def _gradient_step(self, sample: Sample, rate: float) -> Tensor:
         """Returns the numbers that `_metrics` names."""
         with torch.no_grad():
-            rewards = self._supplements.rewards(sample.transitions)
+            rewards = self._signals.rewards(sample.transitions)
         self._policy_optimizer.claim()
         policy_gradient, critic_gradient, numbers = self._differentiate((sample, rewards))
         self._policy_optimizer.step(policy_gradient, rate)
@@ -155,7 +192,7 @@ class SAC:
         return numbers.clone()
 
     def _gradients(self, given: tuple[Sample, Tensor]) -> list[Tensor]:
-        """The policy's, the critics', and the numbers, from a sample and its rewards."""
+        """From a sample and its rewards: the policy's gradient, the critics', and the numbers."""
         sample, rewards = given
         transitions, valid, log_alpha = sample.transitions, sample.valid, self._entropy.log_alpha
         obs = self.policy.normalizer.forward(transitions.obs)
@@ -163,31 +200,31 @@ class SAC:
         distribution = self.policy.action_model.forward(encoding, sample.forbidden)
         gaussian, branches = distribution.gaussian, distribution.branches
         drawn = gaussian.sample() if gaussian else transitions.actions.continuous
-        log_probs = losses.part_log_probs(distribution, drawn)
+        log_probs = part_log_probs(distribution, drawn)
 
         seen = self._q.see(obs, sample.length)
         q_taken = self._q.forward(seen, transitions.actions.continuous)
         q_drawn = self._q.forward(seen, drawn) if gaussian else q_taken.detach()
-        expected = losses.expected_q(q_drawn, branches.probs if branches else None)
+        expected = expected_q(q_drawn, branches.probs if branches else None)
         values, _ = self._value.forward(obs, None, sample.length)
         with torch.no_grad():
             alpha = log_alpha.exp()
             future = self._next_values(obs, sample)
-            q_target = losses.q_target(rewards, future, transitions.terminated, self._discounts)
-            value_target = losses.value_target(expected, log_probs, alpha * self._shares)
+            q_goal = q_target(rewards, future, transitions.terminated, self._discounts)
+            value_goal = value_target(expected, log_probs, alpha * self._shares)
 
-        q_errors = losses.chosen_q(q_taken, transitions.actions.discrete) - q_target
-        errors = torch.cat([q_errors, (values - value_target).unsqueeze(0)])
+        q_errors = chosen_q(q_taken, transitions.actions.discrete) - q_goal
+        errors = torch.cat([q_errors, (values - value_goal).unsqueeze(0)])
         critic_losses = 0.5 * (errors if valid is None else errors[:, valid]).square().mean((1, 2))
-        policy_loss = losses.policy_loss(expected, log_probs, alpha)
-        alpha_loss = losses.coefficient_loss(log_alpha, log_probs.detach(), self._target_entropies)
+        actor_loss = policy_loss(expected, log_probs, alpha)
+        alpha_loss = coefficient_loss(log_alpha, log_probs.detach(), self._target_entropies)
 
         gradients = [
-            self._policy_optimizer.gradient(masked_mean(policy_loss + alpha_loss, valid)),
+            self._policy_optimizer.gradient(masked_mean(actor_loss + alpha_loss, valid)),
             self._critic_optimizer.gradient(critic_losses.sum()),
         ]
         with torch.no_grad():
-            means = masked_mean(policy_loss, valid), masked_mean(distribution.entropy(), valid)
+            means = masked_mean(actor_loss, valid), masked_mean(distribution.entropy(), valid)
             return [*gradients, torch.cat([critic_losses, torch.stack(means), values.mean(0)])]
 
     def _next_values(self, obs: list[Tensor], sample: Sample) -> Tensor:
@@ -208,7 +245,7 @@ class SAC:
     def _metrics(self, means: list[float]) -> dict[str, float]:
         tags = [f"Losses/{name} Loss" for name in ("Q1", "Q2", "Value", "Policy")]
         tags += ["Policy/Entropy"]
-        tags += [f"Policy/{name.capitalize()} Value" for name in self._supplements.signals]
+        tags += [f"Policy/{name.capitalize()} Value" for name in self._signals.names]
         metrics = dict(zip(tags, means, strict=True))
         alpha = self._entropy.log_alpha.detach().exp().tolist()
         if self.policy.spec.action_spec.continuous_size:
@@ -216,3 +253,63 @@ class SAC:
         if alpha:
             metrics["Policy/Discrete Entropy Coeff"] = sum(alpha) / len(alpha)
         return metrics
+
+
+def target_entropies(actions: ActionSpec) -> Tensor:
+    """[P]: minus the number of continuous dimensions, and 0.2 ln(size) for a branch."""
+    continuous = [-float(actions.continuous_size)] if actions.continuous_size else []
+    return torch.tensor(continuous + [0.2 * math.log(n) for n in actions.discrete_branches])
+
+
+def part_shares(actions: ActionSpec) -> Tensor:
+    """[P]: Q is a mean over branches, so the value counts their entropies the same way."""
+    branches = [1 / actions.discrete_size for _ in actions.discrete_branches]
+    return torch.tensor([1.0] * (actions.continuous_size > 0) + branches)
+
+
+def part_log_probs(distribution: ActionDistribution, continuous: Tensor) -> Tensor:
+    """[N, P]: ln π of the drawn continuous action, and each branch's expected ln π."""
+    parts = []
+    if gaussian := distribution.gaussian:
+        parts.append(gaussian.log_prob(continuous).sum(1, keepdim=True))
+    if branches := distribution.branches:
+        parts.append((branches.probs * branches.log_probs).sum(2))
+    return torch.cat(parts, 1)
+
+
+def chosen_q(q: Tensor, discrete: Tensor) -> Tensor:
+    """[2, N, S, b, K] and choices [N, b] to [2, N, S]: the mean over branches."""
+    if not discrete.shape[1]:
+        return q.flatten(2)
+    return q.gather(4, discrete[:, None, :, None].expand(*q.shape[:4], 1)).mean((3, 4))
+
+
+def expected_q(q: Tensor, probs: Tensor | None) -> Tensor:
+    """[2, N, S, b, K] and probabilities [N, b, K] to [2, N, S, b]."""
+    return q.squeeze(4) if probs is None else (q * probs.unsqueeze(1)).sum(4)
+
+
+def q_target(reward: Tensor, next_value: Tensor, terminated: Tensor, discounts: Tensor) -> Tensor:
+    """r + gamma V(s'), [N, S]. `discounts` is [2, S]: while an episode goes on, and at its end.
+
+    An interrupted episode is not `terminated`, and so keeps its future.
+    """
+    return torch.addcmul(reward, discounts[terminated.long()], next_value)
+
+
+def value_target(expected: Tensor, log_probs: Tensor, coefficients: Tensor) -> Tensor:
+    """min(Q1, Q2) - sum of alpha ln π, [N, S]. `coefficients` are alpha times `part_shares`.
+
+    ML-Agents adds the continuous term when actions are hybrid, which penalises entropy.
+    """
+    return expected.mean(3).amin(0) - (log_probs @ coefficients).unsqueeze(1)
+
+
+def policy_loss(expected: Tensor, log_probs: Tensor, alpha: Tensor) -> Tensor:
+    """Sum of alpha ln π, less Q1 summed over branches and averaged over signals. [N]."""
+    return log_probs @ alpha - expected[0].sum((1, 2)) / expected.shape[2]
+
+
+def coefficient_loss(log_alpha: Tensor, log_probs: Tensor, targets: Tensor) -> Tensor:
+    """-ln alpha (ln π + target), summed over parts: alpha grows while entropy is short. [N]."""
+    return -(log_probs + targets) @ log_alpha

@@ -2,14 +2,16 @@
 
 import logging
 import time
+from collections.abc import Generator
 
 import numpy as np
 
-from envbridge_trainer.algorithms.common.algorithm import Algorithm, Report, Stateful, Update
+from envbridge_trainer.algorithms.common.algorithm import Algorithm, Report, Stateful
 from envbridge_trainer.data.credits import Credits
 from envbridge_trainer.data.segments import Array, Segments
 from envbridge_trainer.data.weights import Weights
 from envbridge_trainer.learner.messages import Counts, Updated
+from envbridge_trainer.learner.pacing import earned_steps
 from envbridge_trainer.networks.loading import as_tensors
 from envbridge_trainer.storage.checkpoint import part_of
 from envbridge_trainer.util.throttle import Throttle
@@ -33,7 +35,7 @@ class BehaviorLearner:
         self.settled = self._snapshot()
         self._first_step = step - counts.received
         self._earned = counts.earned
-        self._update: Update | None = None
+        self._update: Generator[float, None, Report] | None = None
         self._seconds = self._lag = 0.0
         self._fresh_steps = self._fresh_versions = 0
         self._warnings = Throttle()
@@ -48,7 +50,7 @@ class BehaviorLearner:
         self._fresh_versions += int(segments.version.sum())
         self.algorithm.add(segments)
 
-    def pace(self) -> Credits:
+    def credits(self) -> Credits:
         room = -1 if self.busy else self.algorithm.room
         received = self.step - self._first_step
         return Credits(self.behavior, received + room, self._earned, self.algorithm.grain)
@@ -61,7 +63,8 @@ class BehaviorLearner:
         """Goes on with the update for about this long, and reports it if that finishes it."""
         started = time.perf_counter()
         if self._update is None:
-            self._update, self._update_step = self.algorithm.update(self.step), self.step
+            self._update = earned_steps(self.algorithm.update(self.step))
+            self._update_step = self.step
             if self._fresh_steps:
                 self._lag = self.version - self._fresh_versions / self._fresh_steps
             self._seconds, self._fresh_steps, self._fresh_versions = 0.0, 0, 0

@@ -46,7 +46,7 @@ class _Behavior:
     version: int = 0
 
     def begin_again(self) -> Begin:
-        """The weights go back to the last snapshot. The step and the pace go on."""
+        """The weights go back to the last snapshot. The step and the credits go on."""
         if self.snapshot is None:
             return self.begin
         checkpoint = self.snapshot.checkpoint.with_info(step=self.first_step + self.received)

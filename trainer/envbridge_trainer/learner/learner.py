@@ -63,7 +63,7 @@ class Learner:
             case Experience():
                 with explaining_memory_errors(f"storing the steps of {name}"):
                     self._behaviors[name].add(message.segments)
-                return [self._behaviors[name].pace()]
+                return [self._behaviors[name].credits()]
             case TakeSnapshot() if message.after_updates and self._behaviors[name].busy:
                 self._after_updates[name] = message
                 return []
@@ -80,7 +80,7 @@ class Learner:
                     updated = behavior.work(_SLICE_SECONDS)
                 if updated:
                     replies += [behavior.weights(), updated]
-                replies.append(behavior.pace())
+                replies.append(behavior.credits())
             version, taken = self._last_snapshots[name]
             if name in self._after_updates and not behavior.busy:
                 replies.append(self._snapshot_with_model(self._after_updates.pop(name)))
@@ -99,7 +99,7 @@ class Learner:
         self._behaviors[name], self._begins[name] = behavior, begin
         self._last_snapshots[name] = behavior.version, -_SNAPSHOT_SECONDS  # due after one update
         snapshot = Snapshot(name, checkpoint, behavior.learned_step)
-        return Began(name, weights, graph, behavior.pace(), snapshot)
+        return Began(name, weights, graph, behavior.credits(), snapshot)
 
     def _snapshot(self, name: str) -> Snapshot:
         behavior = self._behaviors[name]

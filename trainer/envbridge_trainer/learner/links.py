@@ -79,7 +79,7 @@ class InlineLink:
 class ProcessLink:
     """Learns in a child process, and kills that if it makes no progress for `patience` seconds.
 
-    Sending never blocks. What waits to be sent is bounded by the pace, which holds the games.
+    Sending never blocks. What waits to be sent is bounded by the credits, which hold the games.
     """
 
     def __init__(self, config: LearnerConfig, notify: Callable[[], None], patience: int) -> None:
@@ -119,10 +119,10 @@ class ProcessLink:
             self._notify()
 
     def _shows_progress(self, replies: list[FromLearner | Crashed]) -> bool:
-        """An update that loops for ever still reports its pace, but always the same one."""
-        paces = {r.behavior: (r.wanted, r.earned) for r in replies if isinstance(r, Credits)}
-        before, self._earned = self._earned, self._earned | paces
-        return not paces or len(paces) < len(replies) or before != self._earned
+        """An update that loops for ever still reports its credits, but always the same ones."""
+        credits = {r.behavior: (r.wanted, r.earned) for r in replies if isinstance(r, Credits)}
+        before, self._earned = self._earned, self._earned | credits
+        return not credits or len(credits) < len(replies) or before != self._earned
 
     def _exited(self, cause: str) -> None:
         if not self._closed.is_set():

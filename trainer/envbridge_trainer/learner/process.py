@@ -6,7 +6,6 @@ from collections import deque
 from typing import Any
 
 from envbridge_trainer.util.child import Pipe, connect_to_parent, forward_logs
-from envbridge_trainer.util.cores import keep_to
 from envbridge_trainer.util.mailbox import Mailbox
 
 HEARTBEAT_SECONDS = 1.0
@@ -26,8 +25,6 @@ def main() -> None:
     from envbridge_trainer.networks.devices import set_up_learning
 
     set_up_learning(config.seed)
-    if config.core is not None and torch.get_num_threads() == 1:
-        keep_to(config.core)
     torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which are slow
     try:
         learner = Learner(config)

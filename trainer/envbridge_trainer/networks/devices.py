@@ -8,7 +8,6 @@ import torch
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.specs import BehaviorSpec
-from envbridge_trainer.util.cores import processors
 
 
 def resolve_device(name: str | None, origin: str = "--torch-device") -> torch.device:
@@ -47,14 +46,21 @@ def set_up_learning(seed: int) -> None:
 
 
 def learner_threads() -> int:
-    """For each of two lanes. Small networks gain little from many."""
-    given = len(processors())
+    """For each operation. Half of the cores, since the policy and the critic may learn at once."""
+    given = _usable_cores()
     cores = min(psutil.cpu_count(logical=False) or given, given)
     return _threads_asked_for() or max(1, min(cores // 2, 4))
 
 
-def has_second_lane(device: torch.device) -> bool:
-    return device.type == "cpu" and len(processors()) > 1 and not _threads_asked_for()
+def has_spare_core(device: torch.device) -> bool:
+    """Whether a second network can learn on a thread of its own."""
+    return device.type == "cpu" and _usable_cores() > 1 and not _threads_asked_for()
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):  # a container may allow fewer than the machine has
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def _threads_asked_for() -> int:

@@ -25,6 +25,11 @@ class ActionLogProbs(NamedTuple):
     continuous: Tensor  # [N, c], one for each dimension
     discrete: Tensor  # [N, b], one for each branch
 
+    def columns(self) -> Tensor:
+        """[N, c + b]. Their sum is the log-probability of the whole action."""
+        parts = [part for part in self if part.shape[1]]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
 
 class Gaussian:
     """Independent normals, optionally through tanh. `log_sigma` is [c] or [N, c]."""

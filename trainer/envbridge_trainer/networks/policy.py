@@ -1,11 +1,14 @@
 """The network that acts."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.specs import (
     ActionSpec,
     BehaviorSpec,
@@ -18,10 +21,15 @@ from envbridge_trainer.networks.body import Body
 from envbridge_trainer.networks.distributions import Actions
 from envbridge_trainer.networks.normalizer import Normalizer
 from envbridge_trainer.settings import NetworkSettings
+from envbridge_trainer.settings.trainer_types import plugin_packages
 
 
 class Policy(nn.Module):
-    """Normaliser, body and action model. `blueprint()` and `state_dict()` together rebuild it."""
+    """Normaliser, body and action model. `blueprint()` and `state_dict()` together rebuild it.
+
+    An algorithm may derive its own, whose constructor takes only `spec` and `network_settings`. It
+    may replace `body` or `action_model`, and acting, checkpoints and export follow.
+    """
 
     def __init__(
         self,
@@ -58,7 +66,8 @@ class Policy(nn.Module):
 
     def blueprint(self) -> dict[str, Any]:
         """The constructor's arguments as plain JSON."""
-        return {
+        own_class = {"class": f"{type(self).__module__}:{type(self).__qualname__}"}
+        return (own_class if type(self) is not Policy else {}) | {
             "sensors": [
                 {
                     "name": sensor.name,
@@ -75,8 +84,8 @@ class Policy(nn.Module):
             "squash": self.action_model.squash,
         }
 
-    @classmethod
-    def from_blueprint(cls, blueprint: Mapping[str, Any]) -> "Policy":
+    @staticmethod
+    def from_blueprint(blueprint: Mapping[str, Any]) -> "Policy":
         """A policy of the same shape, with fresh weights."""
         sensors = [
             ObservationSpec(
@@ -88,9 +97,22 @@ class Policy(nn.Module):
             for sensor in blueprint["sensors"]
         ]
         actions = ActionSpec(blueprint["continuous_size"], tuple(blueprint["discrete_branches"]))
-        return cls(
-            BehaviorSpec(sensors, actions),
-            NetworkSettings.model_validate(blueprint["network_settings"]),
-            conditional_sigma=blueprint["conditional_sigma"],
-            squash=blueprint["squash"],
-        )
+        spec = BehaviorSpec(sensors, actions)
+        settings = NetworkSettings.model_validate(blueprint["network_settings"])
+        if "class" in blueprint:
+            return _policy_class(blueprint["class"])(spec, settings)
+        options = {key: blueprint[key] for key in ("conditional_sigma", "squash")}
+        return Policy(spec, settings, **options)
+
+
+def _policy_class(name: str) -> type[Policy]:
+    """A checkpoint may come from anyone, so it can name only an algorithm's module."""
+    package = name.partition(":")[0].partition(".")[0]
+    if name.startswith("envbridge_trainer.algorithms.") or package in plugin_packages():
+        with suppress(ImportError, AttributeError, ValueError):
+            if isinstance(found := resolve_name(name), type) and issubclass(found, Policy):
+                return found
+    raise EnvbridgeError(
+        f"The policy is a {name!r}, which no installed trainer type has. "
+        "Install the plug-in that it was trained with."
+    )

@@ -1,6 +1,6 @@
 """`hyperparameters`: one model for each `trainer_type`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -19,6 +19,9 @@ Schedule = Literal["linear", "constant"]
 
 class Hyperparameters(Section):
     """What every algorithm has."""
+
+    # Whether its segments come with what each agent's groupmates saw, did and earned.
+    learns_in_groups: ClassVar[bool] = False
 
     batch_size: PositiveInt = 1024
     buffer_size: PositiveInt = 10240
@@ -49,7 +52,7 @@ class PPOSettings(OnPolicySettings):
 
 
 class POCASettings(OnPolicySettings):
-    pass
+    learns_in_groups = True
 
 
 class SACSettings(Hyperparameters):

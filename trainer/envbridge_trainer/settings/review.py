@@ -32,7 +32,9 @@ _HOMES: dict[str, type[Section]] = {
 
 def home_of(path: KeyPath) -> str | None:
     """Where a key belongs, if it is spelled right but stands in the wrong section."""
-    if trainers := [name for name, model in BUILT_IN.items() if path[-1] in model.model_fields]:
+    if trainers := [
+        name for name, (model, _) in BUILT_IN.items() if path[-1] in model.model_fields
+    ]:
         return f"It belongs under the hyperparameters of {', '.join(trainers)}."
     homes = (home for home, model in _HOMES.items() if path[-1] in model.model_fields)
     return next((f"It belongs {home}." for home in homes), None)

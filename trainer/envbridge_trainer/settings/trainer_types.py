@@ -1,6 +1,7 @@
 """Which trainer types exist: ours, and those that installed packages add."""
 
-from typing import TYPE_CHECKING, Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from envbridge_trainer.settings.errors import SettingError, quoted, suggestion
 from envbridge_trainer.settings.hyperparameters import (
@@ -17,10 +18,18 @@ if TYPE_CHECKING:
 
 ENTRY_POINT_GROUP = "envbridge.trainer_types"
 
-BUILT_IN: dict[str, type[Hyperparameters]] = {
-    "ppo": PPOSettings,
-    "sac": SACSettings,
-    "poca": POCASettings,
+
+class BuiltIn(NamedTuple):
+    """The settings live apart from the algorithm, so that reading a config needs no torch."""
+
+    hyperparameters: type[Hyperparameters]
+    algorithm: str  # module:class
+
+
+BUILT_IN = {
+    "ppo": BuiltIn(PPOSettings, "envbridge_trainer.algorithms.ppo:PPO"),
+    "sac": BuiltIn(SACSettings, "envbridge_trainer.algorithms.sac:SAC"),
+    "poca": BuiltIn(POCASettings, "envbridge_trainer.algorithms.poca:POCA"),
 }
 
 # The keys that only an algorithm can honor. The run sees to a behavior's other keys.
@@ -47,7 +56,18 @@ def to_trainer_type(value: object) -> str:
 
 
 def hyperparameters_of(trainer_type: str) -> type[Hyperparameters]:
-    return BUILT_IN.get(trainer_type) or load_plugin(trainer_type).hyperparameters
+    return (BUILT_IN.get(trainer_type) or load_plugin(trainer_type)).hyperparameters
+
+
+def algorithm_of(trainer_type: str) -> Any:
+    """Imports its class, and with it torch."""
+    built_in = BUILT_IN.get(trainer_type)
+    return resolve_name(built_in.algorithm) if built_in else load_plugin(trainer_type)
+
+
+def plugin_packages() -> set[str]:
+    """The top-level packages that the installed trainer types are in."""
+    return {entry.module.partition(".")[0] for entry in _installed()}
 
 
 def keys_used_by(plugin: str) -> set[str]:

@@ -11,18 +11,30 @@ from envbridge_trainer.networks import Policy
 
 
 class Report(NamedTuple):
+    """What an update returns."""
+
     metrics: dict[str, float]  # by TensorBoard tag
     gradient_steps: int
     samples: int
 
 
-# Works a little at a time. Each yield gives the number of steps that this bit of work has earned
-# the actors, which is how an algorithm sets the lag that it allows.
-Update = Generator[float, None, Report]
+class Budget(NamedTuple):
+    """An update's first yield. Each later yield is then the amount of work done since the last.
+
+    The learner lets the games take their `steps` evenly, in proportion to the work done.
+    """
+
+    steps: float  # that the games may take while this update runs
+    work: float  # the sum of all the later yields, in any unit
+
+
+# An update yields often, so that the learner can answer messages and let the games go on. Without
+# a `Budget`, each yield is the number of steps that the games may take.
+Update = Generator[Budget | float, None, Report]
 
 
 class Stateful(Protocol):
-    """A module, an optimiser, or anything else that a checkpoint holds."""
+    """A module, an optimizer, or anything else that a checkpoint holds."""
 
     def state_dict(self) -> Mapping[str, Tensor]: ...
 
@@ -30,7 +42,11 @@ class Stateful(Protocol):
 
 
 class Algorithm(Protocol):
-    policy: Policy
+    """Built from the `BehaviorSpec`, the `BehaviorSettings` and a torch device."""
+
+    @property
+    def policy(self) -> Policy:
+        """The network that acts and is exported."""
 
     @property
     def networks(self) -> Mapping[str, nn.Module]:
@@ -38,7 +54,7 @@ class Algorithm(Protocol):
 
     @property
     def progress(self) -> Mapping[str, Stateful]:
-        """By name, what only a resume restores, such as optimisers."""
+        """By name, what only a resume restores, such as optimizers."""
 
     @property
     def room(self) -> int:
@@ -46,18 +62,18 @@ class Algorithm(Protocol):
 
     @property
     def grain(self) -> int:
-        """How few steps are worth a message."""
+        """The actor sends experience in batches of at least this many steps."""
 
     def add(self, segments: Segments) -> None:
-        """May be called while an update is under way."""
+        """Stores experience. It may be called between two yields of an update."""
 
     def update(self, step: int) -> Update:
-        """`step` is the behavior's count, for schedules."""
+        """`step` is the behavior's step count, for schedules."""
 
 
 @runtime_checkable
 class KeepsExperience(Protocol):
-    """An algorithm with state too large for a checkpoint, which it saves beside the latest."""
+    """An algorithm whose replay buffer is too large for a checkpoint, and has its own file."""
 
     def save_experience(self, path: Path) -> None: ...
 

@@ -1,12 +1,15 @@
 """A buffer of segments as tensors, and the ways to walk through it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from functools import cached_property
+from itertools import chain, count, islice
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from envbridge_trainer.algorithms.common.transitions import Transitions
 from envbridge_trainer.data.segments import Array, Segments
 from envbridge_trainer.networks import Actions, Policy
 from envbridge_trainer.networks.vision import widened
@@ -14,6 +17,8 @@ from envbridge_trainer.networks.vision import widened
 # For passes without gradients: large enough to be efficient, small enough to stay in the cache.
 _VALUES_PER_PASS = 2**22
 _ROWS_PER_PASS = 2048
+# The work of one row in such a pass through one network, where a row of a minibatch is 1.
+PASS_COST = 0.15
 
 
 def sequence_length(policy: Policy) -> int:
@@ -45,16 +50,31 @@ class Batch(NamedTuple):
     forbidden: Tensor | None
     memory: Tensor | None  # [B, M], the policy's when it acted
     actions: Actions
+    length: int  # T
+
+    def select(self, column: Tensor) -> Tensor:
+        """This batch's rows of a column that has one for each row of the rollout."""
+        return column.index_select(0, self.rows)
 
 
 class Rollout:
-    """Normalises the observations once, with the policy's normaliser as it is now."""
+    """One update's segments as tensors. Observations are normalized once, when it is made."""
 
-    def __init__(self, segments: Segments, policy: Policy, device: torch.device) -> None:
+    def __init__(
+        self,
+        segments: Segments,
+        policy: Policy,
+        device: torch.device,
+        batch_size: int,
+        minibatches: int | None = None,
+    ) -> None:
+        """`minibatches` is how many an update takes. By default that is one epoch."""
         self.segments = segments
         self.device = device
         self.length = sequence_length(policy)
-        self.obs = policy.normalizer([_pixelwise(self.tensor(column)) for column in segments.obs])
+        self.obs = policy.normalizer(
+            [_channels_last(self.tensor(column)) for column in segments.obs]
+        )
         self.last_obs = policy.normalizer([self.tensor(column) for column in segments.last_obs])
         self.actions = Actions(
             self.tensor(segments.continuous), self.tensor(segments.discrete).long()
@@ -71,6 +91,10 @@ class Rollout:
         self._starts, self._sizes = self.tensor(self.starts), self.tensor(self.sizes)
 
         self.rows_per_pass = rows_per_pass(self.obs)
+        self._sequences_per_batch = min(len(self.starts), max(1, batch_size // self.length))
+        self._per_epoch = minibatch_count(segments.lengths, self.length, batch_size)
+        self._minibatches = minibatches or self._per_epoch
+        self.minibatch_rows = self._minibatches * self._sequences_per_batch * self.length
 
     def __len__(self) -> int:
         return len(self.segments)
@@ -78,14 +102,17 @@ class Rollout:
     def tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 
-    def minibatch_count(self, batch_size: int) -> int:
-        return minibatch_count(self.segments.lengths, self.length, batch_size)
+    @cached_property
+    def transitions(self) -> Transitions:
+        return Transitions.from_segments(self.segments, self.device)
 
-    def shuffled(self, batch_size: int) -> Sequence[Tensor]:
-        """Each minibatch's sequences, for one epoch. As in ML-Agents, a remainder is left out."""
-        order = torch.randperm(len(self.starts)).to(self.device)
-        parts = torch.split(order, max(1, batch_size // self.length))
-        return parts[: self.minibatch_count(batch_size)]
+    def minibatches(self) -> Iterator[Tensor]:
+        """The sequences of each, for `batch`. As in ML-Agents, an epoch drops its remainder."""
+        orders = (torch.randperm(len(self.starts)).to(self.device) for _ in count())
+        epochs = (
+            torch.split(order, self._sequences_per_batch)[: self._per_epoch] for order in orders
+        )
+        return islice(chain.from_iterable(epochs), self._minibatches)
 
     def in_order(self) -> Iterator[Batch]:
         """Every row once, for passes without gradients."""
@@ -111,10 +138,30 @@ class Rollout:
             None if self._forbidden is None else self._forbidden.index_select(0, rows),
             None if self._memory is None else self._memory.index_select(0, sequences),
             Actions(*(part.index_select(0, rows) for part in self.actions)),
+            self.length,
         )
 
 
-def _pixelwise(column: Tensor) -> Tensor:
+def current_log_probs(
+    policy: Policy, rollout: Rollout
+) -> Generator[float, None, tuple[Tensor, float]]:
+    """The recorded actions' log-probabilities [N, D] under `policy`, and its mean entropy.
+
+    There is a column for each continuous dimension and each branch. It yields its work.
+    """
+    log_probs, entropies = [], []
+    for batch in rollout.in_order():
+        real = slice(None) if batch.valid is None else batch.valid
+        with torch.no_grad():
+            encoding, _ = policy.body(batch.obs, batch.memory, batch.length)
+            distribution = policy.action_model(encoding, batch.forbidden)
+            log_probs.append(distribution.log_prob(batch.actions).columns()[real])
+            entropies.append(distribution.entropy()[real])
+        yield PASS_COST * len(log_probs[-1])
+    return torch.cat(log_probs), torch.cat(entropies).mean().item()
+
+
+def _channels_last(column: Tensor) -> Tensor:
     """Images with each pixel's channels side by side, which the CPU's convolutions prefer."""
     if column.ndim == 4 and column.is_cpu:
         return column.contiguous(memory_format=torch.channels_last)

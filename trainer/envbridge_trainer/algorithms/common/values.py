@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from envbridge_trainer.algorithms.common.carry import Carry
-from envbridge_trainer.algorithms.common.rollout import Batch, Rollout
+from envbridge_trainer.algorithms.common.rollout import PASS_COST, Batch, Rollout
 
 
 class ValueFunction(Protocol):
@@ -38,8 +38,8 @@ class ValueEstimator:
 
     def estimate(
         self, rollout: Rollout, extra: tuple[Tensor, Tensor] | None = None
-    ) -> Generator[int, None, Estimates]:
-        """Yields the number of rows done since the last yield.
+    ) -> Generator[float, None, Estimates]:
+        """Yields its work, as a pass of `RolloutBuffer.budget`.
 
         `extra` is one more column for the critic, after `obs` [N, ...] and `last_obs` [S, ...].
         """
@@ -53,17 +53,17 @@ class ValueEstimator:
         else:
             for rows in _slices(len(rollout), rollout.rows_per_pass):
                 values[rows] = self._critic([column[rows] for column in obs], None, 1)[0]
-                yield rows.stop - rows.start
+                yield PASS_COST * (rows.stop - rows.start)
         last_values = []
         for rows in _slices(len(rollout.segments.lengths), rollout.rows_per_pass):
             memory = None if last_memory is None else last_memory[rows]
             last_values.append(self._critic([c[rows] for c in last_obs], memory, 1)[0])
-            yield 0  # With short episodes, these are as many as the rows.
+            yield 0  # with short episodes this loop is long, and the learner must stay responsive
         return Estimates(values, torch.cat(last_values), first_memory)
 
     def _unroll(
         self, rollout: Rollout, columns: Sequence[Tensor], values: Tensor
-    ) -> Generator[int, None, tuple[Tensor, Tensor]]:
+    ) -> Generator[float, None, tuple[Tensor, Tensor]]:
         """Fills `values`. Returns the memory before each sequence, and after each segment."""
         segments = rollout.segments
         before = torch.zeros(len(rollout.starts), self._memory_size, device=rollout.device)
@@ -90,7 +90,7 @@ class ValueEstimator:
                 values[rows], memory = self._critic(obs, before[index], size)
                 assert memory is not None
                 after[index] = memory
-                yield len(rows)
+                yield PASS_COST * len(rows)
         for episode, (sequence, _) in latest.items():
             if not segments.episode_over[rollout.segment_of[sequence]]:
                 self._carry.keep(episode, after[sequence].clone())

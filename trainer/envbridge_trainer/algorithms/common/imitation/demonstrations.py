@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from envbridge_protos.codec import ImageOrder
 from envbridge_protos.demos import DemoError, Recording, find_demos, read_demo
 from envbridge_protos.demos.faults import non_finite_values, oversized_actions, stray_choices
 from envbridge_protos.specs import BehaviorSpec
+from envbridge_trainer.algorithms.common.memory_budget import Need, require, reserve
 from envbridge_trainer.data.segments import Array, Segments
 from envbridge_trainer.data.shapes import describe
 
@@ -21,6 +23,29 @@ _FIX_CHOICES = "Make the heuristic write only a branch's choices, and record it 
 def read_recordings(path: Path | str, image_order: ImageOrder | None = None) -> list[Recording]:
     """A file, or a folder of them."""
     return [read_demo(file, image_order) for file in find_demos(path)]
+
+
+class DemonstrationLoader:
+    """Reads each `demo_path` once, since GAIL and behavioral cloning often name the same one."""
+
+    def __init__(self, spec: BehaviorSpec) -> None:
+        self._spec = spec
+        self._loaded: dict[str, Segments] = {}
+
+    def load(self, path: str) -> Segments:
+        if path not in self._loaded:
+            self._loaded[path] = self._read(path)
+        return self._loaded[path]
+
+    def _read(self, path: str) -> Segments:
+        """Reading holds a file and its parsed records; training, the arrays and a working copy."""
+        key, what = f"demo_path {path}", f"Learning from the demonstrations in {path}"
+        fix = "Point demo_path at fewer or shorter recordings."
+        with suppress(OSError):  # reading says what is wrong
+            require(Need(key, what, sum(file.stat().st_size for file in find_demos(path)), 2, fix))
+        segments = load_demonstrations(path, self._spec)
+        reserve(self, Need(key, what, sum(column.nbytes for column in segments.obs), 2, fix))
+        return segments
 
 
 def load_demonstrations(path: Path | str, spec: BehaviorSpec) -> Segments:

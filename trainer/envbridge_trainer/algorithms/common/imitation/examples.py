@@ -17,13 +17,15 @@ Attempt = tuple[ActionDistribution, Batch]  # what the policy would do, and what
 class Examples:
     """Observations are normalised once, with the policy's normaliser as it is now."""
 
-    def __init__(self, demonstrations: Segments, policy: Policy, device: torch.device) -> None:
+    def __init__(
+        self, demonstrations: Segments, policy: Policy, device: torch.device, batch_size: int = 1
+    ) -> None:
         self._policy = policy
-        self._rollout = Rollout(demonstrations, policy, device)
+        self._rollout = Rollout(demonstrations, policy, device, batch_size)
 
-    def shuffled(self, batch_size: int) -> Iterator[Attempt]:
+    def shuffled(self) -> Iterator[Attempt]:
         """One epoch. Each minibatch is put to the policy only when it is asked for."""
-        return self._attempts(map(self._rollout.batch, self._rollout.shuffled(batch_size)))
+        return self._attempts(map(self._rollout.batch, self._rollout.minibatches()))
 
     def in_order(self) -> Iterator[Attempt]:
         return self._attempts(self._rollout.in_order())

@@ -67,7 +67,8 @@ def clone(
     squash = settings.trainer_type == "sac"
     policy = Policy(spec, settings.network_settings, conditional_sigma=squash, squash=squash)
     policy.to(device).normalizer.update([torch.from_numpy(column) for column in taught.obs])
-    lessons, checks = (Examples(part, policy, device) for part in (taught, watched))
+    batch_size = max(_BATCH_SIZE, _FEWEST_SEQUENCES * sequence_length(policy))
+    lessons, checks = (Examples(part, policy, device, batch_size) for part in (taught, watched))
     epochs = _fit(policy, lessons, checks, most_epochs)
     _set_noise(policy, _choices(policy, watched, device).continuous.numpy() - watched.continuous)
     errors = _errors(_choices(policy, held_out, device), held_out, taught, spec)
@@ -112,11 +113,10 @@ def _split(recordings: Sequence[Recording]) -> tuple[Array, Array, Array]:
 def _fit(policy: Policy, taught: Examples, watched: Examples, most_epochs: int | None) -> int:
     """Leaves the weights that did best on `watched`, and returns how many epochs they took."""
     optimizer, progress = Adam(policy.parameters()), Throttle()
-    batch_size = max(_BATCH_SIZE, _FEWEST_SEQUENCES * sequence_length(policy))
     best_loss, best_epoch, best_state = math.inf, 0, copy.deepcopy(policy.state_dict())
     loss_to_beat, idle_epochs, idle_steps = math.inf, 0, 0
     for epoch in count(1):
-        for attempt in taught.shuffled(batch_size):
+        for attempt in taught.shuffled():
             optimizer.minimize(cloning_loss(attempt, sampled=False), _LEARNING_RATE)
             idle_steps += 1
         idle_epochs += 1

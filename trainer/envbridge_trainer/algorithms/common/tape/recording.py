@@ -13,7 +13,7 @@ from envbridge_trainer.algorithms.common.tape.graph import Graph
 from envbridge_trainer.algorithms.common.tape.kernels import FILLS, KERNELS, Writer
 
 
-class Recording(NamedTuple):
+class RecordedGraph(NamedTuple):
     model: bytes
     inputs: dict[str, Tensor]  # all that it reads: arguments, weights, and even constants
     noises: list[Tensor]  # the inputs that each replay draws anew, from N(0, 1)
@@ -23,7 +23,7 @@ class Unrecordable(Exception):
     """The work does something that a replay would not repeat."""
 
 
-class Recorder(TorchDispatchMode):
+class KernelTracer(TorchDispatchMode):
     """Only watches. What it cannot follow is raised by `finish`, so the work is never disturbed."""
 
     def __init__(self) -> None:
@@ -55,10 +55,10 @@ class Recorder(TorchDispatchMode):
                 self._fault = f"{func}: {error}"
         return result
 
-    def finish(self, results: Sequence[Tensor]) -> Recording:
+    def finish(self, results: Sequence[Tensor]) -> RecordedGraph:
         if self._fault:
             raise Unrecordable(self._fault)
-        return Recording(*self._graph.finish(list(map(self._name, results))), self._noises)
+        return RecordedGraph(*self._graph.finish(list(map(self._name, results))), self._noises)
 
     def _follow(
         self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any

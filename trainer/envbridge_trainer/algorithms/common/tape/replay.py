@@ -12,15 +12,18 @@ from typing import Any, Generic, TypeVar
 
 import onnxruntime
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from envbridge_trainer.algorithms.common.tape.recording import (
-    Recorder,
-    Recording,
-    Unrecordable,
+    KernelTracer,
+    RecordedGraph,
     leaves,
 )
 from envbridge_trainer.export.weighted import BoundRun, one_thread_options
+from envbridge_trainer.networks.attention import EntityEncoder
+from envbridge_trainer.networks.group_critic import GroupCritic
+from envbridge_trainer.networks.layers import HyperLayer, Memory
+from envbridge_trainer.networks.vision import ImageEncoder
 
 log = logging.getLogger(__name__)
 
@@ -30,12 +33,23 @@ Work = Callable[[Given], Sequence[Tensor]]
 # Weights times rows. Past this the arithmetic outweighs the calls.
 _LARGEST = 2e7
 _PIECES = 8
+_MOST_MISMATCHES = 20
+# They use kernels that have no entry in the table.
+_UNSUPPORTED = (ImageEncoder, EntityEncoder, GroupCritic, HyperLayer, Memory)
 
 
-def taped(work: Work[Given], weights: Sequence[Tensor], rows: int) -> Work[Given]:
-    """`work` on a `Tape`, if its weights are on the CPU and few enough for that to pay."""
-    small = sum(map(len, weights)) * rows <= _LARGEST / torch.get_num_threads()  # a replay has one
-    return Tape(work) if small and weights[0].is_cpu else work
+def is_small(networks: Sequence[nn.Module], rows: int) -> bool:
+    """Whether a minibatch of so many rows costs more in torch's calls than in arithmetic."""
+    weights = sum(p.numel() for network in networks for p in network.parameters())
+    return weights * rows <= _LARGEST / torch.get_num_threads()  # a replay has only one thread
+
+
+def taped(work: Work[Given], networks: Sequence[nn.Module], rows: int) -> Work[Given]:
+    """`work` on a `Tape`, if the networks that it trains are small, on the CPU and supported."""
+    modules = [module for network in networks for module in network.modules()]
+    supported = not any(isinstance(module, _UNSUPPORTED) for module in modules)
+    on_cpu = next(networks[0].parameters()).is_cpu
+    return Tape(work) if supported and on_cpu and is_small(networks, rows) else work
 
 
 class Tape(Generic[Given]):
@@ -52,6 +66,7 @@ class Tape(Generic[Given]):
         self._form: list[object] = []
         self._slots: list[Any] = []
         self._given_up = False
+        self._mismatches = 0
 
     def __call__(self, given: Given) -> Sequence[Tensor]:
         if self._given_up:
@@ -67,21 +82,41 @@ class Tape(Generic[Given]):
         return self._replay.run()
 
     def _record(self, slots: Given) -> Sequence[Tensor]:
-        with Recorder() as recorder:
+        with KernelTracer() as recorder:
             results = self._work(slots)
         self._replay = None
         if not all(result.isfinite().all() for result in results):  # nothing to check a replay by
             return results
         try:
             self._replay, self._slots = _Replay(recorder.finish(results), results), leaves(slots)
+        except Mismatch:  # extreme values can round differently, so a later minibatch may agree
+            self._mismatches += 1
+            if self._mismatches == _MOST_MISMATCHES:
+                self._give_up("a replay gave other results")
         except Exception as error:  # onnxruntime's have no class in common
-            log.debug("Gradients stay in torch: %s", str(error))
-            self._given_up = True
+            self._give_up(str(error))
         return results
+
+    def _give_up(self, cause: str) -> None:
+        self._given_up = True
+        _warn(cause)
+
+
+@lru_cache(maxsize=1)  # PPO makes a new tape for each update
+def _warn(cause: str) -> None:
+    log.warning(
+        "Learning is correct but slower than it could be, since its small minibatches cannot be "
+        "replayed with torch %s: %s",
+        *(torch.__version__, cause),
+    )
+
+
+class Mismatch(Exception):
+    """A replay did not give the results that torch gave."""
 
 
 class _Replay:
-    def __init__(self, recording: Recording, expected: Sequence[Tensor]) -> None:
+    def __init__(self, recording: RecordedGraph, expected: Sequence[Tensor]) -> None:
         """Raises unless a first run gives the `expected` results. It sees one side of each clip."""
         self._noises = recording.noises
         self._results = [each.new_empty(each.shape) for each in expected]
@@ -94,7 +129,7 @@ class _Replay:
         )
         self._bound.run()
         if not all(map(_agree, self._results, expected)):
-            raise Unrecordable("a replay gave other results")
+            raise Mismatch
 
     def run(self) -> Sequence[Tensor]:
         for noise in self._noises:

@@ -12,9 +12,9 @@ from envbridge_client.mock.scenes.imitating import Sentry, cloning_config, gail_
 from envbridge_protos.demos import DemoError, read_demo
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.specs import ActionSpec
+from envbridge_trainer.algorithms.common import BehavioralCloning, RewardSignals
 from envbridge_trainer.algorithms.common.imitation.demonstrations import load_demonstrations
 from envbridge_trainer.algorithms.common.imitation.examples import Examples
-from envbridge_trainer.algorithms.common.supplements import Supplements
 from envbridge_trainer.algorithms.common.transitions import Transitions
 from envbridge_trainer.networks import Actions, Policy
 from envbridge_trainer.settings import BehaviorSettings, MemorySettings, NetworkSettings
@@ -24,12 +24,13 @@ SMALL = {"hidden_units": 16, "num_layers": 1}
 
 
 def build(demo, squash=False, **config):
-    """The supplements, their policy, and the recording as the policy's own experience."""
+    """The cloning or else the signals, their policy, and the recording as its experience."""
     torch.manual_seed(0)
     spec = read_demo(demo).spec
     settings = BehaviorSettings.model_validate({"network_settings": SMALL, **config})
     policy = Policy(spec, settings.network_settings, conditional_sigma=squash, squash=squash)
-    return Supplements(spec, settings, policy, CPU), policy, load_demonstrations(demo, spec)
+    kind = BehavioralCloning if settings.behavioral_cloning else RewardSignals
+    return kind(policy, settings, CPU), policy, load_demonstrations(demo, spec)
 
 
 def record(path, episodes, continuous=0.6, **more):
@@ -92,8 +93,8 @@ def test_values_that_cannot_be_learned_are_reported(tmp_path, caplog):
 def test_a_short_recording_is_cloned_at_the_demonstrated_scale(tmp_path, squash):
     demo = record(tmp_path / "a.demo", [[1, 1, 1, 1]])
     cloning = {"demo_path": str(demo), "strength": 50, "num_epoch": 300}
-    supplements, policy, _ = build(demo, squash, behavioral_cloning=cloning)
-    assert len(list(supplements.clone(0))) == 300
+    cloner, policy, _ = build(demo, squash, behavioral_cloning=cloning)
+    assert len(list(cloner.train(0))) == 300
     actions, _ = policy.act([torch.ones(1, 1)], deterministic=True)
     assert policy.action_model.to_game(actions.continuous).item() == pytest.approx(0.6, abs=0.08)
     assert actions.discrete.item() == 1
@@ -101,17 +102,15 @@ def test_a_short_recording_is_cloned_at_the_demonstrated_scale(tmp_path, squash)
 
 def test_cloning_keeps_to_its_samples_and_its_steps(demo):
     cloning = {"demo_path": str(demo), "steps": 100, "batch_size": 32, "samples_per_update": 64}
-    supplements, *_ = build(demo, behavioral_cloning=cloning)
-    assert [len(list(supplements.clone(step))) for step in (0, 99, 100)] == [6, 6, 0]
+    cloner, *_ = build(demo, behavioral_cloning=cloning)
+    assert [len(list(cloner.train(step))) for step in (0, 99, 100)] == [6, 6, 0]
 
 
 def test_cloning_keeps_what_the_normaliser_learns_meanwhile(demo):
     network = SMALL | {"normalize": True}
     cloning = {"demo_path": str(demo), "samples_per_update": 1}
-    supplements, policy, segments = build(
-        demo, network_settings=network, behavioral_cloning=cloning
-    )
-    for _ in supplements.clone(0):  # SAC takes experience between any two minibatches
+    cloner, policy, segments = build(demo, network_settings=network, behavioral_cloning=cloning)
+    for _ in cloner.train(0):  # SAC takes experience between any two minibatches
         policy.normalizer.update([torch.from_numpy(segments.obs[0][:10])])
     assert policy.state_dict()["normalizer.0.count"][0] == 1 + 3 * 10
 
@@ -133,53 +132,51 @@ def test_memory_runs_through_the_whole_episode(tmp_path):
 def test_gail_compares_actions_in_the_games_units(tmp_path):
     demo = record(tmp_path / "a.demo", [[0, 0, 0, 9]], continuous=0.9)
     gail = {"demo_path": str(demo), "use_actions": True, "learning_rate": 0.01}
-    supplements, _, segments = build(
-        demo, reward_signals={"gail": gail | {"network_settings": SMALL}}
-    )
+    signals, _, segments = build(demo, reward_signals={"gail": gail | {"network_settings": SMALL}})
     shown = Transitions.from_segments(segments, CPU)
     alike = replace(shown, actions=Actions(3 * shown.actions.continuous, shown.actions.discrete))
     for _ in range(200):
-        supplements.train_signals(shown)  # The game would get a third of the expert's action.
-    assert supplements.rewards(alike).mean() > 2 * supplements.rewards(shown).mean()
+        signals.train(shown)  # The game would get a third of the expert's action.
+    assert signals.rewards(alike).mean() > 2 * signals.rewards(shown).mean()
 
 
 @pytest.mark.parametrize("signal", ["curiosity", "rnd"])
 def test_what_is_familiar_earns_less(tmp_path, signal):
     demo = record(tmp_path / "a.demo", [[1, 2], [-3, 4]])
     settings = {"learning_rate": 0.01, "strength": 0.01, "network_settings": SMALL}
-    supplements, _, segments = build(demo, reward_signals={signal: settings})
+    signals, _, segments = build(demo, reward_signals={signal: settings})
     transitions = Transitions.from_segments(segments, CPU)
     for _ in range(100):
-        supplements.train_signals(transitions.select(slice(1)))
-    familiar, new = supplements.rewards(transitions)[:, 0]
+        signals.train(transitions.select(slice(1)))
+    familiar, new = signals.rewards(transitions)[:, 0]
     assert 10 * familiar < new
 
 
 def test_curiosity_starts_at_zero_and_stays_within_one(demo):
     signals = {"extrinsic": {"strength": 2}, "curiosity": {"strength": 1e6}}
-    supplements, _, segments = build(demo, reward_signals=signals)
+    signals, _, segments = build(demo, reward_signals=signals)
     transitions = Transitions.from_segments(segments, CPU)
-    curiosity, extrinsic = supplements.rewards(transitions).T
+    curiosity, extrinsic = signals.rewards(transitions).T
     assert not curiosity.any()
     assert extrinsic.equal(2 * transitions.reward)
-    supplements.train_signals(transitions)
-    assert supplements.rewards(transitions)[:, 0].max() == pytest.approx(1)
+    signals.train(transitions)
+    assert signals.rewards(transitions)[:, 0].max() == pytest.approx(1)
 
 
 def test_a_signals_reward_is_summed_over_an_episodes_segments(tmp_path):
     demo = record(tmp_path / "a.demo", [[1, 2, 3], [4, 5]])
-    supplements, _, segments = build(demo, reward_signals={"extrinsic": {}, "rnd": {}})
+    signals, _, segments = build(demo, reward_signals={"extrinsic": {}, "rnd": {}})
     rewards = torch.tensor([[9.0, 1], [9, 2], [9, 10]])
-    supplements.note_rewards(replace(segments, episode_over=np.array([False, True])), rewards)
-    assert supplements.take_metrics() == {"Policy/Rnd Reward": 10}
-    supplements.note_rewards(segments, rewards)
-    assert supplements.take_metrics() == {"Policy/Rnd Reward": (6 + 10) / 2}
+    signals.note_rewards(replace(segments, episode_over=np.array([False, True])), rewards)
+    assert signals.take_metrics() == {"Policy/Rnd Reward": 10}
+    signals.note_rewards(segments, rewards)
+    assert signals.take_metrics() == {"Policy/Rnd Reward": (6 + 10) / 2}
 
 
 def test_a_signal_is_restored_only_where_it_fits(demo, caplog):
     trained, _, segments = build(demo, reward_signals={"rnd": {}})
     transitions = Transitions.from_segments(segments, CPU)
-    trained.train_signals(transitions)
+    trained.train(transitions)
     same, *_ = build(demo, reward_signals={"rnd": {}})
     narrower, *_ = build(demo, reward_signals={"rnd": {"network_settings": SMALL}})
     for each in (same, narrower):

@@ -1,0 +1,74 @@
+"""Collects segments for an on-policy algorithm, which learns from each of them in one update."""
+
+import torch
+
+from envbridge_trainer.algorithms.common.algorithm import Budget
+from envbridge_trainer.algorithms.common.rollout import (
+    PASS_COST,
+    Rollout,
+    minibatch_count,
+    padded_size,
+    sequence_length,
+)
+from envbridge_trainer.algorithms.common.rollout_memory import RolloutMemory
+from envbridge_trainer.data.segments import Segments
+from envbridge_trainer.networks import Policy
+from envbridge_trainer.settings import BehaviorSettings
+
+
+class RolloutBuffer:
+    """Full at `buffer_size` steps. Its `room` and `grain` serve as the algorithm's."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        settings: BehaviorSettings,
+        device: torch.device,
+        epochs: int = 1,
+        lag: float = 1.0,
+    ) -> None:
+        """During an update the games may fill `lag` more buffers."""
+        self._size = settings.hyperparameters.buffer_size
+        self._batch_size = settings.hyperparameters.batch_size
+        self._policy, self._device, self._epochs, self._lag = policy, device, epochs, lag
+        self._memory = RolloutMemory(policy, settings, lag, device)
+        self._segments: list[Segments] = []
+        self._minibatches_owed = 0.0
+        self._steps_per_update = 0.0
+        self.room = self._size
+        self.grain = max(1, self._size // 32)
+
+    def add(self, segments: Segments) -> None:
+        self._memory.note(segments)
+        self._segments.append(segments)
+        # Padding counts, as in ML-Agents, so that a config with memory updates as often here.
+        self.room -= padded_size(segments.lengths, sequence_length(self._policy))
+
+    def take(self) -> Rollout:
+        """Empties the buffer, and updates the policy's normalizer with what was in it."""
+        segments, buffers = Segments.join(self._segments), 1 - self.room / self._size
+        self._segments, self.room = [], self._size
+        self._steps_per_update = len(segments) / buffers  # fewer than the size if there is padding
+        self._policy.normalizer.update([torch.from_numpy(column) for column in segments.obs])
+        minibatches = self._minibatches_due(segments, buffers)
+        return Rollout(segments, self._policy, self._device, self._batch_size, minibatches)
+
+    def budget(self, rollout: Rollout, passes: int, other_work: float = 0.0) -> Budget:
+        """For an update that makes `passes` without gradients, and then learns every minibatch.
+
+        The unit of work is one row of a minibatch.
+        """
+        work = rollout.minibatch_rows + passes * PASS_COST * len(rollout) + other_work
+        return Budget(self._steps_per_update * self._lag, work)
+
+    def _minibatches_due(self, segments: Segments, buffers: float) -> int:
+        """Whole epochs, plus enough to give a run as many gradient steps as exact buffers would.
+
+        Segments arrive whole, so a buffer is overfull, and its surplus seldom fills a minibatch.
+        """
+        self._minibatches_owed += buffers * self._epochs * (self._size // self._batch_size)
+        length = sequence_length(self._policy)
+        in_epochs = self._epochs * minibatch_count(segments.lengths, length, self._batch_size)
+        due = max(in_epochs, int(self._minibatches_owed))
+        self._minibatches_owed = max(0.0, self._minibatches_owed - due)
+        return due

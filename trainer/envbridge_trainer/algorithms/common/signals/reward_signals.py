@@ -1,0 +1,143 @@
+"""All the reward signals of one behavior."""
+
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from envbridge_protos.specs import BehaviorSpec
+from envbridge_trainer.algorithms.common.algorithm import Stateful
+from envbridge_trainer.algorithms.common.carry import Carry
+from envbridge_trainer.algorithms.common.imitation.demonstrations import DemonstrationLoader
+from envbridge_trainer.algorithms.common.rollout import PASS_COST, Rollout, rows_per_pass
+from envbridge_trainer.algorithms.common.signals.curiosity import Curiosity
+from envbridge_trainer.algorithms.common.signals.gail import GAIL
+from envbridge_trainer.algorithms.common.signals.rnd import RND
+from envbridge_trainer.algorithms.common.signals.signal import (
+    Extrinsic,
+    LearnedSignal,
+    RewardSignal,
+)
+from envbridge_trainer.algorithms.common.transitions import Transitions
+from envbridge_trainer.data.segments import Segments
+from envbridge_trainer.networks import Policy
+from envbridge_trainer.settings import (
+    BehaviorSettings,
+    CuriositySettings,
+    GAILSettings,
+    RewardSignalSettings,
+    RNDSettings,
+)
+
+# An exploring agent gets further only once its policy has learned from the last discovery, so stale
+# weights cost it more: with a lag of a whole buffer, RND took up to twice the steps.
+_LAG_WHEN_EXPLORING = 0.25
+
+
+class RewardSignals:
+    """The game's reward and any of curiosity, RND and GAIL. Each is one column of the rewards."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        settings: BehaviorSettings,
+        device: torch.device,
+        demos: DemonstrationLoader | None = None,
+    ) -> None:
+        self._demos = demos or DemonstrationLoader(policy.spec)  # holds their memory reservation
+        load = self._demos.load
+        # Sorted, since the order of the value heads must not depend on that of the config.
+        self.names = sorted(settings.reward_signals)
+        self.by_name = {
+            name: _make_signal(policy.spec, settings.reward_signals[name], load, policy, device)
+            for name in self.names
+        }
+        self._learned = {n: s for n, s in self.by_name.items() if isinstance(s, LearnedSignal)}
+        self.learns = bool(self._learned)  # whether any of them has a network to train
+        # Not among an algorithm's `networks`: a new run should find everything new again.
+        self.progress: dict[str, Stateful] = {**self._learned}
+        explores = any(isinstance(signal, Curiosity | RND) for signal in self._learned.values())
+        self.lag = _LAG_WHEN_EXPLORING if explores else 1.0  # for `RolloutBuffer`
+        self._episode_totals: dict[str, Carry[float]] = {name: Carry() for name in self._learned}
+        self._metrics: defaultdict[str, list[float]] = defaultdict(list)
+
+    def rewards(self, transitions: Transitions) -> Tensor:
+        """[N, signals], times each signal's strength."""
+        if not self.learns:
+            return self._rewards(transitions)
+        return torch.cat(list(self._rewards_in_pieces(transitions)))
+
+    def rollout_rewards(self, rollout: Rollout) -> Generator[float, None, Tensor]:
+        """`rewards` for a whole rollout. If any signal `learns`, it yields the work of one pass."""
+        if not self.learns:
+            return self._rewards(rollout.transitions)
+        pieces = []
+        for piece in self._rewards_in_pieces(rollout.transitions):
+            pieces.append(piece)
+            yield PASS_COST * len(piece)
+        self.note_rewards(rollout.segments, rewards := torch.cat(pieces))
+        return rewards
+
+    def note_rewards(self, segments: Segments, rewards: Tensor) -> None:
+        """Sums `rewards` by episode, for the statistics. Give every segment once, in order."""
+        for head, name in enumerate(self.names):
+            if (totals := self._episode_totals.get(name)) is None:
+                continue
+            starts = np.cumsum(segments.lengths) - segments.lengths
+            sums = np.add.reduceat(rewards[:, head].cpu().numpy(), starts).tolist()
+            for earned, episode, over in zip(
+                sums, segments.episode.tolist(), segments.episode_over, strict=True
+            ):
+                total = totals.take(episode, 0.0) + earned
+                if over:
+                    self._metrics[f"Policy/{name.capitalize()} Reward"].append(total)
+                else:
+                    totals.keep(episode, total)
+
+    def train(self, transitions: Transitions) -> None:
+        """One gradient step for each signal that learns."""
+        for signal in self._learned.values():
+            for tag, value in signal.train(transitions).items():
+                self._metrics[tag].append(value.item())
+
+    def train_on_minibatch(self, rollout: Rollout, sequences: Tensor) -> None:
+        if self.learns:
+            rows, valid = rollout.rows(sequences)
+            self.train(rollout.transitions.select(rows if valid is None else rows[valid]))
+
+    def take_metrics(self) -> dict[str, float]:
+        """Means since the last call, by TensorBoard tag."""
+        means = {tag: sum(values) / len(values) for tag, values in self._metrics.items()}
+        self._metrics.clear()
+        return means
+
+    def _rewards_in_pieces(self, transitions: Transitions) -> Iterator[Tensor]:
+        size = rows_per_pass(transitions.obs)
+        for start in range(0, max(1, len(transitions)), size):
+            with torch.no_grad():
+                piece = self._rewards(transitions.select(slice(start, start + size)))
+            yield piece
+
+    def _rewards(self, transitions: Transitions) -> Tensor:
+        signals = self.by_name.values()
+        return torch.stack([s.rewards(transitions) * s.settings.strength for s in signals], 1)
+
+
+def _make_signal(
+    spec: BehaviorSpec,
+    settings: RewardSignalSettings,
+    load: Callable[[str], Segments],
+    policy: Policy,
+    device: torch.device,
+) -> RewardSignal:
+    match settings:
+        case CuriositySettings():
+            return Curiosity(spec, settings, device)
+        case RNDSettings():
+            return RND(spec, settings, device)
+        case GAILSettings():
+            expert = Transitions.from_segments(load(settings.demo_path), device)
+            return GAIL(spec, settings, expert, policy.action_model.to_game, device)
+    return Extrinsic(settings)
