@@ -119,16 +119,16 @@ def test_a_buffer_smaller_than_a_batch_is_learned_from():
 
 def test_an_update_that_is_not_finite_is_undone_and_the_next_one_works(caplog):
     learner = BehaviorLearner("Walker", ppo({"normalize": True}), step=2**31)
-    before, good = learner.settled, make_segments(SPEC, [40])
+    before, good = learner.last_good, make_segments(SPEC, [40])
     learner.add(dataclasses.replace(good, reward=np.full(40, np.inf, "f")))
     with np.errstate(all="ignore"):
         learner.work(seconds=60)
     assert "was undone" in caplog.text
-    assert (learner.version, learner.settled) == (0, before)
+    assert (learner.version, learner.last_good) == (0, before)
     learner.add(good)
     learner.work(seconds=60)
     assert (learner.version, learner.step) == (1, 2**31 + 80)
-    assert all(np.isfinite(array).all() for array in learner.settled.values())
+    assert all(np.isfinite(array).all() for array in learner.last_good.values())
 
 
 def test_games_go_on_through_cloning_and_a_signals_rewards(tmp_path):

@@ -98,7 +98,7 @@ def test_the_twins_share_nothing_and_read_every_input(layers):
     q = TwinQ(spec, network, signals=1)
     inputs = [torch.randn(4, *sensor.spec.shape, requires_grad=True) for sensor in sensors]
     inputs.append(torch.randn(4, 2, requires_grad=True))
-    values = q(q.see(inputs[:-1], 2), inputs[-1])
+    values = q(q.encode(inputs[:-1], 2), inputs[-1])
     assert values.shape == (2, 4, 1, 2, 3)
     first, second = (
         torch.autograd.grad(twin.sum(), [*inputs, *q.parameters()], retain_graph=True)

@@ -54,7 +54,7 @@ def train(spec, trainer, hyperparameters=None, **settings):
         segments.forbidden[::2, :1] = update > 0
         algorithm.add(segments)
         metrics.append(finish(algorithm.update(step=update))[1].metrics)
-    return BehaviorLearner("A", algorithm, 0).settled, metrics
+    return BehaviorLearner("A", algorithm, 0).last_good, metrics
 
 
 @pytest.fixture

@@ -202,7 +202,7 @@ class SAC:
         drawn = gaussian.sample() if gaussian else transitions.actions.continuous
         log_probs = part_log_probs(distribution, drawn)
 
-        seen = self._q.see(obs, sample.length)
+        seen = self._q.encode(obs, sample.length)
         q_taken = self._q.forward(seen, transitions.actions.continuous)
         q_drawn = self._q.forward(seen, drawn) if gaussian else q_taken.detach()
         expected = expected_q(q_drawn, branches.probs if branches else None)

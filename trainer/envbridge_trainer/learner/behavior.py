@@ -1,4 +1,4 @@
-"""One behavior on the learning side: its algorithm, its counts and its last whole state."""
+"""One behavior in the learner: its algorithm, its counts, and a copy of its state."""
 
 import logging
 import time
@@ -31,8 +31,8 @@ class BehaviorLearner:
         self.step = self.learned_step = self._update_step = step
         self.version = counts.version
         self.stopped = False
-        # As of the last whole update: what is sent, saved, and gone back to after a bad one.
-        self.settled = self._snapshot()
+        # The state after the last good update. It is sent and saved, and restored after a bad one.
+        self.last_good = self._copy_state()
         self._first_step = step - counts.received
         self._earned = counts.earned
         self._update: Generator[float, None, Report] | None = None
@@ -57,7 +57,7 @@ class BehaviorLearner:
 
     def weights(self) -> Weights:
         blueprint = self.algorithm.policy.blueprint()
-        return Weights(self.behavior, self.version, blueprint, part_of(self.settled, "policy"))
+        return Weights(self.behavior, self.version, blueprint, part_of(self.last_good, "policy"))
 
     def work(self, seconds: float) -> Updated | None:
         """Goes on with the update for about this long, and reports it if that finishes it."""
@@ -73,20 +73,20 @@ class BehaviorLearner:
                 self._earned += next(self._update)
         except StopIteration as done:
             self._update = None
-            return self._settle(done.value, self._seconds + time.perf_counter() - started)
+            return self._finish_update(done.value, self._seconds + time.perf_counter() - started)
         self._seconds += time.perf_counter() - started
         return None
 
-    def _settle(self, report: Report, seconds: float) -> Updated:
-        state = self._snapshot()
+    def _finish_update(self, report: Report, seconds: float) -> Updated:
+        state = self._copy_state()
         metrics = report.metrics
         if all(np.isfinite(tensor).all() for tensor in state.values()):
-            self.settled, self.learned_step = state, self._update_step
+            self.last_good, self.learned_step = state, self._update_step
             self.version += 1
         else:
             metrics = {}
             for name, part in parts(self.algorithm).items():
-                part.load_state_dict(as_tensors(part_of(self.settled, name)))
+                part.load_state_dict(as_tensors(part_of(self.last_good, name)))
             if self._warnings.due():
                 log.warning(
                     "An update of %s gave weights that are not finite, and was undone. If this "
@@ -96,7 +96,7 @@ class BehaviorLearner:
         steps, samples = report.gradient_steps, report.samples
         return Updated(self.behavior, metrics, seconds, steps, samples, self._lag)
 
-    def _snapshot(self) -> dict[str, Array]:
+    def _copy_state(self) -> dict[str, Array]:
         return {
             f"{name}.{key}": np.array(tensor.detach().cpu().numpy(), order="C")
             for name, part in parts(self.algorithm).items()

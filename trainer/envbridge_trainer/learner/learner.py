@@ -32,7 +32,7 @@ from envbridge_trainer.storage.checkpoint import Checkpoint, CheckpointInfo
 
 log = logging.getLogger(__name__)
 
-# Also about the longest that a game waits while the learner is behind.
+# An update is interrupted this often, to answer messages and to send the actors credits.
 _SLICE_SECONDS = 0.01
 # The run gets the whole state this often, so a crash of the learner loses no more than this.
 _SNAPSHOT_SECONDS = 5.0
@@ -148,4 +148,4 @@ def _checkpoint(begin: Begin, behavior: BehaviorLearner) -> Checkpoint:
         model_format=begin.model_format,
         blueprint=behavior.algorithm.policy.blueprint(),
     )
-    return Checkpoint(info, behavior.settled)
+    return Checkpoint(info, behavior.last_good)

@@ -1,4 +1,4 @@
-"""The policy, the critic and their parts, with ML-Agents' numerics and initialisation.
+"""The policy, the critic and their parts, with ML-Agents' numerics and initialization.
 
 Observations are a sequence of tensors, one per sensor, each [N, ...]: float32, or for images uint8
 meaning byte / 255. With memory, the N rows are B sequences of equal length, one after the other.

@@ -1,4 +1,4 @@
-"""From normalised observations to the encoding that action and value heads read."""
+"""From normalized observations to the encoding that action and value heads read."""
 
 from collections.abc import Sequence
 

@@ -22,7 +22,7 @@ class ValueHeads(nn.Linear):
 
 
 class Critic(nn.Module):
-    """Value heads on a body of their own. It reads what the policy's normaliser gives."""
+    """Value heads on a body of their own. It reads what the policy's normalizer gives."""
 
     def __init__(
         self,

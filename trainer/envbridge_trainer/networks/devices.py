@@ -36,7 +36,7 @@ def _apple_gpu_or_cpu() -> str:
 
 
 def acts_on_gpu(spec: BehaviorSpec, device: torch.device) -> bool:
-    """Only convolutions repay the trip there and back."""
+    """Only convolutions gain more from a GPU than copying each batch to it and back costs."""
     return device.type != "cpu" and any(len(each.shape) == 3 for each in spec.observation_specs)
 
 

@@ -20,7 +20,7 @@ _NARROWEST = 4  # one unit for each head of attention
 
 
 class Entries(NamedTuple):
-    """What K groupmates saw, normalised, and what they did."""
+    """What K groupmates saw, normalized, and what they did."""
 
     obs: Sequence[Tensor]
     actions: Actions

@@ -125,7 +125,7 @@ def _spread(state: State, key: str, axis: int, was_there: Tensor) -> None:
 
 
 def _grow_normalizer(state: State, body: Body, places: Mapping[int, Tensor]) -> None:
-    """New values start with no history, so their statistics follow the first batch."""
+    """Gives new inputs a count of one, so that the first batch sets their mean and scale."""
     for i, where in places.items():
         for name, fresh in RunningMoments(body.sensors.widths[i]).state_dict().items():
             key = f"normalizer.{i}.{name}"

@@ -178,7 +178,7 @@ def _normalizer(theirs: State) -> State:
 def _old_sensors(state: State, policy: Policy) -> list[ObservationSpec]:
     """The policy's sensors, with each vector's old length where the weights reveal it.
 
-    A checkpoint records no shapes. The normaliser has each length; otherwise only the first layer's
+    A checkpoint records no shapes. The normalizer has each length; otherwise only the first layer's
     width is known, which settles it for a lone vector sensor.
     """
     sensors = list(policy.spec.observation_specs)

@@ -1,4 +1,4 @@
-"""Running standardisation of vector sensors, and a bound on huge values in all others."""
+"""Running standardization of vector sensors, and a bound on huge values in all others."""
 
 from collections.abc import Sequence
 
@@ -74,7 +74,7 @@ def without_huge(x: Tensor) -> Tensor:
 
 
 class Normalizer(nn.Module):
-    """Standardises each vector sensor, if enabled. In any other, replaces only huge values."""
+    """Standardizes each vector sensor, if enabled. In any other, replaces only huge values."""
 
     def __init__(self, observation_specs: Sequence[ObservationSpec], enabled: bool) -> None:
         super().__init__()

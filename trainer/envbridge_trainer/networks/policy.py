@@ -25,7 +25,7 @@ from envbridge_trainer.settings.trainer_types import plugin_packages
 
 
 class Policy(nn.Module):
-    """Normaliser, body and action model. `blueprint()` and `state_dict()` together rebuild it.
+    """Normalizer, body and action model. `blueprint()` and `state_dict()` together rebuild it.
 
     An algorithm may derive its own, whose constructor takes only `spec` and `network_settings`. It
     may replace `body` or `action_model`, and acting, checkpoints and export follow.

@@ -28,7 +28,7 @@ class TwinLinear(nn.Module):
         return torch.baddbmm(self.bias, x, self.weight)
 
 
-class Seen(NamedTuple):
+class StateFeatures(NamedTuple):
     """The part of the work that does not depend on the action, so that it is done once."""
 
     features: Tensor  # [2, N, ...]
@@ -74,8 +74,8 @@ class TwinQ(nn.Module):
         bound = math.sqrt(6 / (width + max(1, sum(branches))))  # Xavier, for each signal's head
         nn.init.uniform_(self.heads.weight, -bound, bound)
 
-    def see(self, obs: Sequence[Tensor], sequence_length: int = 1) -> Seen:
-        """`obs` is normalised."""
+    def encode(self, obs: Sequence[Tensor], sequence_length: int = 1) -> StateFeatures:
+        """`obs` is normalized."""
         if self._sensors_learn:
             encodings, goals = zip(*(sensors(obs) for sensors in self.sensors), strict=True)
             x = torch.stack(encodings)
@@ -83,9 +83,9 @@ class TwinQ(nn.Module):
             encoding, goal = self.sensors[0].forward(obs)
             x, goals = encoding.expand(_TWINS, -1, -1), (goal,) * _TWINS
         features = x if self.first is None else self.first.forward(x)
-        return Seen(features, list(goals), sequence_length)
+        return StateFeatures(features, list(goals), sequence_length)
 
-    def forward(self, seen: Seen, continuous: Tensor) -> Tensor:
+    def forward(self, seen: StateFeatures, continuous: Tensor) -> Tensor:
         """[2, N, signals, branches, choices], for continuous actions [N, c]."""
         x, action = seen.features, continuous.expand(_TWINS, -1, -1)
         if self.first is None:

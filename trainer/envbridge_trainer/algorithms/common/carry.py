@@ -4,7 +4,7 @@ from typing import Generic, TypeVar
 
 State = TypeVar("State")
 
-# An episode whose game leaves just after a cut is never heard of again.
+# If a game leaves just after a segment was cut, no later segment ends that episode and frees it.
 _MOST_BYTES = 2**26
 _BYTES_PER_ENTRY = 512  # about what Python needs for one, beside the state's own values
 

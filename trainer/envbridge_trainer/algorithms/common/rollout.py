@@ -36,7 +36,7 @@ def padded_size(lengths: Array, length: int) -> int:
 
 
 def minibatch_count(lengths: Array, length: int, batch_size: int) -> int:
-    """In one epoch over segments of these `lengths`, cut into sequences of `length`."""
+    """The minibatches in one epoch over segments of `lengths`, cut into sequences of `length`."""
     return max(1, padded_size(lengths, length) // length // max(1, batch_size // length))
 
 
@@ -46,7 +46,7 @@ class Batch(NamedTuple):
     sequences: Tensor  # [B], their numbers in the rollout
     rows: Tensor  # [B * T], their rows in the rollout; padding repeats a sequence's last
     valid: Tensor | None  # [B * T], False for padding
-    obs: list[Tensor]  # normalised
+    obs: list[Tensor]  # normalized
     forbidden: Tensor | None
     memory: Tensor | None  # [B, M], the policy's when it acted
     actions: Actions
@@ -169,7 +169,7 @@ def _channels_last(column: Tensor) -> Tensor:
 
 
 def _select(column: Tensor, rows: Tensor) -> Tensor:
-    """Keeps the order in memory, as `index_select` alone would not."""
+    """`index_select` on axis 0 that keeps images in channels-last layout."""
     if column.is_contiguous() or column.ndim != 4:
         return column.index_select(0, rows)
     return column.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2)

@@ -68,8 +68,9 @@ class ValueEstimator:
         segments = rollout.segments
         before = torch.zeros(len(rollout.starts), self._memory_size, device=rollout.device)
         after = torch.zeros_like(before)
-        # An episode's sequences depend on each other, so all first ones go together, then all
-        # second ones. Each size goes by itself, since padding would run on into the memory.
+        # A sequence starts from the memory that its episode's previous one ended with. So all
+        # episodes' first sequences form a batch, then all second ones, and so on. Batches are also
+        # split by length, since padding would change the memory.
         rounds: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
         previous = np.full(len(before), -1)
         latest: dict[int, tuple[int, int]] = {}

@@ -60,8 +60,8 @@ class BehavioralCloning:
             return
         examples = Examples(self._segments, self._policy, self._device, self._batch_size)
         for _ in range(self._epochs):
-            for attempt in islice(examples.shuffled(), self._per_epoch):
-                loss = cloning_loss(attempt, sampled=True)
+            for prediction in islice(examples.shuffled(), self._per_epoch):
+                loss = cloning_loss(prediction, sampled=True)
                 self._optimizer.minimize(loss, learning_rate)
                 self._losses.append(loss.item())
                 yield self._batch_size * _ROW_COST

@@ -38,7 +38,7 @@ class DemonstrationLoader:
         return self._loaded[path]
 
     def _read(self, path: str) -> Segments:
-        """Reading holds a file and its parsed records; training, the arrays and a working copy."""
+        """Reading needs twice the files' size in memory, and training twice the arrays' size."""
         key, what = f"demo_path {path}", f"Learning from the demonstrations in {path}"
         fix = "Point demo_path at fewer or shorter recordings."
         with suppress(OSError):  # reading says what is wrong
@@ -143,7 +143,7 @@ def _segments(recording: Recording, spec: BehaviorSpec, keep: Array) -> Segments
 
 
 def _masks(recording: Recording, branches: Sequence[int], keep: Array) -> Array:
-    """Nothing holds a player to the masks, so whatever was chosen counts as allowed."""
+    """A human player can ignore the masks, so whatever was chosen counts as allowed."""
     rows = recording.decisions[keep]
     if recording.forbidden.shape[1] != sum(branches):
         return np.zeros((len(rows), sum(branches)), bool)

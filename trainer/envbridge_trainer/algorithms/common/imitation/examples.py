@@ -11,11 +11,11 @@ from envbridge_trainer.algorithms.common.rollout import Batch, Rollout
 from envbridge_trainer.data.segments import Segments
 from envbridge_trainer.networks import ActionDistribution, Policy
 
-Attempt = tuple[ActionDistribution, Batch]  # what the policy would do, and what was demonstrated
+Prediction = tuple[ActionDistribution, Batch]  # what the policy would do, and what was demonstrated
 
 
 class Examples:
-    """Observations are normalised once, with the policy's normaliser as it is now."""
+    """Observations are normalized once, with the policy's normalizer as it is now."""
 
     def __init__(
         self, demonstrations: Segments, policy: Policy, device: torch.device, batch_size: int = 1
@@ -23,14 +23,14 @@ class Examples:
         self._policy = policy
         self._rollout = Rollout(demonstrations, policy, device, batch_size)
 
-    def shuffled(self) -> Iterator[Attempt]:
-        """One epoch. Each minibatch is put to the policy only when it is asked for."""
-        return self._attempts(map(self._rollout.batch, self._rollout.minibatches()))
+    def shuffled(self) -> Iterator[Prediction]:
+        """One epoch. The policy runs on each minibatch only when that is asked for."""
+        return self._predictions(map(self._rollout.batch, self._rollout.minibatches()))
 
-    def in_order(self) -> Iterator[Attempt]:
-        return self._attempts(self._rollout.in_order())
+    def in_order(self) -> Iterator[Prediction]:
+        return self._predictions(self._rollout.in_order())
 
-    def _attempts(self, batches: Iterator[Batch]) -> Iterator[Attempt]:
+    def _predictions(self, batches: Iterator[Batch]) -> Iterator[Prediction]:
         policy = self._policy
         memories = self._replay() if policy.memory_size else None
         for batch in batches:
@@ -57,18 +57,18 @@ class Examples:
         return memories
 
 
-def cloning_loss(attempt: Attempt, *, sampled: bool) -> Tensor:
+def cloning_loss(prediction: Prediction, *, sampled: bool) -> Tensor:
     """Mean squared error in the game's units, plus the branches' mean cross-entropy.
 
     If `sampled`, the error is that of a draw and not of the mean, so it also narrows the policy.
     """
-    distribution, batch = attempt
+    distribution, batch = prediction
     losses = []
     if gaussian := distribution.gaussian:
         acted = gaussian.sample() if sampled else gaussian.mode()
-        # `to_game` without its clip, which would leave no gradient to come back by.
+        # `to_game` without its clip, whose gradient is zero outside the range.
         error = (acted if gaussian.squash else acted / 3) - batch.actions.continuous
-        # The game gets the full action from anything further out, too.
+        # The game clips actions, so overshooting a target at the limit is no error.
         beyond = (batch.actions.continuous.abs() >= 1) & (error * batch.actions.continuous > 0)
         losses.append(error.masked_fill(beyond, 0).square())
     if branches := distribution.branches:

@@ -31,7 +31,7 @@ _LEARNING_RATE = 1e-3
 _BATCH_SIZE = 64
 _FEWEST_SEQUENCES = 4  # in a minibatch
 _FEWEST_DECISIONS = 20
-_HELD_OUT, _WATCHED = 0.15, 0.1  # shares of the decisions: to report on, and to stop by
+_HELD_OUT, _VALIDATION = 0.15, 0.1  # shares of the decisions: to report on, and to stop by
 _PATIENCE_EPOCHS, _PATIENCE_STEPS = 5, 300
 _NARROWEST = 0.05  # of the policy's noise in the game's units, so that training can go on from it
 
@@ -63,15 +63,19 @@ def clone(
             f"There are {total} decisions to learn from, and cloning needs at least "
             f"{_FEWEST_DECISIONS}. Record for longer."
         )
-    taught, watched, held_out = (as_segments(recordings, spec, m) for m in _split(recordings))
+    training, validation, held_out = (as_segments(recordings, spec, m) for m in _split(recordings))
     squash = settings.trainer_type == "sac"
     policy = Policy(spec, settings.network_settings, conditional_sigma=squash, squash=squash)
-    policy.to(device).normalizer.update([torch.from_numpy(column) for column in taught.obs])
+    policy.to(device).normalizer.update([torch.from_numpy(column) for column in training.obs])
     batch_size = max(_BATCH_SIZE, _FEWEST_SEQUENCES * sequence_length(policy))
-    lessons, checks = (Examples(part, policy, device, batch_size) for part in (taught, watched))
-    epochs = _fit(policy, lessons, checks, most_epochs)
-    _set_noise(policy, _choices(policy, watched, device).continuous.numpy() - watched.continuous)
-    errors = _errors(_choices(policy, held_out, device), held_out, taught, spec)
+    examples, checks = (
+        Examples(part, policy, device, batch_size) for part in (training, validation)
+    )
+    epochs = _fit(policy, examples, checks, most_epochs)
+    _set_noise(
+        policy, _choices(policy, validation, device).continuous.numpy() - validation.continuous
+    )
+    errors = _errors(_choices(policy, held_out, device), held_out, training, spec)
     return Clone(policy.cpu(), epochs, total, len(held_out), *errors)
 
 
@@ -93,7 +97,7 @@ def _common_spec(recordings: Sequence[Recording]) -> BehaviorSpec:
 
 
 def _split(recordings: Sequence[Recording]) -> tuple[Array, Array, Array]:
-    """Masks over all decisions: to learn from, to stop by, and to report on.
+    """Masks over all decisions: the training, validation and test sets.
 
     Neighbouring records are nearly the same, so whole episodes go together, or long stretches.
     """
@@ -106,21 +110,21 @@ def _split(recordings: Sequence[Recording]) -> tuple[Array, Array, Array]:
     order = torch.randperm(len(sizes)).numpy()
     before = np.empty(len(sizes))  # the share of all decisions that is drawn before each stretch
     before[order] = (np.cumsum(sizes[order]) - sizes[order]) / len(rows)
-    part = np.digitize(before[stretch], (_HELD_OUT, _HELD_OUT + _WATCHED))
+    part = np.digitize(before[stretch], (_HELD_OUT, _HELD_OUT + _VALIDATION))
     return part == 2, part == 1, part == 0
 
 
-def _fit(policy: Policy, taught: Examples, watched: Examples, most_epochs: int | None) -> int:
-    """Leaves the weights that did best on `watched`, and returns how many epochs they took."""
+def _fit(policy: Policy, training: Examples, validation: Examples, most_epochs: int | None) -> int:
+    """Leaves the weights that did best on `validation`, and returns how many epochs they took."""
     optimizer, progress = Adam(policy.parameters()), Throttle()
     best_loss, best_epoch, best_state = math.inf, 0, copy.deepcopy(policy.state_dict())
     loss_to_beat, idle_epochs, idle_steps = math.inf, 0, 0
     for epoch in count(1):
-        for attempt in taught.shuffled():
-            optimizer.minimize(cloning_loss(attempt, sampled=False), _LEARNING_RATE)
+        for prediction in training.shuffled():
+            optimizer.minimize(cloning_loss(prediction, sampled=False), _LEARNING_RATE)
             idle_steps += 1
         idle_epochs += 1
-        loss = _mean_loss(watched)
+        loss = _mean_loss(validation)
         if loss < best_loss:
             best_loss, best_epoch, best_state = loss, epoch, copy.deepcopy(policy.state_dict())
         if loss < loss_to_beat:
@@ -142,9 +146,9 @@ def _fit(policy: Policy, taught: Examples, watched: Examples, most_epochs: int |
 def _mean_loss(examples: Examples) -> float:
     losses, sizes = [], []
     with torch.no_grad():
-        for attempt in examples.in_order():
-            losses.append(cloning_loss(attempt, sampled=False).item())
-            sizes.append(len(attempt[1].rows))
+        for prediction in examples.in_order():
+            losses.append(cloning_loss(prediction, sampled=False).item())
+            sizes.append(len(prediction[1].rows))
     return float(np.average(losses, weights=sizes))
 
 
@@ -161,7 +165,7 @@ def _choices(policy: Policy, segments: Segments, device: torch.device) -> Action
 
 
 def _set_noise(policy: Policy, errors: Array) -> None:
-    """Makes each continuous action as noisy as it is wrong, which is the likeliest fit."""
+    """Sets each continuous action's deviation to its RMS error, the maximum-likelihood fit."""
     if (head := policy.action_model.gaussian) is None:
         return
     sigma = np.sqrt(np.square(errors).mean(0)).clip(min=_NARROWEST) * (1 if head.squash else 3)
@@ -174,17 +178,17 @@ def _set_noise(policy: Policy, errors: Array) -> None:
 
 
 def _errors(
-    chosen: Actions, truth: Segments, taught: Segments, spec: BehaviorSpec
+    chosen: Actions, truth: Segments, training: Segments, spec: BehaviorSpec
 ) -> tuple[Comparison | None, Comparison | None]:
     continuous = discrete = None
     if spec.action_spec.continuous_size:
-        guesses = chosen.continuous.numpy(), taught.continuous.mean(0)
+        guesses = chosen.continuous.numpy(), training.continuous.mean(0)
         continuous = Comparison(*(float(np.square(g - truth.continuous).mean()) for g in guesses))
     if branches := spec.action_spec.discrete_branches:
         masks = np.split(truth.forbidden, np.cumsum(branches)[:-1], axis=1)
         commonest = [
             np.where(mask, -1, np.bincount(choices, minlength=mask.shape[1])).argmax(1)
-            for choices, mask in zip(taught.discrete.T, masks, strict=True)
+            for choices, mask in zip(training.discrete.T, masks, strict=True)
         ]
         guesses = chosen.discrete.numpy(), np.stack(commonest, 1)
         discrete = Comparison(*(float((guess != truth.discrete).mean()) for guess in guesses))

@@ -66,7 +66,7 @@ class Curiosity(LearnedSignal):
         super().__init__(settings, self._dynamics, device)
 
     def rewards(self, transitions: Transitions) -> Tensor:
-        """At most 1 after `strength`, and 0 while the models know nothing at all."""
+        """At most 1 after `strength`, and 0 until the models have been trained once."""
         most = 1 / abs(self.settings.strength) if self.settings.strength else math.inf
         error = self._dynamics.forward_error(*self._encoded(transitions))
         return error.clamp(max=most) * self._dynamics.trained

@@ -29,7 +29,7 @@ _EPSILON = 1e-7
 
 
 class Bottleneck(nn.Module):
-    """A noisy code that may carry only so much, which keeps the discriminator from winning."""
+    """A noisy encoding with limited information, so that the discriminator cannot overfit."""
 
     beta: Tensor
 
@@ -89,7 +89,7 @@ class GAIL(LearnedSignal):
         self._to_game, self._use_actions = to_game, settings.use_actions
         continuous, self._branches = spec.action_spec
         sensors = list(spec.observation_specs)
-        # As in ML-Agents, the penalty is on the slope along one sensor alone.
+        # As in ML-Agents, the gradient penalty covers only one of the sensors.
         self._penalized = next((i for i, each in enumerate(sensors) if 0 not in each.shape), None)
         if settings.use_actions:
             size = continuous + sum(self._branches) + 1
@@ -99,7 +99,7 @@ class GAIL(LearnedSignal):
         super().__init__(settings, self._discriminator, device)
 
         self._expert = self._inputs(expert, expert.actions)
-        # A batch with no rows leaves a sensor's normaliser alone: actions have their scale.
+        # Actions are already scaled, so their normalizer is given a batch with no rows.
         no_actions = [column[:0] for column in self._expert[len(expert.obs) :]]
         self._discriminator.encoder.normalizer.update([*expert.obs, *no_actions])
 

@@ -10,7 +10,7 @@ from envbridge_trainer.settings import RNDSettings
 
 
 class RND(LearnedSignal):
-    """Rewards rare observations: those on which a student still differs from a fixed network."""
+    """Rewards rare observations: those on which the predictor still differs from a fixed network."""
 
     outlives_episodes = True
 
@@ -22,7 +22,7 @@ class RND(LearnedSignal):
         super().__init__(settings, networks, device)
 
     def rewards(self, transitions: Transitions) -> Tensor:
-        """‖student(s) - target(s)‖², which is also the loss."""
+        """‖predictor(s) - target(s)‖², which is also the loss."""
         obs = self._student.normalizer.forward(transitions.obs)
         predicted, target = self._student.body.forward(obs)[0], self._target.forward(obs)[0]
         return (predicted - target).square().sum(1)

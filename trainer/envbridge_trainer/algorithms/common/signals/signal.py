@@ -84,7 +84,7 @@ class LearnedSignal(ABC):
 
 
 class Encoder(nn.Module):
-    """A normaliser and a body with no memory, since signals see single transitions."""
+    """A normalizer and a body with no memory, since signals see single transitions."""
 
     def __init__(self, sensors: Sequence[ObservationSpec], settings: NetworkSettings) -> None:
         super().__init__()

@@ -46,7 +46,7 @@ def _scaled(op: Writer, x: Operand, factor: float) -> Operand:
 
 
 def _product(op: Writer, a: Tensor, b: Tensor, bias: Tensor | None = None) -> str:
-    """A transposed matrix is read where it lies."""
+    """A transposed matrix uses Gemm's transpose flag, and is not copied."""
     flip_a, flip_b = (not x.is_contiguous() and x.t().is_contiguous() for x in (a, b))
     operands = a.t() if flip_a else a, b.t() if flip_b else b, *([] if bias is None else [bias])
     return op("Gemm", *operands, transA=int(flip_a), transB=int(flip_b))

@@ -24,7 +24,7 @@ class Unrecordable(Exception):
 
 
 class KernelTracer(TorchDispatchMode):
-    """Only watches. What it cannot follow is raised by `finish`, so the work is never disturbed."""
+    """Never changes the work's results. `finish` raises for any kernel that it cannot record."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -103,7 +103,7 @@ class KernelTracer(TorchDispatchMode):
 
 
 def leaves(tree: Any) -> list[Any]:
-    """What lies in tuples, lists and dataclasses, however deep."""
+    """The values inside nested tuples, lists and dataclasses."""
     if is_dataclass(tree):
         tree = [getattr(tree, field.name) for field in fields(tree)]
     if isinstance(tree, tuple | list):

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 Given = TypeVar("Given")
 Work = Callable[[Given], Sequence[Tensor]]
 
-# Weights times rows. Past this the arithmetic outweighs the calls.
+# Weights times rows. Past this, arithmetic takes more time than torch's overhead for each call.
 _LARGEST = 2e7
 _PIECES = 8
 _MOST_MISMATCHES = 20
@@ -117,7 +117,7 @@ class Mismatch(Exception):
 
 class _Replay:
     def __init__(self, recording: RecordedGraph, expected: Sequence[Tensor]) -> None:
-        """Raises unless a first run gives the `expected` results. It sees one side of each clip."""
+        """Raises unless a first run gives the `expected` results. It tests one branch of each clip."""
         self._noises = recording.noises
         self._results = [each.new_empty(each.shape) for each in expected]
         session = _session(recording.model)
@@ -140,7 +140,7 @@ class _Replay:
 
 @lru_cache(maxsize=32)
 def _session(model: bytes) -> Any:
-    """A model holds no values, so each update's is the same, and is optimised only once."""
+    """A model holds no values, so each update's is the same, and is optimized only once."""
     options = one_thread_options()
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
