@@ -49,7 +49,7 @@ class Need(NamedTuple):
         return min(self.number, 10**30) * self.bytes_each  # a float cannot hold every int
 
 
-# All behaviors learn in one process, so their needs add up. An owner that is collected frees its needs.
+# All behaviors learn in one process, so their needs add up. A collected owner frees its own.
 _reserved: WeakKeyDictionary[object, dict[str, Need]] = WeakKeyDictionary()
 
 
@@ -106,7 +106,7 @@ def row_bytes(column: Array) -> int:
 
 
 def reserve_minibatch(policy: Policy, rows: int, bodies: int, key: str = "batch_size") -> None:
-    """Reserves memory for a minibatch's backward pass through `bodies` copies of the policy's body"""
+    """Reserves for a minibatch's backward pass through `bodies` copies of the policy's body."""
     weight = next(policy.parameters())
     if not weight.is_cpu:
         return

@@ -10,7 +10,7 @@ from envbridge_trainer.settings import RNDSettings
 
 
 class RND(LearnedSignal):
-    """Rewards rare observations: those on which the predictor still differs from a fixed network."""
+    """Rewards rare observations: those on which a predictor still differs from a fixed target."""
 
     outlives_episodes = True
 

@@ -117,7 +117,7 @@ class Mismatch(Exception):
 
 class _Replay:
     def __init__(self, recording: RecordedGraph, expected: Sequence[Tensor]) -> None:
-        """Raises unless a first run gives the `expected` results. It tests one branch of each clip."""
+        """Raises unless a first run gives the `expected` results, for the recorded inputs."""
         self._noises = recording.noises
         self._results = [each.new_empty(each.shape) for each in expected]
         session = _session(recording.model)
