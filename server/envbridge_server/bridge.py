@@ -39,7 +39,7 @@ _DEPARTED_SHOWN = 20
 
 
 class Bridge:
-    """Any number of games on any number of ports, which join, pause and leave as they like."""
+    """Serves any number of games on any number of ports. Games may join, pause and leave."""
 
     _in_stages = True
 
@@ -68,7 +68,11 @@ class Bridge:
         host: str | None = None,
         security: Security | None = None,
     ) -> int:
-        """Opens a port, on both loopbacks unless `host` is given. Its games count as `worker`."""
+        """Opens a port and returns its number.
+
+        It listens on both loopback addresses unless `host` is given. `worker` is the number of the
+        launched build that will connect to it.
+        """
         stages, security = self if self._in_stages else None, security or Security()
         listener = Listener(
             self, self._limits, port, worker, host, security, stages, self.turn_away
@@ -82,7 +86,7 @@ class Bridge:
             return [game.status() for game in self._games.values()] + list(self._departed)
 
     def silence(self, worker: int) -> float | None:
-        """Seconds for which a worker's game has owed us a message; None if it is not connected."""
+        """Seconds since we began waiting for this build's game. None if it is not connected."""
         return min((g.silence for _, g in self._connected() if g.worker == worker), default=None)
 
     def drop_worker(self, worker: int, reason: str) -> None:
@@ -92,14 +96,14 @@ class Bridge:
                 self._remove(line, reason)
 
     def close(self, finished: bool = True) -> None:
-        """Tells games to quit or, if not `finished`, that the trainer is away for now."""
+        """Tells games to quit. If not `finished`, they get UNAVAILABLE, and may reconnect."""
         if self._closing.is_set():
             return
         self._finished = finished
         self._closing.set()
         for turn in list(self._open_turns.values()):
             self._send_away(turn)
-        # A game hears from us only when it calls, so those in mid-step get a moment to do so.
+        # We can only reply to a game's call, so games that are in mid-step get time to call.
         deadline = time.monotonic() + _FAREWELL_SECONDS
         while finished and time.monotonic() < deadline:
             if all(game.silence > _FAREWELL_SECONDS for _, game in self._connected()):
@@ -111,7 +115,7 @@ class Bridge:
             self._remove(line, "the trainer has stopped")
 
     def exchange(self, line: Line, request: bytes, context: grpc.ServicerContext) -> bytes:
-        """The three stages below, for a call that has a thread to itself."""
+        """Runs `receive`, `submit` and `conclude` for a call that has its own thread."""
         turn = self.receive(line, request)
         if not isinstance(turn, Turn):
             return turn
@@ -121,7 +125,10 @@ class Bridge:
         return self.conclude(line, turn)
 
     def receive(self, line: Line, request: bytes) -> bytes | Turn:
-        """A fault costs that game its connection, and nothing else."""
+        """Decodes a request, and returns its reply or a `Turn` for the handler to answer.
+
+        On any error it disconnects that game alone, and raises `Refusal`.
+        """
         try:
             return self._converse(line, request)
         except LimitError as error:
@@ -144,7 +151,7 @@ class Bridge:
         del self._open_turns[game]
         game.last_traffic, game.held = time.monotonic(), False
         if isinstance(reply, Refusal):
-            if not game.gone:  # else the line may be a new game's by now
+            if not game.gone:  # otherwise a new game may have the same key by now
                 self.turn_away(line, reply)
             raise reply
         if turn.ends_game:
@@ -202,7 +209,7 @@ class Bridge:
         try:
             welcome = self._dispatcher.joined(game)
         except BaseException:
-            with self._lock:  # the handler turned it away, so it is not told that the game left
+            with self._lock:  # the handler refused the game, so its `left` is not called
                 self._games.pop(line, None)
             raise
         game.opening_side_channel = welcome.side_channel
@@ -230,14 +237,15 @@ class Bridge:
         return turn
 
     def _release_on_hang_up(self, turn: Turn, context: grpc.ServicerContext) -> None:
-        """Frees this thread if the game goes while its turn is held."""
+        """Abandons the turn if the game disconnects, so that this thread stops waiting."""
         game = turn.game
 
         def release() -> None:
             if open_turn := self._open_turns.get(game):
                 open_turn.abandon()
 
-        # A stream's callbacks pile up until it ends, so it gets one. A call's must not outlive it.
+        # gRPC keeps a callback until its call ends, so a stream registers only one. A unary call's
+        # callback abandons only its own turn, since it may run after the next call has begun.
         callback = release if game.streaming else turn.abandon
         if not (game.streaming and game.watched):
             game.watched = True
@@ -273,7 +281,7 @@ class Bridge:
             return list(self._games.items())
 
     def _watch(self) -> None:
-        """Notices what no call announces: a game that was killed, or that never asks."""
+        """Polls for games that were killed, and for games that never request a decision."""
         while not self._closing.wait(_WATCH_SECONDS):
             silent = [(line, g) for line, g in self._connected() if g.silence > _WATCH_SECONDS]
             closed = closed_among(game.connection for _, game in silent if game.connection)

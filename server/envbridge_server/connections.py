@@ -55,7 +55,7 @@ def closed_among(connections: Iterable[Connection]) -> set[Connection]:
 
 
 def open_peers() -> Container[str]:
-    """Holds each `context.peer()` that may still be a client of a gRPC server in this process."""
+    """The `context.peer()` values of all clients that may still be connected to this process."""
     try:
         sockets = map(_socket, _connections())
         return _Peers({_remote(socket) for socket in sockets if socket is not None})

@@ -22,18 +22,18 @@ log = logging.getLogger(__name__)
 
 _TRIAL_SECONDS = 2.0
 _READ_OUTCOME_SECONDS = 1.0
-_ACCEPTS = 2  # with one to spare, a lone game is answered before the next is asked for
+_ACCEPTS = 2  # one spare, so that a single game's reply need not wait for a new accept
 
 
 class Happening(Enum):
     OPENED = auto()  # a call has begun
     READ = auto()  # its request is here, or will never be
-    CANCELLED = auto()  # it is `watched`, and the caller has given it up
+    CANCELLED = auto()  # the client cancelled a call that was passed to `watch`
     DONE = auto()  # its reply or its failure has been sent
 
 
 class Call:
-    """End each with one `send` or `fail`, from any thread."""
+    """One unary call. End it with exactly one `send` or `fail`, from any thread."""
 
     __slots__ = ("_call", "_core", "_read", "_watched", "peer")
 
@@ -48,11 +48,11 @@ class Call:
 
     @property
     def oversized(self) -> bool:
-        """After READ: gRPC refused the request. A read that is merely cancelled succeeds."""
+        """Whether gRPC refused the request for its size. Valid after the READ event."""
         return not self._read.success
 
     def take_request(self) -> bytes | None:
-        """After READ, once. None if no request came."""
+        """The request, or None if none came. Call it once, after the READ event."""
         request: bytes | None = self._read.batch_operations[0].message()
         if request is not None:
             self._read = None
@@ -77,7 +77,10 @@ class Call:
 
 
 class CoreCalls:
-    """Make it before the server starts, and use it from one thread after. It skips interceptors."""
+    """Accepts and reads one method's calls, bypassing the server's interceptors.
+
+    Create it before the server starts. After that, use it from one thread only.
+    """
 
     def __init__(self, server: Any, method: str) -> None:
         cygrpc: Any = import_module("grpc._cython.cygrpc")
@@ -87,7 +90,7 @@ class CoreCalls:
         self._server, self._queue = server._state.server, cygrpc.CompletionQueue()
         self._server.register_completion_queue(self._queue)
         self._server.register_method(method)
-        self._accepts = 0  # the calls that have been asked for and have not come
+        self._accepts = 0  # requests for a new call that gRPC has yet to fulfil
 
     @property
     def live(self) -> bool:
@@ -95,7 +98,7 @@ class CoreCalls:
         return self._accepts + self.open + self._watches > 0
 
     def accept(self) -> None:
-        """Asks for more calls. Do so once; `happenings` goes on with it."""
+        """Asks gRPC for new calls. After the first time, `events` does so itself."""
         with suppress(ValueError):  # the server is stopping
             while self._accepts < _ACCEPTS:
                 queue, tag = self._queue, (Happening.OPENED, None)
@@ -108,14 +111,14 @@ class CoreCalls:
         call._call.start_server_batch((operation,), (Happening.READ, call))
 
     def watch(self, call: Call) -> None:
-        """Must come before the call's end."""
+        """Asks for a CANCELLED event if the client gives up. The call must not have ended."""
         operation = self._core.ReceiveCloseOnServerOperation(0)
         call._call.start_server_batch((operation,), (Happening.CANCELLED, call))
         self._watches += 1
         call._watched = True
 
     def happenings(self, most: int) -> Iterator[tuple[Happening, Call]]:
-        """Waits for one, then gives those that need no waiting for."""
+        """Waits for one event, then yields those that are ready too, up to `most` in all."""
         self.accept()
         deadline = None
         for _ in range(most):
@@ -129,15 +132,15 @@ class CoreCalls:
                     return
                 self.open += 1
                 if not self._accepts:
-                    # First, so that a waiting call shows before this one's read. A failure must
-                    # not lose this call, and is raised by the next `happenings`.
+                    # Accept before reading, so that another waiting call joins this batch. An error
+                    # here must not lose this call; the next `events` raises it.
                     with suppress(Exception):
                         self.accept()
                 yield happening, Call(self._core, event.call)
             elif happening is Happening.READ:
                 call._read = event
                 yield happening, call
-                if self.open == 1:  # a lone game does not pay for a look at an empty queue
+                if self.open == 1:  # with a single game the queue is empty now, so skip the poll
                     return
             elif happening is Happening.CANCELLED:
                 self._watches -= 1
@@ -162,7 +165,7 @@ class ReadFailures:
             requests._call = self
 
     def oversized(self) -> bool:
-        """Once the iterator has ended, which it may do just before its last read does."""
+        """Call this after the iterator has ended. It waits for a read that is still pending."""
         if self._reading:
             self._over.wait(_READ_OUTCOME_SECONDS)
         return self._failed

@@ -23,10 +23,10 @@ _RETRY_SECONDS = 0.1
 
 
 class Stages(Protocol):
-    """An exchange, in parts that let one thread serve many games."""
+    """One exchange split into stages, so that one thread can batch many games' requests."""
 
     def receive(self, line: Line, request: bytes) -> bytes | Turn:
-        """The reply, or a turn to `submit` and `conclude`. Raises `Refusal`."""
+        """Returns the reply, or a turn to `submit` and `conclude`. Raises `Refusal`."""
 
     def submit(self, turns: Sequence[Turn]) -> None: ...
 
@@ -34,13 +34,14 @@ class Stages(Protocol):
         """Waits until the turn is answered. Raises `Refusal`."""
 
     def turn_away(self, line: Line, refusal: Refusal) -> None:
-        """For a refusal that the other stages know nothing of."""
+        """Disconnects a game for an error that was found outside these stages."""
 
 
 class Desk:
-    """Calls that have come meanwhile are decided together. A held one waits in the pool.
+    """Reads all pending calls, passes them to the handler as one batch, and sends the replies.
 
-    This is the port's only thread, so an exception costs the calls that it concerns and no more.
+    A call that the handler does not answer at once waits on a thread of `pool`. One thread serves
+    the whole port, so an exception must fail only the calls that it concerns.
     """
 
     def __init__(
@@ -56,11 +57,11 @@ class Desk:
         self._stages, self._line_of, self._pool = stages, line_of, pool
         self._most_calls, self._limits = most_calls, limits
         self._held: dict[Call, Turn] = {}
-        self._unsent: dict[Turn, Call] = {}  # of those that the handler is deciding
+        self._unsent: dict[Turn, Call] = {}  # turns being decided, with no reply sent yet
         self._thread_id: int | None = None
 
     def start(self) -> None:
-        """Once the server has started. The thread ends with the server."""
+        """Call this after the server has started. The thread ends when the server stops."""
         threading.Thread(target=self._serve, name="desk", daemon=True).start()
 
     def _serve(self) -> None:
@@ -72,7 +73,8 @@ class Desk:
                     self._calls.accept()  # the first time, or after a failure to do so
                     if not self._calls.live:
                         return
-                self._serve_once()  # a call that a variable kept alive would keep the server too
+                # A method, since a leftover local `call` would keep the server alive.
+                self._serve_once()
                 failing = False
             except Exception:
                 if failing:
@@ -112,7 +114,8 @@ class Desk:
         for call, line, turn in asked:
             try:
                 if not self._unsent.pop(turn, None):
-                    # Only now, since a game is not silent while its next call waits for this thread
+                    # The reply is sent already. Concluding starts the game's silence timer, which
+                    # must not run while this thread is too busy to read its next call.
                     self._stages.conclude(line, turn)
                 elif turn.answered:
                     self._conclude(call, line, turn)
@@ -122,11 +125,11 @@ class Desk:
                 self._fail(call, line, error)
 
     def _send_at_once(self, turn: Turn, reply: bytes) -> None:
-        """The game then simulates while the handler does the rest of its work."""
+        """Sends a reply during `decide`, so the game simulates while the handler finishes."""
         if threading.get_ident() == self._thread_id and (call := self._unsent.get(turn)):
             try:
                 call.send(reply)
-            except Exception:  # not the handler's to deal with; `_conclude` tries again
+            except Exception:  # must not reach the handler; `_conclude` tries again
                 return
             del self._unsent[turn]
 
@@ -153,7 +156,7 @@ class Desk:
 
     def _hold(self, call: Call, line: Line, turn: Turn) -> None:
         self._held[call] = turn
-        claim = threading.Lock()  # a pool that fails to start a thread may yet do the work
+        claim = threading.Lock()  # `submit` may raise and still run the task later
 
         def conclude_once() -> None:
             if claim.acquire(blocking=False):

@@ -1,4 +1,4 @@
-"""Brings the turns of many gRPC threads to a handler that need not know of threads."""
+"""Passes turns from many gRPC threads to the handler, one batch at a time."""
 
 import logging
 import threading
@@ -13,10 +13,9 @@ log = logging.getLogger(__name__)
 
 
 class Dispatcher:
-    """Whichever thread finds the handler free takes every waiting turn to it.
+    """The first thread that finds the handler free calls it with all waiting turns.
 
-    A lone game thus pays for no hand-off to another thread, and games that wait together share one
-    call with no fixed delay.
+    So a single game needs no thread switch, and several games are batched with no fixed delay.
     """
 
     def __init__(self, handler: Handler) -> None:
@@ -34,7 +33,7 @@ class Dispatcher:
         try:
             with self._handler_lock:
                 self._handler.left(game)
-        except BaseException:  # it would end the thread that notices the next game leave
+        except BaseException:  # otherwise the thread that watches for closed connections would end
             log.exception("The trainer failed as %s left.", game)
 
     def submit(self, own: Sequence[Turn]) -> None:

@@ -19,10 +19,11 @@ from envbridge_protos.steps import BehaviorSteps, TerminalSteps
 
 log = logging.getLogger(__name__)
 
-# Unity sends no ending for an agent that moves to another behavior, so silence is the only sign.
-# These four count messages of the agent's own game.
+# Unity sends no ending for an agent that moves to another behavior. So an agent that is silent for
+# long is marked absent, and later forgotten. These four constants count messages from the agent's
+# own game.
 SWEEP_EVERY = 16
-LEAST_PATIENCE = 32  # the silence after which an agent is absent, until one comes back from longer
+LEAST_PATIENCE = 32  # an agent is absent after this long; it grows if absent agents return
 MOST_PATIENCE = 1_000
 FORGET_AFTER = 100_000
 
@@ -46,7 +47,7 @@ class Episode:
 
     @property
     def entries_held(self) -> int:
-        """How many of its observations the tracker's owner keeps."""
+        """How many of this episode's observations the caller stores, for the memory limit."""
         return 0
 
 
@@ -61,14 +62,14 @@ class News(Generic[E]):
     deciding: list[E]  # one per decision, in order
     begun: list[E]
     returned: list[E]  # those that were absent, whether they now decide or end
-    crowded: bool = False  # call `relieve` once this message is dealt with
+    crowded: bool = False  # if set, call `relieve` after handling this message
 
 
 @dataclass(slots=True)
 class Absences(Generic[E]):
-    """An episode may be in both lists."""
+    """Episodes that have just been marked absent or forgotten. One may be in both lists."""
 
-    absent: list[E] = field(default_factory=list)  # newly so; they may yet come back
+    absent: list[E] = field(default_factory=list)  # they may still come back
     forgotten: list[E] = field(default_factory=list)  # if they come back, it is as new episodes
 
 
@@ -87,9 +88,9 @@ class _Table(Generic[E]):
 class Episodes(Generic[E]):
     """The open episodes of one behavior, in any number of games and teams.
 
-    The limit `absent_bytes` is spent in four equal shares: on entries that came since the last
-    check, on agents that are overdue, on absent agents' episodes, and on whatever the owner keeps
-    of absent agents.
+    The limit `absent_bytes` is split into four equal parts: observations stored since the last
+    `relieve`, agents that are late to decide, absent agents' episodes, and what the caller stores
+    for absent agents.
     """
 
     def __init__(
@@ -111,12 +112,12 @@ class Episodes(Generic[E]):
         self.weigh_entries(0)
 
     def weigh_entries(self, entry_bytes: int) -> None:
-        """Sets what each of an episode's `entries_held` takes."""
+        """Sets the size of one stored observation, as counted by `Episode.entries_held`."""
         self._entry_bytes = entry_bytes
         self._entries_per_check = self.share_bytes // (self._episode_bytes + entry_bytes)
 
     def follow(self, game: int, team: int, exchange: int, steps: BehaviorSteps) -> News[E]:
-        """Takes steps that have been through `endings_first`."""
+        """Updates the episodes from one message. Pass `steps` through `endings_first` first."""
         try:
             table = self._games[game][team]
         except KeyError:
@@ -155,7 +156,7 @@ class Episodes(Generic[E]):
         return news
 
     def memories(self, game: int, team: int, steps: BehaviorSteps, size: int) -> NDArray[Any]:
-        """What each deciding agent remembers, [N, size]. Ask before `follow`."""
+        """The recurrent state of each deciding agent, [N, size]. Call it before `follow`."""
         table = self._games.get(game, {}).get(team) or _Table()
         present, absent = table.present, table.absent
         ended = set(steps.terminals.agent_id.tolist())
@@ -172,7 +173,7 @@ class Episodes(Generic[E]):
             yield from table.present.values()
 
     def forget(self, game: int | None = None) -> list[E]:
-        """Gives up the episodes of one game, or of all."""
+        """Removes and returns the episodes of one game, or of all games."""
         games = list(self._games) if game is None else [game]
         episodes = [episode for each in games for episode in self.of(each)]
         for each in games:
@@ -201,7 +202,7 @@ class Episodes(Generic[E]):
         return found
 
     def relieve(self) -> Absences[E]:
-        """Keeps to the limits `agents` and `absent_bytes`, however few messages have come."""
+        """Marks agents absent or forgets them, to meet the limits `agents` and `absent_bytes`."""
         found: Absences[E] = Absences()
         self._unchecked_entries = 0
         overdue = [(table, _overdue(table)) for table in self._tables()]
@@ -243,7 +244,7 @@ class Episodes(Generic[E]):
             news.ended.append(episode)
 
     def _take_back(self, table: _Table[E], agent: int, news: News[E]) -> E:
-        """This game has agents that wait that long, so others get more time."""
+        """An absent agent has returned, so others may now be silent for twice as long as it was."""
         episode = table.absent.pop(agent)
         silence = table.exchange - episode.last_exchange
         self._patience = min(MOST_PATIENCE, max(self._patience, 2 * silence))

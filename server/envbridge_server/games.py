@@ -8,12 +8,12 @@ from typing import NamedTuple
 from envbridge_protos.codec import GameDecoder, Hello
 from envbridge_server.connections import Connection
 
-# A game says nothing when it is paused or at a breakpoint, so silence is never an error.
+# A paused game sends nothing, so a long silence is shown as a pause and is not an error.
 PAUSED_AFTER_SECONDS = 5.0
 
 
 class Line(NamedTuple):
-    """What tells one game from another: its connection, or its stream."""
+    """Identifies a game by its connection or, if it uses the streaming call, by its stream."""
 
     peer: str
     worker: int | None
@@ -22,7 +22,7 @@ class Line(NamedTuple):
 
 
 class GameState(str, Enum):
-    """Where a game stands. The values are shown to users."""
+    """A game's state. The values are shown to users."""
 
     CONNECTED = "connected, no decisions yet"
     PLAYING = "playing"
@@ -72,7 +72,7 @@ class Game:
 
     @property
     def silence(self) -> float:
-        """Seconds for which the game has owed us a message."""
+        """Seconds since we began waiting for the game's next message. 0 while it waits for us."""
         return 0.0 if self.held else time.monotonic() - self.last_traffic
 
     @property

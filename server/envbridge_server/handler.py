@@ -1,4 +1,4 @@
-"""What the bridge asks of whoever answers the games."""
+"""The interface between the bridge and the code that chooses the games' actions."""
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -47,10 +47,10 @@ def oversized(limits: Limits) -> Refusal:
 
 
 class Turn:
-    """One message from a game, which stays frozen until it is answered.
+    """One message from a game. The game is blocked until the turn is answered.
 
-    Answer now or later, from any thread. The game may go on at once, before `decide` has returned.
-    Only the first answer counts, so it is harmless to answer a game that has left.
+    Answer now or later, from any thread. The game may continue before `decide` has returned. Only
+    the first answer counts, so it is harmless to answer a game that has left.
     """
 
     __slots__ = ("_claim", "_ready", "_reply", "ends_game", "game", "on_reply", "step", "taken")
@@ -60,7 +60,7 @@ class Turn:
         self.step = step
         self.taken = False
         self.ends_game = False
-        # For the bridge: `settle` calls it with a reply after which the game plays on.
+        # Set by the event loop. It is called with any reply other than a quit or a refusal.
         self.on_reply: Callable[[Turn, bytes], None] | None = None
         self._reply: bytes | Refusal = b""
         self._claim = threading.Lock()
@@ -96,7 +96,7 @@ class Turn:
         self.settle(Refusal(message, code.RESOURCE_EXHAUSTED) if over_limit else Refusal(message))
 
     def abandon(self) -> None:
-        """For the bridge, when no one waits for the reply any more."""
+        """Called by the bridge when the game's connection has closed."""
         self.settle(Refusal("its connection closed", grpc.StatusCode.UNAVAILABLE))
 
     def settle(self, reply: bytes | Refusal, ends_game: bool = False) -> None:
@@ -116,10 +116,10 @@ class Handler(Protocol):
     """The bridge calls one method at a time, from any of its threads."""
 
     def joined(self, game: Game) -> Welcome:
-        """A game has begun its handshake. Raise `ProtocolError` to turn it away."""
+        """A game has begun its handshake. Raise `ProtocolError` to refuse it."""
 
     def decide(self, turns: Sequence[Turn]) -> None:
-        """All the turns that are waiting, at most one per game."""
+        """Receives all waiting turns, at most one per game."""
 
     def left(self, game: Game) -> None:
         """The game is gone, with or without a goodbye. No more of its turns will come."""

@@ -44,14 +44,14 @@ class Listener:
         stages: Stages | None = None,
         turn_away: Callable[[Line, Refusal], None] | None = None,
     ) -> None:
-        """With `stages`, unary calls go to a desk, unless there are tokens to be checked.
+        """With `stages` and no tokens to check, a `UnaryEventLoop` serves the unary calls.
 
-        `turn_away` is told of a message that gRPC itself refused for its size.
+        `refuse` is called for a message that gRPC itself rejected as too large.
         """
         self._limits, self._turn_away = limits, turn_away
         self._switchboard = switchboard
         self._worker = worker
-        # Each stream holds a thread, and a full pool would block every call. Threads start on need.
+        # Each stream occupies a thread, so there is one for every allowed game. They start lazily.
         calls = limits.games + _SPARE_THREADS
         self._pool = ThreadPoolExecutor(calls, thread_name_prefix="game")
         self._server = grpc.server(
@@ -122,15 +122,15 @@ def _route(method: str, handler: "grpc.RpcMethodHandler[bytes, bytes]") -> grpc.
 
 
 def _options(limits: Limits, loopback: bool) -> list[tuple[str, int]]:
-    # A game at a breakpoint answers no pings. Only across a network can silence mean a lost link.
+    # A game at a breakpoint answers no pings, so only remote connections get a ping timeout.
     patience = _NEVER if loopback else 15 * 60_000
-    # gRPC's refusal names no setting, so it takes somewhat more and lets the decoder refuse.
+    # gRPC's own error names no setting. Its limit is above ours, so that our error comes first.
     largest = limits.message_bytes + max(limits.message_bytes // 2, _LEAST_MARGIN_BYTES)
     return [
         EXCLUSIVE_PORT,
         ("grpc.enable_channelz", 1),
         ("grpc.max_receive_message_length", min(largest, _NEVER)),
-        # Calls queue while the desk is busy, which with --sync it is for a whole update.
+        # Calls queue while the event loop is busy. With --sync, that lasts for a whole update.
         ("grpc.server_max_unrequested_time_in_server", 7 * 24 * 3600),
         ("grpc.server.max_pending_requests", min(max(1000, 2 * limits.games), _NEVER)),
         ("grpc.server.max_pending_requests_hard_limit", min(max(3000, 4 * limits.games), _NEVER)),

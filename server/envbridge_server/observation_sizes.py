@@ -1,4 +1,4 @@
-"""Finds observations that are too large to learn from unscaled. `doctor` and `train` both ask."""
+"""Finds observations that are too large to learn from unscaled, for `doctor` and `train`."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from envbridge_protos.specs import ObservationSpec
 
 _LARGE = 10.0
-# Beyond this a value is a marker, like float.MaxValue for "nothing in range".
+# Larger values are sentinels, such as float.MaxValue for "nothing in range".
 MARKERS_BEYOND = 1e12
 
 
@@ -20,14 +20,14 @@ class Complaint(NamedTuple):
 
 
 class ObservationSizes:
-    """The greatest magnitude so far at each place of one sensor, markers and NaN left out."""
+    """The largest absolute value seen at each index of one sensor, ignoring sentinels and NaN."""
 
     def __init__(self, index: int, sensor: ObservationSpec) -> None:
         self._who, self._is_vector = name_sensor(index, sensor), len(sensor.shape) == 1
         self._sizes = np.zeros(math.prod(sensor.shape) if self._is_vector else 1, np.float32)
 
     def add(self, batch: NDArray[Any]) -> None:
-        """Takes a compact batch, whose bytes stand for values from 0 to 1."""
+        """A uint8 batch is skipped, since its bytes stand for values from 0 to 1."""
         if batch.dtype != np.uint8:
             sizes = np.abs(batch)
             axis = 0 if self._is_vector else None

@@ -13,7 +13,7 @@ from envbridge_server.security import Security
 _IPV4_LOOPBACK, _IPV6_LOOPBACK = "127.0.0.1", "::1"
 _TAKEN = (errno.EADDRINUSE, errno.EACCES)
 
-# By default a second gRPC server shares a port in silence and gets half of the games.
+# By default, a second gRPC server binds the same port with no error and gets half the games.
 EXCLUSIVE_PORT = ("grpc.so_reuseport", 0)
 
 
@@ -32,7 +32,7 @@ def bind(server: grpc.Server, port: int, host: str | None, security: Security) -
     """Binds `host`, or both loopbacks, since Unity's `localhost` may be either. 0 picks a port."""
     port = free_port(port, host)
     credentials = security.credentials()
-    # One address at a time: given a name, gRPC is content with any one of its addresses.
+    # Bind one address at a time: given a name, gRPC succeeds if any one of its addresses binds.
     for each in _addresses(host):
         address = f"[{each}]:{port}" if ":" in each else f"{each}:{port}"
         try:

@@ -1,4 +1,4 @@
-"""Actions by chance, which respect the masks."""
+"""Random actions that respect the action masks."""
 
 import numpy as np
 

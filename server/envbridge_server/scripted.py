@@ -27,7 +27,7 @@ from envbridge_server.games import Game
 from envbridge_server.handler import Turn, Welcome
 from envbridge_server.random_actions import random_actions
 
-# Buffers of one row are for every agent. A function is given the behavior's name and its agents.
+# Buffers with one row apply to every agent. A function gets the behavior's name and its agents.
 Script = Literal["random", "zeros"] | ActionBuffers | Callable[[str, DecisionSteps], ActionBuffers]
 
 
@@ -96,7 +96,7 @@ class ScriptedTrainer:
             self._parameters.set_float_parameter(name, value)
 
     def send(self, channel: UUID, payload: bytes) -> None:
-        """Goes with each game's next reply, and to later games in their handshake."""
+        """Sends a side-channel message in each game's next reply, or in a later game's handshake."""
         with self._changed:
             self._outgoing += join_records([(channel, payload)])
 

@@ -19,11 +19,11 @@ class Security:
     certificate: bytes | None = None
     key: bytes | None = field(default=None, repr=False)
     tokens: tuple[str, ...] = field(default=(), repr=False)
-    # Good elsewhere but not here, so that their holders are told why they are refused.
+    # Tokens that are valid only on other ports. Their holders get a more specific error.
     lesser_tokens: tuple[str, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
-        # Each of these mistakes would leave the port more open than was meant, in silence.
+        # Each of these mistakes would silently leave the port less protected than intended.
         if (self.certificate is None) != (self.key is None):
             raise EnvbridgeError("TLS needs both a certificate and its key.")
         if isinstance(self.tokens, str) or not all(self.tokens):
@@ -78,6 +78,6 @@ def _refusal(code: grpc.StatusCode, message: str) -> "grpc.RpcMethodHandler[byte
 
 
 def _is_among(token: str, tokens: tuple[str, ...]) -> bool:
-    """Takes the same time whichever matches, and however much of it."""
+    """Compares in constant time, so that timing reveals nothing about a token."""
     given = token.encode(errors="replace")
     return sum(hmac.compare_digest(given, own.encode()) for own in tokens) > 0

@@ -43,7 +43,7 @@ def launch(
 def _output(options: BuildOptions, worker: int) -> Iterator[int | None]:
     """Where the build prints to, with its log's folder made. None is our own terminal."""
     with ExitStack() as opened:
-        # Output that is the only log is never thrown away, nor mixed into a report that we print.
+        # If the output is the build's only log, it is kept, and apart from our own output.
         aside = _STDERR if options.output_is_log else subprocess.DEVNULL
         output = None if options.show_output else aside
         if log_file := options.log_file(worker):
@@ -60,7 +60,7 @@ def _output(options: BuildOptions, worker: int) -> Iterator[int | None]:
 
 
 def how_it_ended(tree: ProcessTree) -> str | None:
-    """Words to follow "The build", or None while it runs."""
+    """How the build ended, as a phrase that follows "The build". None while it runs."""
     if (status := tree.root.poll()) is None:
         return None
     with suppress(ValueError):
@@ -70,7 +70,7 @@ def how_it_ended(tree: ProcessTree) -> str | None:
 
 
 def stop(trees: Sequence[ProcessTree], grace_s: float = 0.0) -> None:
-    """Gives the builds time to exit, then asks, then kills. Ctrl-C only cuts the waiting short."""
+    """Waits for the builds to exit, then terminates, then kills. Ctrl-C only skips the waits."""
     try:
         _wait_while(lambda: any(tree.root.poll() is None for tree in trees), grace_s)
         for tree in trees:

@@ -42,7 +42,7 @@ class _Worker:
 
 
 class Builds:
-    """One worker for each of `ports`, where the bridge must already listen for it."""
+    """Runs one build for each of `ports`. The bridge must already listen on them."""
 
     def __init__(
         self,

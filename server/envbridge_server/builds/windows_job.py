@@ -68,7 +68,7 @@ class ProcessTree:
             raise
 
     def terminate(self) -> None:
-        """Windows has no polite request that reaches a player without a window."""
+        """Windows cannot ask a process that has no window to exit."""
         self.root.terminate()
 
     def any_left(self) -> bool:

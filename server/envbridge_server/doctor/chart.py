@@ -1,4 +1,4 @@
-"""What has been seen of one behavior and team: counts and ranges, with no judgement."""
+"""Counts and value ranges of one behavior and team. `findings` interprets them."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from envbridge_server.observation_sizes import ObservationSizes
 
 
 class Ranges:
-    """The least and the greatest finite value at each place of an array."""
+    """The minimum and maximum finite value at each index of an array."""
 
     def __init__(self, shape: Sequence[int] = ()) -> None:
         self.low = np.full(math.prod(shape), np.inf, np.float32)
@@ -37,7 +37,7 @@ class Ranges:
 
     @property
     def span(self) -> tuple[float, float] | None:
-        """Over all places. None if no finite value came."""
+        """The minimum and maximum over all indices. None if no finite value came."""
         low, high = self.low.min(initial=np.inf), self.high.max(initial=-np.inf)
         return (float(low), float(high)) if low <= high else None
 
@@ -47,7 +47,7 @@ class Ranges:
 
     @property
     def constant(self) -> list[int]:
-        """The places whose value never changed."""
+        """The indices whose value never changed."""
         return [int(place) for place in np.flatnonzero(self.low == self.high)]
 
 

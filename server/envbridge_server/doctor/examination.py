@@ -1,4 +1,4 @@
-"""The doctor's handler: answers with random actions and fills in the charts."""
+"""The doctor's handler: answers with random actions, and collects statistics."""
 
 import time
 from collections import Counter
@@ -48,7 +48,7 @@ class Examination:
         return self._ended or late
 
     def close(self) -> None:
-        """From here on, a game that leaves was sent away."""
+        """After this call, a game that leaves is not reported as having vanished."""
         self._closing = True
 
     def tap(self, exchange: Exchange) -> None:
@@ -96,7 +96,7 @@ class Examination:
 
     @property
     def vanished(self) -> bool:
-        """Whether the game broke the examination off without a word."""
+        """Whether the game disconnected early, without saying goodbye."""
         return self._cut_short and not (self._parted or self.refusal)
 
     def _note(self, turn: Turn) -> None:

@@ -12,7 +12,7 @@ from envbridge_server.doctor.chart import Chart, Ranges
 from envbridge_server.doctor.examination import Examination
 from envbridge_server.observation_sizes import name_indices, name_sensor
 
-_ENOUGH_DECISIONS = 100  # with fewer, that something never happened says little
+_ENOUGH_DECISIONS = 100  # fewer cannot show that something never happens
 _LARGE_REWARD = 100.0
 _POISONOUS = 1e15  # the trainer treats a larger reward as infinite
 _SMALLEST_DEFAULT_IMAGE = 20
@@ -20,7 +20,7 @@ _ABSENT_EXCHANGES = 1_000
 
 
 class Finding(NamedTuple):
-    """An error stops or spoils training. A warning may be meant."""
+    """An error stops or spoils training. A warning is about something that may be intended."""
 
     severity: Literal["error", "warning"]
     code: str

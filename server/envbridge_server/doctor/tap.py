@@ -1,4 +1,4 @@
-"""A bridge that shows the first game's raw messages, which no handler sees."""
+"""A bridge that also reports a game's raw requests and replies."""
 
 import threading
 from collections.abc import Callable
@@ -13,9 +13,9 @@ from envbridge_server.handler import Handler, Refusal
 
 
 class TappedBridge(Bridge):
-    """Takes one game. `tap` gets each of its exchanges, also one that could not be decoded."""
+    """Accepts one game. `tap` gets each of its exchanges, even one that cannot be decoded."""
 
-    _in_stages = False  # the tap is on `exchange`
+    _in_stages = False  # the event loop would bypass `exchange`
 
     def __init__(
         self,
@@ -41,7 +41,8 @@ class TappedBridge(Bridge):
             seen = Exchange(request, reply)
             return reply
         except Refusal as refusal:
-            if refusal.code is not grpc.StatusCode.UNAVAILABLE:  # which is no fault of the message
+            # UNAVAILABLE means that we are stopping.
+            if refusal.code is not grpc.StatusCode.UNAVAILABLE:
                 seen = Exchange(request, error=str(refusal))
             raise
         finally:

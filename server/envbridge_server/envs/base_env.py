@@ -1,4 +1,4 @@
-"""The step-by-step interface, and the types that it speaks."""
+"""The step-by-step interface, and its types."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping

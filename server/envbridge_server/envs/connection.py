@@ -30,7 +30,8 @@ logger = logging.getLogger(__name__)
 _POLL_S = 0.1
 _EXIT_S = 1.0  # A build's connection closes a moment before its exit status is known.
 
-_open: dict["Connection", int] = {}  # With the process that opened each: a fork must not close it.
+# With the opener's process id, so that a fork does not close it.
+_open: dict["Connection", int] = {}
 
 
 class Connection:
@@ -80,7 +81,7 @@ class Connection:
     def close(self) -> None:
         if _open.pop(self, None) is None:
             return
-        # A game that waits for our answer hears at once that it is to quit, and may take its time.
+        # A game that is waiting for a reply is told to quit now, and gets time to exit.
         responsive = self._turn is not None and not self._turn.answered
         try:
             self._mailbox.welcome(Welcome())

@@ -84,7 +84,7 @@ class UnityEnvironment(BaseEnv):
         self._specs: dict[str, BehaviorSpec] = {}
         self._steps: dict[str, BehaviorSteps] = {}
         self._actions: dict[str, ActionTuple] = {}
-        self._turn: Turn | None = None  # None while the game owes us a message.
+        self._turn: Turn | None = None  # None while we wait for the game's next message.
         self._connection = Connection(build, worker_id, base_port + worker_id, timeout_wait, limits)
         self.academy_capabilities = self._connection.game.hello.capabilities
 

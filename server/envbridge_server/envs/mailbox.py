@@ -11,7 +11,10 @@ from envbridge_server.handler import Turn, Welcome
 
 
 class Mailbox:
-    """Takes the first game that joins. `arrivals` gets that game, its turns, and at last None."""
+    """Accepts the first game only.
+
+    `arrivals` gets that game, its turns, and None when it leaves.
+    """
 
     def __init__(self) -> None:
         self.game: Game | None = None

@@ -95,7 +95,7 @@ class GodotEngine(Engine):
         if wanted.capture_frame_rate > 0 and not self._realtime:
             arguments += ["--fixed-fps", str(wanted.capture_frame_rate)]  # or it keeps real time
         if "time_scale" in wanted.model_fields_set and not self._realtime:
-            arguments.append(f"--speedup={wanted.time_scale:g}")  # else the Sync node's stands
+            arguments.append(f"--speedup={wanted.time_scale:g}")  # overrides the Sync node's
         return [*arguments, *options.arguments]
 
     def listen(self, bridge: Bridge, port: int, host: str | None, security: Security | None) -> int:
@@ -120,7 +120,7 @@ def _for_gym(args: argparse.Namespace) -> tuple[RunSettings, Engine]:
         raise EnvbridgeError(f"--gym-envs must be 1 or more, not {copies}.")
     if args.env_path is not None:
         raise EnvbridgeError("--gym and --env each name the game to launch. Give one of them.")
-    # A build for --num-envs to count, though not one to write into the run's configuration.
+    # --num-envs needs an env_path to pass validation. It is removed again below.
     settings = run_settings(argparse.Namespace(**vars(args) | {"env_path": sys.executable}))
     check(args.gym)
     return _on_free_ports(settings, env_path=None), GymEngine(args.gym, copies)

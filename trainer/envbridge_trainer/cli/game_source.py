@@ -126,9 +126,10 @@ def _launch(
     def poll() -> None:
         try:
             builds.poll()
-        except BuildsEndedError as error:  # its advice is on flags that only training has
+        except BuildsEndedError as error:  # its full message names flags that only `train` has
             if not bridge.games():
                 raise EnvbridgeError(error.fault) from None
-            log.warning("%s", error.fault)  # its game was dropped, and what it did is reported
+            # The game did connect, so its results are still reported.
+            log.warning("%s", error.fault)
 
     return poll

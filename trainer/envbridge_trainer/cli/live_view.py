@@ -1,4 +1,4 @@
-"""The view of a run that a terminal keeps below the log."""
+"""A live status table, shown in the terminal below the log."""
 
 import sys
 from collections import Counter

@@ -38,7 +38,7 @@ def add_network_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def game_access(args: argparse.Namespace) -> tuple[str | None, Security | None]:
-    """The host and the guard of a game port. Either token lets a game in."""
+    """The host, TLS and tokens of a game port. A game may use its own token or the operator's."""
     tokens = tuple(filter(None, _tokens(args)))
     security = Security(*_certificate(args), tokens)
     _require_safety(args, security)
@@ -46,7 +46,7 @@ def game_access(args: argparse.Namespace) -> tuple[str | None, Security | None]:
 
 
 def control_access(args: argparse.Namespace) -> Security:
-    """The guard of the control API and the page, which a game's token does not open."""
+    """The TLS and token of the control API and the status page. A game's token is refused."""
     token, game_token = _tokens(args)
     if game_token and token in (None, game_token):
         raise EnvbridgeError(

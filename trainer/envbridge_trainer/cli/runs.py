@@ -167,7 +167,7 @@ def _download(client: ControlClient, args: argparse.Namespace) -> None:
     chunks = list(
         client.stream("DownloadModel", run_id=args.run_id, behavior=args.behavior, **choice)
     )
-    if not chunks[0].HasField("info"):  # and it has ignored the choice of a checkpoint
+    if not chunks[0].HasField("info"):  # an older service, which ignores --checkpoint
         raise EnvbridgeError("The service does not say which model it gave. Upgrade its envbridge.")
     path, data = Path(args.output), b"".join(chunk.data for chunk in chunks)
     if path.is_dir() or args.output.endswith(("/", os.sep)):

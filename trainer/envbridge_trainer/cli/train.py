@@ -114,7 +114,7 @@ def add_checkpoint_minutes(add_argument: Callable[..., object]) -> None:
 
 
 def play(training: Run, picture: Callable[[], str] | None = None) -> RunState:
-    """Plays an entered run to its end, on view, and says what it left."""
+    """Runs an opened `Run` to its end with the live view, and logs where its models are."""
     with (
         stopping_on_signals(training.stop),
         live_view(training.status, picture) as hide_view,

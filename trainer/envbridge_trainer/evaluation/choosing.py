@@ -9,7 +9,7 @@ from envbridge_trainer.storage.folder import RunFolder
 
 
 def find_run(run: str, results_dir: Path) -> RunFolder:
-    """By its id or by its folder. A checkpoint's file stands for the run that it lies in."""
+    """Finds a run by its id, its folder, or the path of one of its checkpoints."""
     if is_checkpoint_file(run):
         return RunFolder(Path(run).resolve().parent.parent)
     for path in (results_dir / run, Path(run)):
@@ -29,11 +29,7 @@ def is_checkpoint_file(run: str) -> bool:
 def choose_checkpoints(
     run: str, results_dir: Path, which: Which, behavior: str | None = None
 ) -> dict[str, Checkpoint]:
-    """By behavior. Empty for a run of ML-Agents', which holds none of ours.
-
-    Behaviors save at different steps. So a step must be one behavior's exactly, and the others
-    give their last checkpoint up to it.
-    """
+    """The chosen checkpoint of each behavior. Empty for an ML-Agents run."""
     if is_checkpoint_file(run):
         if which is not None:
             raise EnvbridgeError(f"{run} is a checkpoint already. Leave out --checkpoint.")

@@ -23,7 +23,7 @@ from envbridge_trainer.util.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
-# Told of each exchange of a scored behavior: the game, the full name, the steps and the actions.
+# Called for each step of a scored behavior, with the game, full name, steps and actions.
 Observer = Callable[[Game, str, BehaviorSteps, ActionBuffers], None]
 
 
@@ -138,7 +138,10 @@ class Evaluator:
             log.warning("%s stands idle and is not scored. %s", name, cause)
 
     def _policy_for(self, name: str, spec: BehaviorSpec) -> ActingPolicy | str:
-        """The policy, or why there is none. One that is meant for the behavior must fit it."""
+        """The behavior's policy, or the reason why it has none.
+
+        Raises if a policy with the behavior's name does not fit its spec.
+        """
         policies, for_any = self._eval_policy.policies, self._eval_policy.for_any
         if name in policies:
             return policies[name](spec)

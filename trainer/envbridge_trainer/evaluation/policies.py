@@ -1,4 +1,4 @@
-"""What is being scored: a run's checkpoints or ONNX models, and the world it was trained for."""
+"""Loads the policies to evaluate, from checkpoints or ONNX files, with their run's settings."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -46,7 +46,7 @@ def load_eval_policy(
     deterministic: bool,
     seed: int,
 ) -> EvalPolicy:
-    """Reads everything now: a bad file shows before a game starts, and training may delete it."""
+    """Reads all files at once, before a game starts or a live run deletes them."""
     if source.lower().endswith(".onnx"):
         if which is not None:
             raise EnvbridgeError("--checkpoint chooses within a run, and this is a model file.")
@@ -79,7 +79,7 @@ def load_eval_policy(
 
 
 def _settings_of(folder: RunFolder, environment: dict[str, Any]) -> RunSettings:
-    """The checkpoint's own `environment` comes first: the config may have changed since."""
+    """The run's config, overridden by the checkpoint's `environment`, since it may have changed."""
     if folder.configuration.is_file():
         settings = read_config(folder.configuration)
     else:

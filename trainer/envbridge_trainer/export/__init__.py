@@ -8,7 +8,7 @@ from envbridge_trainer.export.errors import ExportError
 if TYPE_CHECKING:
     from envbridge_trainer.networks import Policy
 
-# Merely importing onnxruntime reports to its makers otherwise. Our modules that do lie below this.
+# Importing onnxruntime sends telemetry unless this is set. Only this package imports it.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = ["ExportError", "export_unity"]

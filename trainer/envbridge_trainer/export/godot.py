@@ -1,7 +1,7 @@
-"""The inputs and outputs that the in-engine inference of Godot RL Agents expects around a policy.
+"""Exports a policy with the inputs and outputs that Godot RL Agents expects.
 
-It feeds each observation flat, under its own name, and reads all actions from one row. It does the
-choosing and the sampling itself, so the model holds no chance.
+The plugin feeds each observation as a flat input with its own name, and reads all actions from one
+output. It chooses the actions itself, so the model has no random operators.
 """
 
 import copy
@@ -68,7 +68,10 @@ def _observe(trace: Trace, sensor: str, size: int) -> Tensor:
 
 
 def _decide(policy: Policy, obs: list[Tensor], actions: Sequence[NamedAction]) -> Tensor:
-    """Logits for a discrete action. Means, then in a hybrid log deviations, for the others."""
+    """Each action's outputs: logits if it is discrete, and otherwise means.
+
+    In a hybrid policy, the log standard deviations follow the means.
+    """
     model = policy.action_model
     encoding, _ = policy.body(policy.normalizer(obs), None)
     continuous, discrete = [], []
@@ -116,6 +119,6 @@ def _verify(model: onnx.ModelProto, policy: Policy, actions: Sequence[NamedActio
         actual["choices"] = np.stack([plugin_choice(branch) for branch in logits], 1)
     inputs = obs, torch.zeros_like(forbidden), memory
     compare_with_policy(actual, policy, inputs, generator, {"continuous_actions"}, ["choices"])
-    # The comparison excuses a few rows for rounding, and this fault may show on as few.
+    # The comparison tolerates a few wrong rows, which could hide this fault.
     if any((branch.max(1) <= 0).any() for branch in logits):
         raise mismatch(OUTPUT, "has a branch with no positive logit")

@@ -12,7 +12,7 @@ STATE_IN, STATE_OUT, OUTPUT = "state_ins", "state_outs", "output"
 
 
 def plugin_feed(sensors: Sequence[str], obs: Sequence[NDArray[Any]]) -> dict[str, NDArray[Any]]:
-    """From the adapter's sensors back to what the game sent, where a choice is one number."""
+    """Converts the adapter's sensors back to the game's observations: one-hot becomes an index."""
     feed: dict[str, NDArray[Any]] = {STATE_IN: np.ones(len(obs[0]))}
     for name, values in zip(sensors, obs, strict=True):
         sent = values.argmax(1)[:, None] if name.endswith(ONE_HOT) else values
@@ -23,7 +23,7 @@ def plugin_feed(sensors: Sequence[str], obs: Sequence[NDArray[Any]]) -> dict[str
 def read_output(
     output: NDArray[Any], actions: Sequence[NamedAction]
 ) -> tuple[NDArray[Any], list[NDArray[Any]]]:
-    """The continuous actions and each branch's logits, from declared order to the policy's."""
+    """The continuous actions and each branch's logits, reordered as the policy orders them."""
     hybrid, start, slots = any(action.discrete for action in actions), 0, {}
     for action in actions:
         slots[action] = output[:, start : start + action.size]

@@ -14,7 +14,7 @@ BATCH = "batch"
 
 
 class OnnxGraph:
-    """Values are known by name. Inputs stay declared even when nothing reads them."""
+    """An ONNX graph under construction. Inputs stay declared even when nothing reads them."""
 
     def __init__(self, graph: onnx.GraphProto | None = None) -> None:
         """Starts empty, or adds to a graph that this class made."""

@@ -1,4 +1,4 @@
-"""Unity's version 3, with its actions in the bounds of a Gymnasium or PettingZoo environment."""
+"""Exports a Unity version 3 model whose actions are scaled to a Gymnasium environment's bounds."""
 
 import numpy as np
 import onnx
@@ -20,7 +20,7 @@ _ROUNDING = 1e-5
 
 
 def export(policy: Policy, bounds: ActionBounds) -> bytes:
-    """The policy's own actions stay as further outputs, for when the adapter applies the bounds."""
+    """The unscaled actions stay as extra outputs, for play through the adapter, which scales them."""
     graph = OnnxGraph(onnx.load_from_string(unity.export(policy, 3)).graph)
     for name in _CONTINUOUS if bounds.low else ():
         unscaled = graph.rename_output(name, UNSCALED + name)
@@ -50,7 +50,7 @@ def _stretch(graph: OnnxGraph, actions: str, bounds: ActionBounds) -> str:
 
 
 def _verify(model: onnx.ModelProto, policy: Policy, bounds: ActionBounds) -> None:
-    """The unscaled outputs have been compared with the policy. The others must follow from them."""
+    """Checks the scaled outputs against the unscaled ones, which are verified already."""
     obs, forbidden, memory = probe(policy, torch.Generator().manual_seed(0))
     feed = make_feed([x.numpy() for x in obs], ~forbidden.numpy(), memory.numpy(), 3)
     try:

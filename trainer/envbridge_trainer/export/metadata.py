@@ -7,7 +7,7 @@ import onnx
 
 GODOT_ACTIONS = "envbridge.godot_actions"  # a list of `NamedAction`s, in the declared order
 ACTION_BOUNDS = "envbridge.action_bounds"  # an `ActionBounds`
-# In a model with bounds, this starts the names of the action outputs that come before them.
+# The name prefix of the unscaled action outputs, in a model with action bounds.
 UNSCALED = "unscaled_"
 
 

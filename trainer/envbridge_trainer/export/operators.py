@@ -34,7 +34,7 @@ class Writer:
 
     graph: OnnxGraph
     result: Any
-    external: Mapping[int, str]  # by id, the tensors whose values the graph is not to hold
+    external: Mapping[int, str]  # names of the tensors that are supplied at load time, by id()
 
     def __call__(self, operator: str, *operands: Operand, **attributes: Any) -> str:
         return self.graph.add(operator, *map(self.name, operands), **attributes)
@@ -117,7 +117,7 @@ def _advance_memory(op: Writer, lstm: nn.LSTM, x: Value, memory: Value, _: int) 
     """One step. In the file, the memory that comes in and goes out is [batch, 1, M]."""
 
     def reorder(*parameters: Tensor) -> str:
-        """Joins them, each with its gates in ONNX's order: input, output, forget, cell."""
+        """Concatenates LSTM weights, with their gates in ONNX's order: input, output, forget, cell."""
         gates = torch.arange(4 * size).view(4, size)[[0, 3, 1, 2]].flatten()
         rows = torch.cat([gates + 4 * size * i for i in range(len(parameters))])[None]
         if not op.external:

@@ -35,7 +35,8 @@ class _Tracer(GraphAppendingTracer):
             function: Any = node.target
             if node.op == "call_method":
                 function = getattr(Tensor, function)
-            elif function in (torch.rand_like, torch.randn_like):  # It must use up no chance.
+            # It must not advance torch's generator.
+            elif function in (torch.rand_like, torch.randn_like):
                 function = torch.zeros_like
             node.meta["example"] = function(*args, **kwargs)
         return _Traced(node, self)
@@ -64,12 +65,12 @@ class Trace:
     def input(
         self, name: str, row_shape: tuple[int, ...], declared: tuple[int, ...] | None = None
     ) -> Tensor:
-        """A stand-in for [batch, *row_shape], declared in the file with that shape or another."""
+        """Declares a graph input, and returns a traced tensor of shape [batch, *row_shape]."""
         self._graph.input(name, declared or row_shape)
         return self._placeholder(name, torch.zeros(1, *row_shape))
 
     def follow(self, tensor: Tensor) -> Tensor:
-        """A stand-in for an external tensor, without which what is made of it alone is fixed."""
+        """Traces an external tensor, so that results computed from it do not become constants."""
         if id(tensor) not in self._external:
             return tensor
         return self._placeholder(self._external[id(tensor)], tensor)

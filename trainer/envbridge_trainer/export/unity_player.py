@@ -98,7 +98,7 @@ class UnityPlayer:
 
     @cached_property
     def _without_chance(self) -> Session:
-        """Older models have no deterministic outputs; with this they can do without."""
+        """A copy of the model with no sampling, for old models that lack deterministic outputs."""
         return Session(fix_draws(self._model, 0.0))
 
     def _run(self, session: Session, feed: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:

@@ -64,7 +64,7 @@ def compare_with_policy(
     absent: Container[str] = (),
     choices: Sequence[str] = (),
 ) -> None:
-    """`absent` names what this kind of model lacks, and `choices` its likeliest-choice outputs."""
+    """`absent` names outputs that this format lacks, and `choices` its argmax outputs."""
     sizes = policy.spec.action_spec.discrete_branches
     with torch.no_grad():
         expected = _expect(policy, *inputs)
@@ -106,7 +106,7 @@ def probe(policy: Policy, generator: torch.Generator) -> Probe:
 
 
 def _run(data: bytes, feed: Arrays) -> tuple[Arrays, list[NDArray[Any]]]:
-    """The outputs with chance taken out, and the log-probabilities that each branch draws from."""
+    """The outputs with random draws fixed, and the log-probabilities of each discrete branch."""
     model = onnx.load_from_string(data)
     draws = [node.input[0] for node in model.graph.node if node.op_type == "Multinomial"]
     try:

@@ -15,7 +15,7 @@ _MOST_KEPT_BYTES = 2**22
 
 
 def one_thread_options() -> Any:
-    """Batches of agents do not repay waking a second thread, which would compete with training."""
+    """Batches are too small to gain from a second thread, which would compete with training."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 4  # Failures are raised as well.
@@ -23,7 +23,7 @@ def one_thread_options() -> Any:
 
 
 class BoundRun:
-    """Each run reads and writes these very arrays, which must be contiguous."""
+    """Binds a session to fixed, contiguous arrays: `run` reads `inputs` and overwrites `outputs`."""
 
     def __init__(self, session: Any, inputs: _Arrays, outputs: _Arrays) -> None:
         self.inputs, self.outputs = inputs, outputs
@@ -38,7 +38,7 @@ class BoundRun:
 class WeightedGraph:
     def __init__(self, graph: bytes, weights: _Arrays) -> None:
         options = one_thread_options()
-        # Counts are for the learner. Any other weight that the graph does not read is an error.
+        # Integer tensors are the normalizers' counts. Any other unread weight is an error.
         weights = {name: x for name, x in weights.items() if x.dtype.kind == "f"}
         # onnxruntime may go on reading them, and does not keep them alive.
         self._weights = [onnxruntime.OrtValue.ortvalue_from_numpy(x) for x in weights.values()]
@@ -50,7 +50,7 @@ class WeightedGraph:
         self._bound: dict[int, BoundRun] = {}
 
     def for_rows(self, rows: int) -> BoundRun:
-        """Binding takes as long as a small run, so each number of rows keeps its arrays."""
+        """The binding for this batch size. It is cached, since binding takes as long as a run."""
         if rows not in self._bound:
             if sum(bound.size for bound in self._bound.values()) > _MOST_KEPT_BYTES:
                 self._bound.clear()

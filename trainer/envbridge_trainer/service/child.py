@@ -1,4 +1,4 @@
-"""A run's process: the far end of `RunProcess`. It saves and ends when its standard input does."""
+"""The child process that `RunProcess` starts. It saves and exits when its input closes."""
 
 import logging
 import os
@@ -91,12 +91,12 @@ class _Host:
                 _in_background(self._carry_out, message)
         self.stop(quit_games=False)
         time.sleep(SAVING_SECONDS)
-        while self._run and self._run.needs_room:  # its state is nowhere but in this process
+        while self._run and self._run.needs_room:  # exiting now would lose the unsaved checkpoint
             time.sleep(SAVING_SECONDS)
         os._exit(1)
 
     def _open(self, cleanup: ExitStack) -> Run | None:
-        """None if it was told to stop first."""
+        """Opens the run's folder and port. Returns None if it was told to stop first."""
         launch, waiting = self._launch, False
         deadline = time.monotonic() + SAVING_SECONDS * launch.waits_for_predecessor
         while True:

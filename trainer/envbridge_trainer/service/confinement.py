@@ -49,7 +49,7 @@ def confine(settings: RunSettings, allowed: Allowances) -> RunSettings:
         earlier = _locate("initialize_from", wanted.initialize_from, readable, "--allow-files")
 
     def within(section: Any, behavior: str | None) -> Any:
-        """Goes by the name of a key, so that a path that is added later is confined too."""
+        """Checks every key that ends in `_path`, so that settings added later are covered too."""
         if isinstance(section, dict):
             return {key: within(value, behavior) for key, value in section.items()}
         if not isinstance(section, BaseModel):
@@ -95,7 +95,7 @@ def _confine_builds(env: EnvSettings, allowed: Allowances) -> EnvSettings:
 
 def _locate(key: str, given: str, folders: Sequence[Path], flag: str) -> Path:
     """A relative path is looked for in each folder. A refusal tells nothing of what exists."""
-    # By its text first: on Windows, merely resolving \\host\share would connect to that host.
+    # Check the drive before resolving: on Windows, resolving \\host\share connects to that host.
     spelled = [Path(os.path.normpath(folder / given)) for folder in folders]
     paths = [path for path in spelled if any(path.drive == each.drive for each in folders)]
     try:

@@ -5,7 +5,7 @@ from grpc import StatusCode
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.settings import ConfigError
 
-# In the trailers of a status that the service wrote, to tell it from one that gRPC made up.
+# This trailer marks a status that the service wrote, as opposed to one from gRPC itself.
 OWN_STATUS = ("envbridge-status", "1")
 
 

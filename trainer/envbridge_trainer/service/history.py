@@ -1,4 +1,4 @@
-"""A run's summaries: the recent ones for those who watch, and the rewards of all for the page."""
+"""A run's recent summaries, for `WatchMetrics`, and its reward curves, for the status page."""
 
 import threading
 from collections import deque
@@ -12,7 +12,7 @@ Curve = list[tuple[int, float]]
 
 _RECENT = 200
 _POINTS_SHOWN = 300
-_POINTS_KEPT = 50_000  # past this, every other one goes
+_POINTS_KEPT = 50_000  # beyond this, every second point is dropped
 
 
 class History:
@@ -40,7 +40,7 @@ class History:
             self._grown.notify_all()
 
     def after(self, seen: int, timeout: float) -> tuple[list[api.Metrics], int]:
-        """What has come since `seen` summaries, and the new count. A slow reader misses some."""
+        """The summaries after the first `seen`, and the new total. A slow reader misses some."""
         with self._grown:
             self._grown.wait_for(lambda: self._count > seen, timeout)
             unseen = self._count - seen

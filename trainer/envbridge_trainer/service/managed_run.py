@@ -1,4 +1,4 @@
-"""One run of the service, through all of its processes."""
+"""One run of the service. It starts the run's process, and restarts it after a crash."""
 
 import logging
 import threading
@@ -39,8 +39,8 @@ class ManagedRun:
         self._status = json_format.ParseDict(record.last_status, api.Run(), True)
         self._process: RunProcess | None = None
         self._restarts = 0
-        self._lock = threading.RLock()  # of the record and the process
-        self._in_order = threading.Lock()  # keeps the record in step with the commands
+        self._lock = threading.RLock()  # guards the record and the process
+        self._in_order = threading.Lock()  # commands are recorded in the order they ran
         self._starting = threading.Lock()  # so that a start cannot undo a stop that came during it
         self._leaving = threading.Event()
         self._supervisor: threading.Thread | None = None
@@ -63,7 +63,7 @@ class ManagedRun:
             self._supervise_in_background(process)
 
     def take_up(self) -> None:
-        """Goes on with a run that an earlier service left running."""
+        """Restarts a run that was still running when the service last stopped."""
         self._supervise_in_background(None)
 
     def status(self) -> api.Run:
@@ -76,7 +76,7 @@ class ManagedRun:
         if record.ending and not self.live:
             run.state = getattr(api.Run, record.ending.upper())
         elif run.state in (api.Run.FINISHED, api.Run.STOPPED, api.Run.FAILED):
-            run.state = api.Run.SAVING  # its process has yet to let go of the folder
+            run.state = api.Run.SAVING  # its process still holds the folder's lock
         elif not run.state:
             run.state = api.Run.STARTING
         return run
@@ -100,7 +100,7 @@ class ManagedRun:
             self._remember(served=which)
 
     def stop(self, quit_games: bool) -> None:
-        """Until someone resumes it. Stopping a run that has ended changes nothing."""
+        """Stops the run until a user resumes it. Stopping a run that has ended changes nothing."""
         with self._starting, self._lock:
             if going := self.record.ending is None:
                 self._remember(ending="stopped", paused=False)
@@ -113,7 +113,10 @@ class ManagedRun:
             raise ServiceError(StatusCode.FAILED_PRECONDITION, f"It failed: {self.record.error}")
 
     def leave(self, quit_games: bool = False) -> None:
-        """Begins to save and end, but stays on record as running."""
+        """Tells the process to save and exit.
+
+        The record is unchanged, so the run restarts later.
+        """
         with self._lock:
             self._leaving.set()
             if self._process:
@@ -201,7 +204,8 @@ class ManagedRun:
 
     def _note_end(self, ended: Ended) -> None:
         with self._lock:
-            # A run that ends with the service is taken up again, even if it could not save.
+            # A run that stops because the service does is restarted with it, even if it failed to
+            # save.
             with_service = self._leaving.is_set() and self.record.ending is None
             ending = None if with_service and ended.ending != "finished" else ended.ending
             level = logging.ERROR if ended.error else logging.INFO
@@ -217,7 +221,7 @@ class ManagedRun:
 
 
 def _at_rest(status: api.Run) -> api.Run:
-    """What stays true of a run while it has no process."""
+    """The parts of a run's status that remain valid while it has no process."""
     resting = api.Run(behaviors=status.behaviors, lessons=status.lessons)
     for behavior in resting.behaviors:
         behavior.steps_per_second = 0

@@ -1,4 +1,7 @@
-"""What the service and a run's process say to each other, beside `Run` and `Metrics` messages."""
+"""Messages between the service and a run's process.
+
+The process also sends log records, and the control API's `Run` and `Metrics`.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +13,7 @@ from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.service.records import Ending
 from envbridge_trainer.settings import RunSettings
 
-SAVING_SECONDS = 120.0  # after which a run that was told to stop is taken to hang
+SAVING_SECONDS = 120.0  # a run that takes longer to stop is killed
 
 Control = Literal["pause", "resume", "checkpoint", "switch_checkpoint", "set_parameter"]
 
@@ -21,7 +24,7 @@ class Launch:
     options: RunOptions
     paused: bool
     parameters: Mapping[str, float]
-    waits_for_predecessor: bool  # which may still be saving, and holds the folder and the port
+    waits_for_predecessor: bool  # the run's previous process may still hold its folder and port
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The service's end of one process of one run."""
+"""The service's handle on a run's child process."""
 
 import itertools
 import os
@@ -34,7 +34,7 @@ class RunProcess:
         self._replies: dict[int, futures.Future[Reply]] = {}
         self._opened: futures.Future[None] = futures.Future()
         self._ended: futures.Future[Ended] = futures.Future()
-        # A launched build inherits this environment, and has no business with the tokens.
+        # Launched builds inherit this environment, and must not see the tokens.
         environment = {
             name: value
             for name, value in os.environ.items()

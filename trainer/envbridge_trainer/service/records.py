@@ -22,10 +22,10 @@ class Record(BaseModel):
     format: Literal[1] = 1
     run_id: str
     config: str
-    trusted: bool  # it came from the service's own command line, so it is not confined
+    trusted: bool  # from the service's own command line, so `confine` is skipped
     port: int
     realtime: bool
-    # When the checkpoints were made that the folder held already. Any other is this run's own.
+    # Creation times of the checkpoints that were in the folder before this run was submitted.
     inherited: list[float] = []
     paused: bool = False
     parameters: dict[str, float] = {}
@@ -36,7 +36,7 @@ class Record(BaseModel):
 
 
 class Records:
-    """Apart from the runs' folders, which only a run's own processes write to."""
+    """Records are stored outside the runs' folders, since only a run's process writes there."""
 
     def __init__(self, results: Path) -> None:
         self._folder = results / ".service"

@@ -1,4 +1,4 @@
-"""Decides where a run's process starts from, be it the first process or a later one."""
+"""Decides which checkpoint a run's process starts from, at first and after a restart."""
 
 import logging
 from pathlib import Path
@@ -29,7 +29,7 @@ def checkpoint_times(folder: RunFolder) -> list[float]:
 
 
 def starting_point(settings: RunSettings, record: Record) -> RunSettings:
-    """As submitted until the run has saved something of its own, and from there ever after."""
+    """The submitted settings, changed to resume once the run has saved a checkpoint of its own."""
     folder = folder_of(settings)
     if settings.checkpoint_settings.inference:
         return settings.with_checkpoints(

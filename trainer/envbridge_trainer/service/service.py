@@ -1,4 +1,4 @@
-"""Holds the runs: admits new ones, and takes up those that the results folder remembers."""
+"""Holds the runs: starts submitted ones, and restarts those recorded in the results folder."""
 
 import logging
 import threading
@@ -33,7 +33,7 @@ _PORTS = range(1024, 65536)
 @dataclass(frozen=True)
 class ServiceOptions:
     allowed: Allowances
-    games: RunOptions  # the host and the guard of every game port, and how often runs save
+    games: RunOptions  # shared by all runs: host, TLS, tokens and how often to save
     first_port: int = EDITOR_PORT  # 0 leaves each run's port to the system
     most_runs: int = 16
 
@@ -48,7 +48,10 @@ class Service:
 
     @contextmanager
     def running(self, own: RunSettings | None = None, realtime: bool = False) -> Iterator[None]:
-        """`own` is the operator's config. On leaving, every run saves and its games may wait."""
+        """Restarts the recorded runs, and starts `own`, the config on the service's command line.
+
+        On exit, every run saves and stops, without telling its games to quit.
+        """
         with self._records.locked():
             try:
                 self._recall()
@@ -142,7 +145,10 @@ class Service:
                 self._records.forget(record)
 
     def _start_own(self, settings: RunSettings, realtime: bool) -> None:
-        """The same command line again means a restart, so that it never starts a run over."""
+        """Starts the command line's run.
+
+        If it is recorded already, it resumes, even with --force.
+        """
         wanted, port = settings.checkpoint_settings, self._options.first_port
         if before := self._runs.get(_key(wanted.run_id)):
             record = before.record
@@ -163,7 +169,7 @@ class Service:
 
     def _manage(self, record: Record, settings: RunSettings, with_history: bool) -> ManagedRun:
         def plan(record: Record, again: bool) -> Launch:
-            # Confined each time: links may have changed, and so may what the operator allows.
+            # Check the paths at every start, since links and the allowed folders may have changed.
             return Launch(
                 starting_point(self._fitted(settings, record.trusted), record),
                 replace(
@@ -198,7 +204,7 @@ class Service:
             )
 
     def _choose_port(self, asked: int, before: ManagedRun | None) -> int:
-        """A run keeps its port while it is away, so that its games never meet another run."""
+        """A stopped run keeps its port, so that its games never connect to another run."""
         host, first = self._options.games.host, self._options.first_port
         others = [run.record for run in self.runs() if run is not before]
         if asked:
@@ -217,7 +223,7 @@ class Service:
 
 
 def _as_submitted(record: Record) -> RunSettings:
-    """A saved config's `force` counts only as a flag, and here it was one."""
+    """The recorded settings. `force` and `resume` are passed as flags, as they were given."""
     with suppress(yaml.YAMLError, KeyError, TypeError):  # parse_config says what is wrong
         given = yaml.safe_load(record.config)["checkpoint_settings"]
         flags = {key: given[key] for key in ("force", "resume", "resume_from") if given.get(key)}

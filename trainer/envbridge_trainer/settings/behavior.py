@@ -50,7 +50,8 @@ class SelfPlaySettings(Section):
 
     @classmethod
     def derive(cls, given: dict[str, Any]) -> dict[str, Any]:
-        with suppress(KeyError, SettingError, OverflowError):  # save_steps reports its own fault
+        # An invalid save_steps is reported elsewhere.
+        with suppress(KeyError, SettingError, OverflowError):
             return {"team_change": 5 * int(to_number(given["save_steps"]))}
         return {}
 
@@ -140,10 +141,10 @@ def inherit(defaults: BehaviorSettings, own: object) -> object:
     base = defaults.model_dump()
     model = None
     if own and "trainer_type" in own:
-        with suppress(SettingError):  # trainer_type reports its own fault
+        with suppress(SettingError):  # an invalid trainer_type is reported elsewhere
             model = hyperparameters_of(to_trainer_type(own["trainer_type"]))
     if model and not base["hyperparameters"].keys() <= model.model_fields.keys():
-        # Another algorithm keeps its own defaults, and takes what was written that it knows.
+        # With another trainer_type, inherit only the written keys that it also has.
         shared = defaults.hyperparameters.model_fields_set & model.model_fields.keys()
         base["hyperparameters"] = {key: base["hyperparameters"][key] for key in shared}
     return _merge(base, own or {})
@@ -157,5 +158,5 @@ def _merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
         elif isinstance(value, Mapping):
             merged[key] = _merge(base[key], value)
         elif value is not None or key in ("memory", "self_play", "behavioral_cloning"):
-            merged[key] = value  # Null turns those features off; another bare heading inherits.
+            merged[key] = value  # Null turns these features off. Other empty sections inherit.
     return merged

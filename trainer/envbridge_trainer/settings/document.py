@@ -145,7 +145,10 @@ def _same(first: object, second: object) -> bool:
 
 
 class _Builder:
-    """Writes aliases out within a budget. Scalars stay text: their field knows their type."""
+    """Converts YAML nodes to plain data, and expands aliases within the size limits.
+
+    Scalars stay strings, since only the settings models know their types.
+    """
 
     def __init__(self, source: str) -> None:
         self.lines: dict[KeyPath, int] = {}

@@ -1,4 +1,4 @@
-"""`network_settings`: the shape of a body."""
+"""`network_settings`: the size and the encoders of a network."""
 
 from typing import Annotated, Literal
 
@@ -8,7 +8,7 @@ from envbridge_trainer.settings.errors import SettingError
 from envbridge_trainer.settings.section import Section
 from envbridge_trainer.settings.values import Bool, Count, PositiveInt
 
-# One square layer of this width takes 17 GB, so anything wider is a slip of the finger.
+# One square layer of this width takes 17 GB, so anything wider is a typing error.
 Width = Annotated[PositiveInt, Field(le=65_536)]
 
 

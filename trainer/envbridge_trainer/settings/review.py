@@ -66,7 +66,7 @@ def all_behaviors(settings: RunSettings) -> Iterator[tuple[tuple[str, ...], Beha
 
 
 def _lost_in_reading(written: object, read: object, path: KeyPath) -> Remarks:
-    """Walks what was written beside what was made of it."""
+    """Compares the written values with the parsed settings, to find what parsing dropped."""
     if isinstance(written, Mapping) and isinstance(read, Section):
         fields = type(read).model_fields
         for key, value in written.items():

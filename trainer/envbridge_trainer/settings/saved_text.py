@@ -1,4 +1,4 @@
-"""From a file as an editor saved it to text that a YAML parser takes."""
+"""Reads a config file, and cleans up what editors and pasting leave in it."""
 
 import re
 from pathlib import Path
@@ -68,7 +68,10 @@ def _decode(data: bytes, source: str) -> str:
 
 
 def tidy(text: str, source: str) -> str:
-    """Mends what has one meaning, and refuses what has several. Line numbers stay the same."""
+    """Fixes unambiguous slips, such as no-break spaces, and refuses ambiguous ones.
+
+    Line numbers stay the same.
+    """
     _check_size(len(text), source)
     text = re.sub("[\ufeff\u200b]", "", text).rstrip("\x1a\x00")
     lines = re.split(r"\r?\r?\n|\r", text)

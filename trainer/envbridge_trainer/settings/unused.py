@@ -90,7 +90,7 @@ def _without_effect(written: Mapping[str, object], settings: RunSettings) -> Rem
 
 
 def without_effect_on_engine(settings: RunSettings, engine: str, realtime: bool) -> Iterator[str]:
-    """What games of this `engine` ("unity", "godot" or "gym") are never told."""
+    """Remarks on settings that are never sent to `engine`: "unity", "godot" or "gym"."""
     changed = _changed(settings.engine_settings, *_SENT_TO_THE_GAME)
     if realtime:
         cause = "--realtime leaves the game's speed and window alone"
@@ -115,7 +115,7 @@ def without_effect_on_engine(settings: RunSettings, engine: str, realtime: bool)
 
 
 def without_effect_on_sensors(network: NetworkSettings, spec: BehaviorSpec) -> Iterator[str]:
-    """What is known only once a game has described its agent."""
+    """Remarks on settings that have no effect with the sensors that a game has announced."""
     sensors = spec.observation_specs
     ranks = {len(sensor.shape) for sensor in sensors if 0 not in sensor.shape}
     has_goal = any(sensor.observation_type == ObservationType.GOAL_SIGNAL for sensor in sensors)

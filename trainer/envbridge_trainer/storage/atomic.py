@@ -17,7 +17,7 @@ _ATTEMPTS = 10
 def write_atomically(
     path: Path, content: bytes | str | Iterable[bytes], outdates: Path | None = None
 ) -> None:
-    """`outdates` is a file that was made from the old content. It goes just before that does."""
+    """`outdates` is a file derived from the old content. It is removed just before the swap."""
     if isinstance(content, str):
         content = content.encode()
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -56,7 +56,7 @@ def describe_failure(error: OSError, path: Path) -> str:
 
 
 def append_whole(path: Path, content: bytes) -> None:
-    """Adds all of it or, on a full disk, none."""
+    """Appends all of `content`, or none of it if the disk is full."""
     with path.open("ab", buffering=0) as file:
         size, rest = file.tell(), memoryview(content)
         try:
@@ -69,8 +69,8 @@ def append_whole(path: Path, content: bytes) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
-    """Without this, a power cut could keep the removal of an older file and lose the new name."""
-    with suppress(OSError):  # Windows opens no folder
+    """Makes a rename durable, so that a power cut cannot lose both the old and the new file."""
+    with suppress(OSError):  # Windows cannot open a folder
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)

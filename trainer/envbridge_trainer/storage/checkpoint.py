@@ -30,7 +30,7 @@ class CheckpointInfo(BaseModel, frozen=True, protected_namespaces=()):
     model_format: dict[str, Any]  # the kind of ONNX that its game can load
     blueprint: dict[str, Any]  # see `Policy.from_blueprint`
 
-    serial: int = 0  # counts a behavior's saves, since a resume from an old one sets the step back
+    serial: int = 0  # orders a behavior's saves; steps cannot, since a resume may go back
     created: float = 0.0  # Unix time
     reward: float | None = None
     interim: bool = False  # the next save replaces it, and `keep_checkpoints` does not count it

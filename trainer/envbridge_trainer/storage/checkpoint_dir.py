@@ -80,7 +80,7 @@ class CheckpointDir:
         return max((kept.info.serial for kept in self.kept()), default=0) + 1
 
     def save(self, checkpoint: Checkpoint, model: bytes | None, keep: int) -> None:
-        """Nothing old is removed until the new one is whole. `keep` below 1 keeps all."""
+        """Writes a checkpoint, then removes all but the newest `keep`. Below 1, all are kept."""
         path = self._path(checkpoint.info.step)
         if (same_step := _header(path)) and not same_step.info.interim:
             checkpoint = checkpoint.with_info(interim=False)
@@ -96,14 +96,17 @@ class CheckpointDir:
         if keep > 0 and not checkpoint.info.interim:
             outdated += [each for each in kept if not each.info.interim][:-keep]
         for old in outdated:
-            if remove(old.model):  # or the model would stay for ever, with no checkpoint
+            if remove(old.model):  # first, since only its checkpoint leads us to a model
                 remove(old.path)
 
     def save_best(self, checkpoint: Checkpoint, model: bytes | None) -> None:
         self._write(self._best, checkpoint, model)
 
     def set_best_aside(self) -> None:
-        """Keeps a copy of the best checkpoint, before one that is not comparable replaces it."""
+        """Copies the best checkpoint to `previous-best`.
+
+        Call it before saving a new best from another lesson, whose reward is not comparable.
+        """
         if best := self.best():
             with suppress(DamagedCheckpointError):
                 model = best.model.read_bytes() if best.model.exists() else None
@@ -165,5 +168,5 @@ def _header(path: Path) -> StoredCheckpoint | None:
 
 @lru_cache
 def _warn_of_damage(message: str, _version: int) -> None:
-    """Once for each version of a file, since folders are listed often."""
+    """Warns once for each modification time of a file, since folders are listed often."""
     log.warning("%s It is passed over.", message)

@@ -24,7 +24,7 @@ class Save:
     keep: int = 0  # how many checkpoints of the behavior stay; 0 for all
     best: bool = False
     sets_best_aside: bool = False  # the best one on disk is of another lesson or reward scale
-    opponents: Sequence[Checkpoint] = ()  # self-play's snapshots that the checkpoint names
+    opponents: Sequence[Checkpoint] = ()  # the self-play snapshots that it refers to
 
     @property
     def behavior(self) -> str:
@@ -50,7 +50,7 @@ class Checkpointer:
     def __init__(self, folder: RunFolder, lock: RunLock, config: str, replaces: bool) -> None:
         """With `replaces`, the earlier run's files are removed as this run's are saved."""
         self.folder, self.config = folder, config
-        # Whether the folder's config and logs are this run's. An empty folder has nothing to lose.
+        # True once the folder's config and logs are this run's, not an earlier run's.
         self.owns_folder = False
         self._lock = lock
         self._outdated = {p: _version(p) for p in folder.own_files()} if replaces else {}
@@ -61,7 +61,10 @@ class Checkpointer:
         self._lock.release()
 
     def take_over(self, unsaved: Collection[str] = ()) -> None:
-        """Writes the config, and removes outdated files but for those of `unsaved` behaviors."""
+        """Writes the config and removes the replaced run's files.
+
+        The files of `unsaved` behaviors stay until this run has a checkpoint of them.
+        """
         if not (self.owns_folder and self.folder.configuration.exists()):
             write_atomically(self.folder.configuration, self.config)
         self.owns_folder = True
@@ -74,7 +77,7 @@ class Checkpointer:
                 del self._outdated[path]
 
     def save(self, save: Save, behaviors: Collection[str] = ()) -> None:
-        """`behaviors` are all that this run trains."""
+        """Writes one checkpoint. `behaviors` names every behavior that this run trains."""
         if self.owns_folder:
             self.take_over(self._unsaved(behaviors))
         self._newest_save = max(self._newest_save, save.checkpoint.info.created)

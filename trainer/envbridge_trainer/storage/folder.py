@@ -39,7 +39,7 @@ class RunFolder:
         ]
 
     def holds_training(self) -> bool:
-        """A run that no game ever joined leaves a folder, but nothing to lose."""
+        """Whether it holds a checkpoint or a model. A run that no game joined has neither."""
         return any(
             directory.has_checkpoints()
             or directory.mlagents_checkpoint.exists()
@@ -72,7 +72,7 @@ class RunFolder:
         ]
 
     def remove_if_empty(self) -> None:
-        """Empty but for its lock file, and only if no one holds that."""
+        """Removes the folder if it holds only a lock file that no process has locked."""
         with suppress(OSError, EnvbridgeError):
             RunLock(self).release()
             if all(path.is_dir() or path == self.lock for path in self.path.rglob("*")):
@@ -88,7 +88,7 @@ class RunFolder:
         return max((each.info.created for each in kept if each), default=0.0)
 
     def own_files(self) -> list[Path]:
-        """What a run that replaces this one removes."""
+        """The files that envbridge wrote, which a run with --force removes."""
         logs = self.training_status, self.timers, self.summaries, self.undone_summaries
         return [
             *filter(Path.exists, logs),
@@ -97,7 +97,7 @@ class RunFolder:
 
 
 class RunLock:
-    """Makes a run's folder and keeps other writers out. The system frees a killed one's lock."""
+    """Creates a run's folder and locks it. The OS releases the lock if the process dies."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._path = folder.lock

@@ -22,14 +22,14 @@ class Rescue:
     """A small run folder, with the config and the latest checkpoints that could not be saved."""
 
     def __init__(self, run: RunFolder, config: str, place: Path | None = None) -> None:
-        """With no `place` it lies where `bring_back` looks for it."""
+        """`place` is the parent folder. By default it is the one that `bring_back` searches."""
         name = f"{_prefix(run)}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
         self.folder = RunFolder((place or _usual_place()) / name)
         self.is_found_on_resume = place is None
         self._run, self._config = run, config
 
     def apart(self) -> "Rescue":
-        """For a run whose folder another run has taken, into which this must not be moved."""
+        """A rescue that a resume will not find, for when another run has taken the run's folder."""
         return Rescue(self._run, self._config, _usual_place() / "displaced")
 
     def save(self, save: Save) -> None:
@@ -42,7 +42,7 @@ class Rescue:
 
 
 def find_rescue(run: RunFolder) -> RunFolder | None:
-    """The newest rescue of this run, if it is ahead of the run's own folder."""
+    """The newest rescue of this run, if its last save is newer than that in the run's folder."""
     prefix, place = f"{_prefix(run)}-", _usual_place()
     found = [RunFolder(path) for path in place.glob("*") if path.name.startswith(prefix)]
     newest = max(found, key=RunFolder.newest_save, default=None)
@@ -58,7 +58,7 @@ def bring_back(run: RunFolder) -> None:
     try:
         for path in rescue.opponents.glob("*.safetensors"):
             write_atomically(run.opponents / path.name, path.read_bytes())
-        # The newest comes last, so that a failure on the way leaves the rescue ahead.
+        # Copy the newest last, so that after a failure `find_rescue` still finds the rescue.
         for kept, is_best in sorted(saved, key=lambda pair: pair[0].info.created):
             model = kept.model.read_bytes() if kept.model.exists() else None
             Save(read_checkpoint(kept.path), model, best=is_best).write(run)

@@ -32,7 +32,7 @@ class SnapshotFiles:
         return read_checkpoint(self._path(behavior, serial))
 
     def keep_only(self, run_states: Iterable[Mapping[str, Any]]) -> None:
-        """Removes the files that none of these name, and those that a crash left half written."""
+        """Removes half-written files, and snapshots that none of `run_states` refers to."""
         wanted = {
             self._path(behavior, int(serial))
             for state in run_states

@@ -15,7 +15,7 @@ class Source(NamedTuple):
 
     checkpoint: Checkpoint | Path
     where: Path
-    resumes: bool  # the step and the optimisers go on too
+    resumes: bool  # whether the step count and the optimizers are restored too
 
 
 def earlier_run(settings: CheckpointSettings) -> RunFolder | None:

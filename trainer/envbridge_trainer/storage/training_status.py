@@ -39,7 +39,7 @@ def write_training_status(folder: RunFolder, run_state: Mapping[str, Any]) -> No
 
 
 def read_run_state(folder: RunFolder) -> dict[str, Any]:
-    """The lessons and ratings of a run of ML-Agents'. Ours are in its checkpoints."""
+    """The lessons and Elo ratings of an ML-Agents run. Our runs keep theirs in checkpoints."""
     try:
         status = json.loads(folder.training_status.read_bytes())
         lessons = {name: int(e["lesson_num"]) for name, e in status.items() if "lesson_num" in e}

@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of training: child processes, restarts, log throttling."""
+"""Helpers that know nothing of training: child processes, queues and logging."""

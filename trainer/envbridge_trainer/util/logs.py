@@ -1,4 +1,4 @@
-"""Log lines in ML-Agents' form, in which names from games and files stay text."""
+"""Prints log lines in ML-Agents' format, with control characters escaped."""
 
 import logging
 import sys

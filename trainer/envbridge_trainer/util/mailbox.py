@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
-# Messages with the same key outdate each other. None means that a message is never replaced.
+# A message replaces a waiting one that has the same key. The key None is never replaced.
 Key = Callable[[Any], Hashable | None]
 
 

@@ -32,7 +32,7 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
         self._env = unity_env
         self._feed = Feed(unity_env)
         self._feed.reset()
-        self._slots = dict(self._feed.decisions)  # Each agent's open decision, in our order.
+        self._slots = dict(self._feed.decisions)  # Each agent's pending decision, by index.
         self._behavior = next(iter(self._slots)).behavior
         self.num_envs = len(self._slots)
         self._seat_agents()

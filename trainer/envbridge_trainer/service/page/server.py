@@ -1,4 +1,4 @@
-"""The page's port."""
+"""The status page's HTTP server."""
 
 import os
 import socket

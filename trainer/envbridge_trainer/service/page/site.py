@@ -1,4 +1,4 @@
-"""What each address of the page answers, and to whom."""
+"""The status page's routes and access checks."""
 
 import base64
 import json
@@ -70,7 +70,7 @@ class Site(BaseHTTPRequestHandler):
         return "envbridge"
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Not even when debugging: someone may have put a token into an address."""
+        """Logs nothing, since a URL might contain a token."""
 
     def _route(self) -> None:
         path, _, query = self.path.partition("?")
