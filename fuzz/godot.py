@@ -3,7 +3,7 @@
 import json
 
 from envbridge_client.godot.frames import parse_frame
-from envbridge_client.godot.roster import read_roster
+from envbridge_client.godot.policies import read_policies
 from envbridge_client.godot.steps import read_reset, read_step
 from envbridge_protos.errors import ProtocolError
 from envbridge_protos.limits import Limits
@@ -40,7 +40,7 @@ def seeds() -> list[bytes]:
 def check(data: bytes) -> bool:
     try:
         info, *messages = map(parse_frame, data.split(b"\n"))
-        policies = read_roster(info, _LIMITS)
+        policies = read_policies(info, _LIMITS)
         for previous, message in zip([None, *messages], messages, strict=False):
             if previous is None:
                 reports = read_reset(message, policies)

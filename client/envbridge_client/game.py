@@ -18,7 +18,7 @@ from envbridge_client.errors import (
 from envbridge_client.sensors import Sensor
 from envbridge_client.transport import TLS, Transport
 from envbridge_protos import game_codec
-from envbridge_protos.game_codec import Command, Reply
+from envbridge_protos.game_codec import Reply, ReplyCommand
 from envbridge_protos.side_channels import (
     EngineConfig,
     EngineSettingsReader,
@@ -121,7 +121,7 @@ class Game:
                 logger.warning("%s Reconnecting.", str(error))
                 self._connect()
         self._obey(reply)
-        if reply.command is Command.RESET:
+        if reply.command is ReplyCommand.RESET:
             raise ResetRequested("Catch this and start all episodes afresh, or use Game.run.")
         for name, actions in reply.actions.items():
             self._behaviors[name]._actions = actions
@@ -178,7 +178,7 @@ class Game:
             welcome = game_codec.decode_welcome(transport.exchange(game_codec.encode_hello()))
             self.seed, self.num_areas = welcome or (0, 1)
             if welcome is None:
-                self._obey(Reply(Command.QUIT, {}, b""))
+                self._obey(Reply(ReplyCommand.QUIT, {}, b""))
             # This reply's RESET asks for nothing: a new game is fresh, an old one carries on.
             self._obey(game_codec.decode_reply(transport.exchange(game_codec.encode_ready()), {}))
         except BaseException:
@@ -205,7 +205,7 @@ class Game:
             raise
 
     def _obey(self, reply: Reply) -> None:
-        if reply.command is Command.QUIT:
+        if reply.command is ReplyCommand.QUIT:
             self._finished = True
             self._hang_up()
         self._channels.process_side_channel_message(reply.side_channel)

@@ -30,7 +30,7 @@ def run_command(load: Callable[[], Callable[[], int]], owns_process: bool) -> in
         except KeyboardInterrupt:
             return INTERRUPTED
 
-    status, handler = INTERRUPTED, _Handler()
+    status, handler = INTERRUPTED, _InterruptHandler()
     _exit_at_ctrl_c(INTERRUPTED)  # while loading, there is nothing to clean up
     command = load()
     try:
@@ -54,7 +54,7 @@ def _exit_at_ctrl_c(status: int) -> None:
     signal.signal(signal.SIGINT, lambda *_: os._exit(status))
 
 
-class _Handler:
+class _InterruptHandler:
     """Raises KeyboardInterrupt, but at the first press waits for an import to finish.
 
     An extension that is interrupted while it loads may abort, or swallow the interrupt.

@@ -24,9 +24,9 @@ from envbridge_protos.errors import LimitError, ProtocolError
 from envbridge_protos.limits import Limits
 from envbridge_server.connections import closed_among, identify
 from envbridge_server.dispatch import Dispatcher
-from envbridge_server.games import Game, GameState, GameStatus, Line
+from envbridge_server.games import Game, GameKey, GameState, GameStatus
 from envbridge_server.handler import Handler, Refusal, Turn
-from envbridge_server.listener import Listener
+from envbridge_server.listener import PortListener
 from envbridge_server.security import Security
 from envbridge_server.version import VERSION
 
@@ -34,14 +34,14 @@ log = logging.getLogger(__name__)
 
 _WATCH_SECONDS = 0.5
 _NO_DECISIONS_HINT_SECONDS = 10.0
-_FAREWELL_SECONDS = 2.0
+_QUIT_SECONDS = 2.0
 _DEPARTED_SHOWN = 20
 
 
 class Bridge:
     """Serves any number of games on any number of ports. Games may join, pause and leave."""
 
-    _in_stages = True
+    _uses_event_loop = True
 
     def __init__(
         self, handler: Handler, limits: Limits | None = None, image_order: ImageOrder | None = None
@@ -51,11 +51,11 @@ class Bridge:
         self._limits = limits or Limits()
         self._image_order = image_order
         self._lock = threading.Lock()
-        self._games: dict[Line, Game] = {}
+        self._games: dict[GameKey, Game] = {}
         self._open_turns: dict[Game, Turn] = {}
         self._departed: deque[GameStatus] = deque(maxlen=_DEPARTED_SHOWN)
         self._ids = itertools.count(1)
-        self._listeners: list[Listener] = []
+        self._listeners: list[PortListener] = []
         self._finished = False
         self._closing = threading.Event()
         threading.Thread(target=self._watch, name="bridge watch", daemon=True).start()
@@ -73,9 +73,9 @@ class Bridge:
         It listens on both loopback addresses unless `host` is given. `worker` is the number of the
         launched build that will connect to it.
         """
-        stages, security = self if self._in_stages else None, security or Security()
-        listener = Listener(
-            self, self._limits, port, worker, host, security, stages, self.turn_away
+        stages, security = self if self._uses_event_loop else None, security or Security()
+        listener = PortListener(
+            self, self._limits, port, worker, host, security, stages, self.refuse
         )
         self._listeners.append(listener)
         return listener.port
@@ -91,9 +91,9 @@ class Bridge:
 
     def drop_worker(self, worker: int, reason: str) -> None:
         """Forgets the game of a build that has exited or been killed."""
-        for line, game in self._connected():
+        for key, game in self._connected():
             if game.worker == worker:
-                self._remove(line, reason)
+                self._remove(key, reason)
 
     def close(self, finished: bool = True) -> None:
         """Tells games to quit. If not `finished`, they get UNAVAILABLE, and may reconnect."""
@@ -104,33 +104,33 @@ class Bridge:
         for turn in list(self._open_turns.values()):
             self._send_away(turn)
         # We can only reply to a game's call, so games that are in mid-step get time to call.
-        deadline = time.monotonic() + _FAREWELL_SECONDS
+        deadline = time.monotonic() + _QUIT_SECONDS
         while finished and time.monotonic() < deadline:
-            if all(game.silence > _FAREWELL_SECONDS for _, game in self._connected()):
+            if all(game.silence > _QUIT_SECONDS for _, game in self._connected()):
                 break
             time.sleep(0.01)
         for join in [listener.stop(grace=0.5) for listener in self._listeners]:
             join()
-        for line, _ in self._connected():
-            self._remove(line, "the trainer has stopped")
+        for key, _ in self._connected():
+            self._remove(key, "the trainer has stopped")
 
-    def exchange(self, line: Line, request: bytes, context: grpc.ServicerContext) -> bytes:
+    def exchange(self, key: GameKey, request: bytes, context: grpc.ServicerContext) -> bytes:
         """Runs `receive`, `submit` and `conclude` for a call that has its own thread."""
-        turn = self.receive(line, request)
+        turn = self.receive(key, request)
         if not isinstance(turn, Turn):
             return turn
         self.submit([turn])
         if not turn.answered:
             self._release_on_hang_up(turn, context)
-        return self.conclude(line, turn)
+        return self.conclude(key, turn)
 
-    def receive(self, line: Line, request: bytes) -> bytes | Turn:
+    def receive(self, key: GameKey, request: bytes) -> bytes | Turn:
         """Decodes a request, and returns its reply or a `Turn` for the handler to answer.
 
         On any error it disconnects that game alone, and raises `Refusal`.
         """
         try:
-            return self._converse(line, request)
+            return self._handle_request(key, request)
         except LimitError as error:
             refusal = Refusal(str(error), grpc.StatusCode.RESOURCE_EXHAUSTED)
         except ProtocolError as error:
@@ -140,50 +140,50 @@ class Bridge:
         except BaseException as error:  # Unity would show nothing of gRPC's own UNKNOWN
             log.exception("The trainer failed on a game's message.")
             refusal = Refusal(f"The trainer failed: {error!r}", grpc.StatusCode.INTERNAL)
-        self.turn_away(line, refusal)
+        self.refuse(key, refusal)
         raise refusal
 
     def submit(self, turns: Sequence[Turn]) -> None:
         self._dispatcher.submit(turns)
 
-    def conclude(self, line: Line, turn: Turn) -> bytes:
+    def conclude(self, key: GameKey, turn: Turn) -> bytes:
         game, reply = turn.game, turn.wait()
         del self._open_turns[game]
         game.last_traffic, game.held = time.monotonic(), False
         if isinstance(reply, Refusal):
             if not game.gone:  # otherwise a new game may have the same key by now
-                self.turn_away(line, reply)
+                self.refuse(key, reply)
             raise reply
         if turn.ends_game:
-            self._remove(line, "it was told to quit")
+            self._remove(key, "it was told to quit")
         return reply
 
-    def hang_up(self, line: Line) -> None:
-        self._remove(line, "its connection closed")
+    def hang_up(self, key: GameKey) -> None:
+        self._remove(key, "its connection closed")
 
-    def turn_away(self, line: Line, refusal: Refusal) -> None:
+    def refuse(self, key: GameKey, refusal: Refusal) -> None:
         """Logs why a call is refused, and forgets its game."""
         if refusal.code is grpc.StatusCode.UNAVAILABLE:
-            self._remove(line, str(refusal))
+            self._remove(key, str(refusal))
         else:
-            log.warning("%s was refused: %s", self._games.get(line, "A game"), str(refusal))
-            self._remove(line, error=str(refusal))
+            log.warning("%s was refused: %s", self._games.get(key, "A game"), str(refusal))
+            self._remove(key, error=str(refusal))
 
-    def _converse(self, line: Line, request: bytes) -> bytes | Turn:
+    def _handle_request(self, key: GameKey, request: bytes) -> bytes | Turn:
         if self._closing.is_set():
             if not self._finished:
                 raise _away()
-            self._remove(line, "it was told to quit")
+            self._remove(key, "it was told to quit")
             return encode_quit()
-        game = self._games.get(line)
+        game = self._games.get(key)
         decoder = game.decoder if game else GameDecoder(self._limits, self._image_order)
         started = time.perf_counter()
         message = decoder.decode(request)
         self.decoding_seconds += time.perf_counter() - started
         if isinstance(message, Hello):
-            return self._admit(line, message, decoder)
+            return self._admit(key, message, decoder)
         if isinstance(message, Goodbye):
-            self._remove(line, "it said goodbye")
+            self._remove(key, "it said goodbye")
             return encode_quit()
         if game is None:
             raise ProtocolError("The game sent a step with no handshake. Start it again.")
@@ -192,10 +192,10 @@ class Bridge:
             return encode_reset(game.opening_side_channel)
         return self._open_turn(game, message)
 
-    def _admit(self, line: Line, hello: Hello, decoder: GameDecoder) -> bytes:
-        self._remove(line, "it began a new handshake")
-        streaming = line.stream is not None
-        connection = None if streaming else identify(line.peer, line.port)
+    def _admit(self, key: GameKey, hello: Hello, decoder: GameDecoder) -> bytes:
+        self._remove(key, "it began a new handshake")
+        streaming = key.stream is not None
+        connection = None if streaming else identify(key.peer, key.port)
         with self._lock:
             if len(self._games) >= self._limits.games:
                 raise LimitError(
@@ -203,14 +203,14 @@ class Bridge:
                     "Raise `games` under `limits` in the config."
                 )
             game = Game(
-                next(self._ids), line.peer, line.worker, streaming, hello, decoder, connection
+                next(self._ids), key.peer, key.worker, streaming, hello, decoder, connection
             )
-            self._games[line] = game
+            self._games[key] = game
         try:
             welcome = self._dispatcher.joined(game)
         except BaseException:
             with self._lock:  # the handler refused the game, so its `left` is not called
-                self._games.pop(line, None)
+                self._games.pop(key, None)
             raise
         game.opening_side_channel = welcome.side_channel
         log.info(
@@ -261,13 +261,13 @@ class Bridge:
             turn.settle(_away())
 
     def _remove(
-        self, line: Line, reason: str = "", error: str = "", only: Game | None = None
+        self, key: GameKey, reason: str = "", error: str = "", only: Game | None = None
     ) -> None:
         with self._lock:
-            game = self._games.get(line)
+            game = self._games.get(key)
             if game is None or only not in (None, game):
                 return
-            del self._games[line]
+            del self._games[key]
             game.gone, game.error = True, error
             self._departed.append(game.status())
         if turn := self._open_turns.get(game):
@@ -276,18 +276,18 @@ class Bridge:
             log.info("%s left: %s.", game, reason)
         self._dispatcher.left(game)
 
-    def _connected(self) -> list[tuple[Line, Game]]:
+    def _connected(self) -> list[tuple[GameKey, Game]]:
         with self._lock:
             return list(self._games.items())
 
     def _watch(self) -> None:
         """Polls for games that were killed, and for games that never request a decision."""
         while not self._closing.wait(_WATCH_SECONDS):
-            silent = [(line, g) for line, g in self._connected() if g.silence > _WATCH_SECONDS]
+            silent = [(key, g) for key, g in self._connected() if g.silence > _WATCH_SECONDS]
             closed = closed_among(game.connection for _, game in silent if game.connection)
-            for line, game in silent:
+            for key, game in silent:
                 if game.connection in closed:  # a new game may have its address by now
-                    self._remove(line, "its connection closed", only=game)
+                    self._remove(key, "its connection closed", only=game)
                 elif game.state is GameState.CONNECTED:
                     _hint_at_no_decisions(game)
 

@@ -20,14 +20,14 @@ log = logging.getLogger(__name__)
 _Address = tuple[IPv4Address | IPv6Address, int]
 
 
-class Connection(NamedTuple):
+class ConnectionId(NamedTuple):
     """Channelz's ids, which are never reused, as a client's address may be."""
 
     server: int
     socket: int
 
 
-def identify(peer: str, port: int) -> Connection | None:
+def identify(peer: str, port: int) -> ConnectionId | None:
     """The connection of a call that is in progress, from its `context.peer()` and our port."""
     try:
         remote = _parse_peer(peer)
@@ -42,7 +42,7 @@ def identify(peer: str, port: int) -> Connection | None:
         return None
 
 
-def closed_among(connections: Iterable[Connection]) -> set[Connection]:
+def closed_among(connections: Iterable[ConnectionId]) -> set[ConnectionId]:
     asked = set(connections)
     try:
         servers = {connection.server for connection in asked}
@@ -105,8 +105,8 @@ def _address(host: str | bytes, port: int) -> _Address:
     return getattr(ip, "ipv4_mapped", None) or ip, port
 
 
-def _connections() -> list[Connection]:
-    connections: list[Connection] = []
+def _connections() -> list[ConnectionId]:
+    connections: list[ConnectionId] = []
     if not (servers := list(_servers())):
         raise LookupError("No server is listed.")
     for server in servers:
@@ -127,17 +127,17 @@ def _servers() -> Iterator[int]:
         request.start_server_id = page.server[-1].ref.server_id + 1
 
 
-def _connections_to(server: int) -> Iterator[Connection]:
+def _connections_to(server: int) -> Iterator[ConnectionId]:
     request = channelz_pb2.GetServerSocketsRequest(server_id=server)
     while True:
         page = ChannelzServicer.GetServerSockets(request, _RaisingContext())
-        yield from (Connection(server, socket.socket_id) for socket in page.socket_ref)
+        yield from (ConnectionId(server, socket.socket_id) for socket in page.socket_ref)
         if page.end or not page.socket_ref:
             return
         request.start_socket_id = page.socket_ref[-1].socket_id + 1
 
 
-def _socket(connection: Connection) -> Any:
+def _socket(connection: ConnectionId) -> Any:
     """None if it has closed since it was listed."""
     request = channelz_pb2.GetSocketRequest(socket_id=connection.socket)
     try:

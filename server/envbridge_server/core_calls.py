@@ -25,7 +25,7 @@ _READ_OUTCOME_SECONDS = 1.0
 _ACCEPTS = 2  # one spare, so that a single game's reply need not wait for a new accept
 
 
-class Happening(Enum):
+class CallEvent(Enum):
     OPENED = auto()  # a call has begun
     READ = auto()  # its request is here, or will never be
     CANCELLED = auto()  # the client cancelled a call that was passed to `watch`
@@ -70,7 +70,7 @@ class Call:
         status = core.SendStatusFromServerOperation(None, code.value[0], text, 0)
         closing = () if self._watched else (core.ReceiveCloseOnServerOperation(0),)
         operations = (core.SendInitialMetadataOperation(None, 0), *message, status, *closing)
-        self._call.start_server_batch(operations, (Happening.DONE, self))
+        self._call.start_server_batch(operations, (CallEvent.DONE, self))
         # gRPC lists a connection as open while any of its calls is referenced, and a traceback can
         # keep this object for good.
         self._call = self._read = None
@@ -101,23 +101,23 @@ class CoreCalls:
         """Asks gRPC for new calls. After the first time, `events` does so itself."""
         with suppress(ValueError):  # the server is stopping
             while self._accepts < _ACCEPTS:
-                queue, tag = self._queue, (Happening.OPENED, None)
+                queue, tag = self._queue, (CallEvent.OPENED, None)
                 self._server.request_registered_call(queue, queue, self._method, tag)
                 self._accepts += 1
 
     def read(self, call: Call) -> None:
         call.peer = call._call.peer().decode()  # gRPC forgets it when a read fails
         operation = self._core.ReceiveMessageOperation(0)
-        call._call.start_server_batch((operation,), (Happening.READ, call))
+        call._call.start_server_batch((operation,), (CallEvent.READ, call))
 
     def watch(self, call: Call) -> None:
         """Asks for a CANCELLED event if the client gives up. The call must not have ended."""
         operation = self._core.ReceiveCloseOnServerOperation(0)
-        call._call.start_server_batch((operation,), (Happening.CANCELLED, call))
+        call._call.start_server_batch((operation,), (CallEvent.CANCELLED, call))
         self._watches += 1
         call._watched = True
 
-    def happenings(self, most: int) -> Iterator[tuple[Happening, Call]]:
+    def events(self, most: int) -> Iterator[tuple[CallEvent, Call]]:
         """Waits for one event, then yields those that are ready too, up to `most` in all."""
         self.accept()
         deadline = None
@@ -125,8 +125,8 @@ class CoreCalls:
             event, deadline = self._queue.poll(deadline), 0.0
             if event.tag is None:
                 return
-            happening, call = event.tag
-            if happening is Happening.OPENED:
+            kind, call = event.tag
+            if kind is CallEvent.OPENED:
                 self._accepts -= 1
                 if not event.success:
                     return
@@ -136,16 +136,16 @@ class CoreCalls:
                     # here must not lose this call; the next `events` raises it.
                     with suppress(Exception):
                         self.accept()
-                yield happening, Call(self._core, event.call)
-            elif happening is Happening.READ:
+                yield kind, Call(self._core, event.call)
+            elif kind is CallEvent.READ:
                 call._read = event
-                yield happening, call
+                yield kind, call
                 if self.open == 1:  # with a single game the queue is empty now, so skip the poll
                     return
-            elif happening is Happening.CANCELLED:
+            elif kind is CallEvent.CANCELLED:
                 self._watches -= 1
                 if event.batch_operations[0].cancelled():
-                    yield happening, call
+                    yield kind, call
             else:
                 self.open -= 1
 
@@ -225,9 +225,9 @@ def _try_a_call() -> None:
 
 
 def _echo_once(calls: CoreCalls) -> None:
-    for happening, call in calls.happenings(1):
-        if happening is Happening.OPENED:
+    for kind, call in calls.events(1):
+        if kind is CallEvent.OPENED:
             calls.read(call)
-        elif happening is Happening.READ:
+        elif kind is CallEvent.READ:
             calls.watch(call)
             call.send((call.take_request() or b"") + call.peer.encode())

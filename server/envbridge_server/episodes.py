@@ -55,7 +55,7 @@ E = TypeVar("E", bound=Episode)
 
 
 @dataclass(slots=True)
-class News(Generic[E]):
+class EpisodeChanges(Generic[E]):
     """What one message did to the episodes."""
 
     ended: list[E | None]  # one per ending, in order; None if its agent had made no decision
@@ -116,7 +116,9 @@ class Episodes(Generic[E]):
         self._entry_bytes = entry_bytes
         self._entries_per_check = self.share_bytes // (self._episode_bytes + entry_bytes)
 
-    def follow(self, game: int, team: int, exchange: int, steps: BehaviorSteps) -> News[E]:
+    def follow(
+        self, game: int, team: int, exchange: int, steps: BehaviorSteps
+    ) -> EpisodeChanges[E]:
         """Updates the episodes from one message. Pass `steps` through `endings_first` first."""
         try:
             table = self._games[game][team]
@@ -124,10 +126,10 @@ class Episodes(Generic[E]):
             table = self._games.setdefault(game, {})[team] = _Table()
         table.exchange = exchange
         decisions, terminals, _ = steps
-        news: News[E] = News([], [], [], [])
+        changes: EpisodeChanges[E] = EpisodeChanges([], [], [], [])
         if len(terminals.agent_id):
-            self._end(table, terminals, news)
-        present, deciding = table.present, news.deciding
+            self._end(table, terminals, changes)
+        present, deciding = table.present, changes.deciding
         for agent, reward, group_reward in zip(
             decisions.agent_id.tolist(),
             decisions.reward.tolist(),
@@ -138,10 +140,10 @@ class Episodes(Generic[E]):
                 if agent not in table.absent:
                     episode = present[agent] = self._kind(game, team, exchange, reward)
                     episode.last_exchange = exchange
-                    news.begun.append(episode)
+                    changes.begun.append(episode)
                     deciding.append(episode)
                     continue
-                episode = present[agent] = self._take_back(table, agent, news)
+                episode = present[agent] = self._take_back(table, agent, changes)
             episode.reward += reward
             if group_reward:
                 episode.group_reward += group_reward
@@ -150,10 +152,10 @@ class Episodes(Generic[E]):
             deciding.append(episode)
         self._unchecked_entries += len(deciding)
         if self._unchecked_entries > self._entries_per_check or (
-            news.begun and len(table) > self._most_agents
+            changes.begun and len(table) > self._most_agents
         ):
-            news.crowded = True
-        return news
+            changes.crowded = True
+        return changes
 
     def memories(self, game: int, team: int, steps: BehaviorSteps, size: int) -> NDArray[Any]:
         """The recurrent state of each deciding agent, [N, size]. Call it before `follow`."""
@@ -232,23 +234,23 @@ class Episodes(Generic[E]):
     def _tables(self) -> list[_Table[E]]:
         return [table for teams in self._games.values() for table in teams.values()]
 
-    def _end(self, table: _Table[E], terminals: TerminalSteps, news: News[E]) -> None:
+    def _end(self, table: _Table[E], terminals: TerminalSteps, changes: EpisodeChanges[E]) -> None:
         columns = terminals.agent_id, terminals.reward, terminals.group_reward
         for agent, reward, group_reward in zip(*(each.tolist() for each in columns), strict=True):
             episode = table.present.pop(agent, None)
             if episode is None and agent in table.absent:
-                episode = self._take_back(table, agent, news)
+                episode = self._take_back(table, agent, changes)
             if episode is not None:
                 episode.reward += reward
                 episode.group_reward += group_reward
-            news.ended.append(episode)
+            changes.ended.append(episode)
 
-    def _take_back(self, table: _Table[E], agent: int, news: News[E]) -> E:
+    def _take_back(self, table: _Table[E], agent: int, changes: EpisodeChanges[E]) -> E:
         """An absent agent has returned, so others may now be silent for twice as long as it was."""
         episode = table.absent.pop(agent)
         silence = table.exchange - episode.last_exchange
         self._patience = min(MOST_PATIENCE, max(self._patience, 2 * silence))
-        news.returned.append(episode)
+        changes.returned.append(episode)
         return episode
 
     def _set_aside(self, table: _Table[E], agents: list[int], found: Absences[E]) -> None:

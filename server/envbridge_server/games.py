@@ -6,13 +6,13 @@ from enum import Enum
 from typing import NamedTuple
 
 from envbridge_protos.codec import GameDecoder, Hello
-from envbridge_server.connections import Connection
+from envbridge_server.connections import ConnectionId
 
 # A paused game sends nothing, so a long silence is shown as a pause and is not an error.
 PAUSED_AFTER_SECONDS = 5.0
 
 
-class Line(NamedTuple):
+class GameKey(NamedTuple):
     """Identifies a game by its connection or, if it uses the streaming call, by its stream."""
 
     peer: str
@@ -57,7 +57,7 @@ class Game:
     streaming: bool
     hello: Hello
     decoder: GameDecoder
-    connection: Connection | None = None  # of a unary game, if gRPC could tell
+    connection: ConnectionId | None = None  # of a unary game, if gRPC could tell
     opening_side_channel: bytes = b""
     exchanges: int = 0
     held: bool = False

@@ -11,8 +11,8 @@ from envbridge_protos.generated import communicator_objects_pb2, envbridge_bridg
 from envbridge_protos.limits import Limits
 from envbridge_protos.rpc import EXCHANGE_METHOD, PLAY_METHOD
 from envbridge_server import core_calls
-from envbridge_server.desk import Desk, Stages
-from envbridge_server.games import Line
+from envbridge_server.event_loop import ExchangeStages, UnaryEventLoop
+from envbridge_server.games import GameKey
 from envbridge_server.handler import Refusal, oversized
 from envbridge_server.ports import EXCLUSIVE_PORT, bind
 from envbridge_server.security import Security
@@ -24,32 +24,32 @@ _LEAST_MARGIN_BYTES = 16 * 2**20
 _SERVICES = (communicator_objects_pb2.DESCRIPTOR, envbridge_bridge_pb2.DESCRIPTOR)
 
 
-class Switchboard(Protocol):
-    def exchange(self, line: Line, request: bytes, context: grpc.ServicerContext) -> bytes: ...
+class ExchangeService(Protocol):
+    def exchange(self, key: GameKey, request: bytes, context: grpc.ServicerContext) -> bytes: ...
 
-    def hang_up(self, line: Line) -> None: ...
+    def hang_up(self, key: GameKey) -> None: ...
 
 
-class Listener:
+class PortListener:
     """Listens from construction until `stop`."""
 
     def __init__(
         self,
-        switchboard: Switchboard,
+        service: ExchangeService,
         limits: Limits,
         port: int,
         worker: int | None,
         host: str | None,
         security: Security,
-        stages: Stages | None = None,
-        turn_away: Callable[[Line, Refusal], None] | None = None,
+        stages: ExchangeStages | None = None,
+        refuse: Callable[[GameKey, Refusal], None] | None = None,
     ) -> None:
         """With `stages` and no tokens to check, a `UnaryEventLoop` serves the unary calls.
 
         `refuse` is called for a message that gRPC itself rejected as too large.
         """
-        self._limits, self._turn_away = limits, turn_away
-        self._switchboard = switchboard
+        self._limits, self._refuse = limits, refuse
+        self._service = service
         self._worker = worker
         # Each stream occupies a thread, so there is one for every allowed game. They start lazily.
         calls = limits.games + _SPARE_THREADS
@@ -66,13 +66,13 @@ class Listener:
             maximum_concurrent_rpcs=calls,
         )
         self._health = add_standard_services(self._server, _SERVICES)
-        desk = None
+        event_loop = None
         if stages and not security.tokens and core_calls.is_supported():
-            desk = Desk(self._server, stages, self._line, self._pool, calls, limits)
+            event_loop = UnaryEventLoop(self._server, stages, self._key, self._pool, calls, limits)
         self.port = bind(self._server, port, host, security)
         self._server.start()
-        if desk:
-            desk.start()
+        if event_loop:
+            event_loop.start()
 
     def stop(self, grace: float) -> Callable[[], object]:
         """Begins to stop, and returns a function that waits for the end."""
@@ -85,33 +85,33 @@ class Listener:
 
         return join
 
-    def _line(self, peer: str, stream: object = None) -> Line:
-        return Line(peer, self._worker, self.port, stream)
+    def _key(self, peer: str, stream: object = None) -> GameKey:
+        return GameKey(peer, self._worker, self.port, stream)
 
     def _exchange(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
-        line = self._line(context.peer())
-        if (request := next(self._read(line, requests), None)) is None:
+        key = self._key(context.peer())
+        if (request := next(self._read(key, requests), None)) is None:
             context.abort(grpc.StatusCode.UNIMPLEMENTED, "The call has no request.")
-        return self._reply(line, request, context)
+        return self._reply(key, request, context)
 
     def _play(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
-        line = self._line(context.peer(), stream=object())
+        key = self._key(context.peer(), stream=object())
         try:
-            for request in self._read(line, requests):
-                yield self._reply(line, request, context)
+            for request in self._read(key, requests):
+                yield self._reply(key, request, context)
         finally:
-            self._switchboard.hang_up(line)
+            self._service.hang_up(key)
 
-    def _read(self, line: Line, requests: Iterator[bytes]) -> Iterator[bytes]:
+    def _read(self, key: GameKey, requests: Iterator[bytes]) -> Iterator[bytes]:
         failures = core_calls.ReadFailures(requests)
         with suppress(grpc.RpcError):  # the client has gone, or gRPC has ended the call
             yield from requests
-        if self._turn_away and failures.oversized():
-            self._turn_away(line, oversized(self._limits))
+        if self._refuse and failures.oversized():
+            self._refuse(key, oversized(self._limits))
 
-    def _reply(self, line: Line, request: bytes, context: grpc.ServicerContext) -> bytes:
+    def _reply(self, key: GameKey, request: bytes, context: grpc.ServicerContext) -> bytes:
         try:
-            return self._switchboard.exchange(line, request, context)
+            return self._service.exchange(key, request, context)
         except Refusal as refusal:
             context.abort(refusal.code, refusal.details)
 

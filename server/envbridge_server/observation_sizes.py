@@ -14,7 +14,7 @@ _LARGE = 10.0
 MARKERS_BEYOND = 1e12
 
 
-class Complaint(NamedTuple):
+class SizeWarning(NamedTuple):
     problem: str
     fix: str
 
@@ -34,14 +34,14 @@ class ObservationSizes:
             greatest = sizes.max(axis, where=sizes <= MARKERS_BEYOND, initial=0)
             self._sizes = np.maximum(self._sizes, greatest)
 
-    def complaint(self) -> Complaint | None:
+    def complaint(self) -> SizeWarning | None:
         if (greatest := self._sizes.max(initial=0)) <= _LARGE:
             return None
         problem = f"{self._who} reaches {greatest:.4g}"
         if not self._is_vector:
-            return Complaint(f"{problem}.", "Scale it to about -1 to 1 in the game.")
+            return SizeWarning(f"{problem}.", "Scale it to about -1 to 1 in the game.")
         large = name_indices(np.flatnonzero(self._sizes > _LARGE).tolist())
-        return Complaint(
+        return SizeWarning(
             f"{problem}, with large values at {large}.",
             "Set `normalize: true` in network_settings, or scale them to about -1 to 1.",
         )

@@ -32,7 +32,7 @@ Script = Literal["random", "zeros"] | ActionBuffers | Callable[[str, DecisionSte
 
 
 @dataclass
-class _Seat:
+class _GameProgress:
     delivered: int  # how much of the outgoing side-channel data the game has had
     must_reset: bool = False
 
@@ -67,7 +67,7 @@ class ScriptedTrainer:
         self._channels = SideChannelManager(own)
         self._channel_ids = {channel.channel_id for channel in own}
         self._outgoing = bytearray()
-        self._seats: dict[Game, _Seat] = {}
+        self._progress: dict[Game, _GameProgress] = {}
         self._quitting = False
         self._error: BaseException | None = None
         self._changed = threading.Condition()
@@ -96,15 +96,18 @@ class ScriptedTrainer:
             self._parameters.set_float_parameter(name, value)
 
     def send(self, channel: UUID, payload: bytes) -> None:
-        """Sends a side-channel message in each game's next reply, or in a later game's handshake."""
+        """Sends a side-channel message to every game.
+
+        Games that join later get it in the handshake.
+        """
         with self._changed:
             self._outgoing += join_records([(channel, payload)])
 
     def reset(self) -> None:
         """Answers each connected game's next step with a reset."""
         with self._changed:
-            for seat in self._seats.values():
-                seat.must_reset = True
+            for progress in self._progress.values():
+                progress.must_reset = True
 
     def quit(self) -> None:
         """Answers every step from now on by telling the game to quit."""
@@ -134,8 +137,8 @@ class ScriptedTrainer:
 
     def joined(self, game: Game) -> Welcome:
         with self._changed:
-            self._seats[game] = seat = _Seat(delivered=0)
-            return Welcome(self._seed, self._num_areas, self._undelivered(seat))
+            self._progress[game] = progress = _GameProgress(delivered=0)
+            return Welcome(self._seed, self._num_areas, self._undelivered(progress))
 
     def decide(self, turns: Sequence[Turn]) -> None:
         with self._changed:
@@ -154,7 +157,7 @@ class ScriptedTrainer:
 
     def left(self, game: Game) -> None:
         with self._changed:
-            self._seats.pop(game, None)
+            self._progress.pop(game, None)
             if game.error:
                 self.refusals.append(game.error)
             self._changed.notify_all()
@@ -170,19 +173,19 @@ class ScriptedTrainer:
         self.steps.append(step)
 
     def _answer(self, turn: Turn) -> None:
-        seat = self._seats[turn.game]
+        progress = self._progress[turn.game]
         if self._quitting:
             turn.quit()
-        elif seat.must_reset:
-            seat.must_reset = False
-            turn.reset(self._undelivered(seat))
+        elif progress.must_reset:
+            progress.must_reset = False
+            turn.reset(self._undelivered(progress))
         else:
             actions = {
                 name: self._act(name, turn.game.decoder.specs[name], steps.decisions)
                 for name, steps in turn.step.behaviors.items()
                 if len(steps.decisions)
             }
-            turn.answer(actions, self._undelivered(seat))
+            turn.answer(actions, self._undelivered(progress))
 
     def _act(self, full_name: str, spec: BehaviorSpec, agents: DecisionSteps) -> ActionBuffers:
         name, _ = split_behavior_name(full_name)
@@ -199,9 +202,9 @@ class ScriptedTrainer:
             actions.continuous.repeat(copies, 0), actions.discrete.repeat(copies, 0)
         )
 
-    def _undelivered(self, seat: _Seat) -> bytes:
+    def _undelivered(self, progress: _GameProgress) -> bytes:
         self._outgoing += self._channels.generate_side_channel_messages()
-        start, seat.delivered = seat.delivered, len(self._outgoing)
+        start, progress.delivered = progress.delivered, len(self._outgoing)
         return bytes(self._outgoing[start:])
 
     def _batches(self, behavior: str) -> list[BehaviorSteps]:

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from envbridge_client import TLS, ConnectionLostError, Game, RefusedError
-from envbridge_client.godot.link import Link
+from envbridge_client.godot.godot_socket import GodotSocket
 from envbridge_client.mock import play
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.limits import Limits
@@ -47,13 +47,13 @@ def play_as_the_plugin(godot, model, steps):
         flags = ["--path", EXAMPLE, "--fixed-fps", "60", f"--port={server.getsockname()[1]}"]
         with (
             subprocess.Popen([godot, *flags, "--env_seed=99"]),
-            closing(Link(server.accept()[0], "Godot", Limits())) as link,
+            closing(GodotSocket(server.accept()[0], "Godot", Limits())) as godot,
         ):
-            plugin = InEngine(model, link.ask("env_info", "env_info")["action_space"][0])
-            message = link.ask("reset", "reset")
+            plugin = InEngine(model, godot.ask("env_info", "env_info")["action_space"][0])
+            message = godot.ask("reset", "reset")
             running, rewards = np.zeros(len(message["obs"])), []
             for _ in range(steps):
-                message = link.ask("action", "step", action=list(map(plugin.act, message["obs"])))
+                message = godot.ask("action", "step", action=list(map(plugin.act, message["obs"])))
                 running += message["reward"]
                 rewards += running[message["done"]].tolist()
                 running[message["done"]] = 0

@@ -68,9 +68,9 @@ def test_eval():
 
 def test_doctor():
     play_with(handler := Examination(Welcome(), steps=100, seconds=1000))
-    chart = handler.charts[FULL_NAME]
-    assert [(e.reward, e.decisions) for e in chart.ended] == EPISODES
-    assert (chart.stray_endings, chart.unearned_rewards) == (1, 2)
+    stats = handler.behavior_stats[FULL_NAME]
+    assert [(e.reward, e.decisions) for e in stats.ended] == EPISODES
+    assert (stats.stray_endings, stats.unearned_rewards) == (1, 2)
 
 
 def test_eval_forgets_silent_agents_past_the_limit_on_their_bytes(caplog):

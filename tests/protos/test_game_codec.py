@@ -9,7 +9,7 @@ from PIL import Image
 from envbridge_client import Sensor
 from envbridge_protos import codec, game_codec
 from envbridge_protos.errors import ProtocolError
-from envbridge_protos.game_codec import Command, Entries, EntryEncoder, decode_reply, replies
+from envbridge_protos.game_codec import Entries, EntryEncoder, ReplyCommand, decode_reply, replies
 from envbridge_protos.generated import communicator_objects_pb2 as pb
 from envbridge_protos.specs import ActionSpec, BehaviorSpec
 from tests.client.scripted import entries, farewell, reply
@@ -135,8 +135,8 @@ def test_a_reply_that_would_break_unity_is_refused(message, fault):
 
 
 def test_commands():
-    assert decode(reply(pb.RESET, b"x")) == (Command.RESET, {}, b"x")
-    assert decode(reply(pb.QUIT)).command is decode(farewell()).command is Command.QUIT
+    assert decode(reply(pb.RESET, b"x")) == (ReplyCommand.RESET, {}, b"x")
+    assert decode(reply(pb.QUIT)).command is decode(farewell()).command is ReplyCommand.QUIT
 
 
 def test_the_welcome():

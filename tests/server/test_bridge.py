@@ -80,7 +80,7 @@ def limits():
     return Limits()
 
 
-@pytest.fixture(params=["desk", "threads"])
+@pytest.fixture(params=["event loop", "threads"])
 def bridge(request, handler, limits, monkeypatch):
     if request.param == "threads":
         monkeypatch.setattr(core_calls, "is_supported", lambda: False)
@@ -139,7 +139,7 @@ def test_a_game_that_vanishes_is_noticed_and_a_silent_one_is_kept(dial, bridge, 
     assert [game.state for game in bridge.games()] == [GameState.PLAYING, GameState.LEFT]
 
 
-@pytest.mark.parametrize("bridge", ["desk"], indirect=True)
+@pytest.mark.parametrize("bridge", ["event loop"], indirect=True)
 def test_a_game_is_seen_to_leave_while_a_traceback_keeps_its_last_call(dial, handler, monkeypatch):
     kept, send = [], core_calls.Call.send
     monkeypatch.setattr(core_calls.Call, "send", lambda *args: (kept.append(args), send(*args)))
@@ -161,7 +161,7 @@ def alter_channelz(monkeypatch, method, change):
     return answers
 
 
-@pytest.mark.parametrize("bridge", ["desk"], indirect=True)
+@pytest.mark.parametrize("bridge", ["event loop"], indirect=True)
 def test_channelzs_names_decide_nothing(dial, handler, monkeypatch):
     def rename(page):
         for socket_ref in page.socket_ref:
@@ -174,7 +174,7 @@ def test_channelzs_names_decide_nothing(dial, handler, monkeypatch):
     assert silent.call(STEP).header.status == 200
 
 
-@pytest.mark.parametrize("bridge", ["desk"], indirect=True)
+@pytest.mark.parametrize("bridge", ["event loop"], indirect=True)
 @pytest.mark.parametrize(
     ("method", "change"),
     [
@@ -206,7 +206,7 @@ def test_a_peer_that_is_not_understood_counts_as_open(bridge):
     assert "ipv4:127.0.0.1:1" not in peers
 
 
-@pytest.mark.parametrize("bridge", ["desk"], indirect=True)
+@pytest.mark.parametrize("bridge", ["event loop"], indirect=True)
 @pytest.mark.parametrize(
     ("part", "method", "held"),
     [
@@ -217,7 +217,9 @@ def test_a_peer_that_is_not_understood_counts_as_open(bridge):
         (core_calls.CoreCalls, "watch", True),
     ],
 )
-def test_an_exception_at_the_desk_costs_one_call(dial, handler, monkeypatch, part, method, held):
+def test_an_exception_at_the_event_loop_costs_one_call(
+    dial, handler, monkeypatch, part, method, held
+):
     unlucky, other = dial().shake_hands(), dial().shake_hands()
     with monkeypatch.context() as patch:
         patch.setattr(handler, "holding", held)
@@ -228,12 +230,12 @@ def test_an_exception_at_the_desk_costs_one_call(dial, handler, monkeypatch, par
     assert unlucky.shake_hands().call(STEP).header.status == 200
 
 
-@pytest.mark.parametrize("bridge", ["desk"], indirect=True)
-def test_the_desk_goes_on_after_it_could_not_wait_for_calls(dial, monkeypatch, caplog):
+@pytest.mark.parametrize("bridge", ["event loop"], indirect=True)
+def test_the_event_loop_goes_on_after_it_could_not_wait_for_calls(dial, monkeypatch, caplog):
     game = dial().shake_hands()
     failing = Mock(side_effect=MemoryError)
     with monkeypatch.context() as patch:
-        patch.setattr(core_calls.CoreCalls, "happenings", failing)
+        patch.setattr(core_calls.CoreCalls, "events", failing)
         pending = game.call.future(STEP)
         wait_until(lambda: failing.call_count > 2)
     assert pending.result().header.status == 200
@@ -288,7 +290,7 @@ def test_closing_ends_the_bridges_threads(handler):
     handler.holding = True
     pending = game.call.future(STEP)
     wait_until(lambda: handler.held)
-    assert "desk" in {thread.name for thread in set(threading.enumerate()) - before}
+    assert "unary event loop" in {thread.name for thread in set(threading.enumerate()) - before}
     bridge.close(finished=False)
     assert pending.code() is grpc.StatusCode.UNAVAILABLE
     game.channel.close()
@@ -356,7 +358,7 @@ def test_games_that_are_released_together_may_all_ask_again(dial, handler):
     assert [len(each.result()) for each in played] == [5] * 40
 
 
-@pytest.mark.parametrize("bridge", ["desk"], indirect=True)
+@pytest.mark.parametrize("bridge", ["event loop"], indirect=True)
 def test_a_reply_does_not_wait_for_the_rest_of_the_handlers_work(dial, bridge, handler):
     answer, heard = handler.answer, threading.Event()
     handler.answer = lambda turn: (answer(turn), heard.wait())
@@ -409,7 +411,7 @@ def test_games_that_wait_together_are_decided_together(dial, bridge, handler):
 
     rounds = [batches_of_one_step_each() for _ in range(20)]
     # The gRPC thread that answered the last check may be put aside while it holds that connection.
-    # Nothing shows when it lets go, and the desk must not wait for it.
+    # Nothing shows when it lets go, and the event loop must not wait for it.
     assert rounds.count([1, 4]) >= (12 if core_calls.is_supported() else 20), rounds
 
 

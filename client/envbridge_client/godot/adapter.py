@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from envbridge_client.game import Game
-from envbridge_client.godot.link import Link
+from envbridge_client.godot.godot_socket import GodotSocket
 from envbridge_client.godot.session import play
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.limits import Limits
@@ -36,7 +36,7 @@ class Adapter:
         self._limits = limits or Limits()
         self._listener = _listen(port)
         self.port: int = self._listener.getsockname()[1]
-        self._games: dict[Link, threading.Thread] = {}
+        self._games: dict[GodotSocket, threading.Thread] = {}
         self._closing = threading.Event()
         self._door = threading.Thread(target=self._admit, name="godot adapter", daemon=True)
         self._door.start()
@@ -46,12 +46,12 @@ class Adapter:
         self._closing.set()
         self._door.join()
         games = self._games.copy()
-        for link in games:
-            link.interrupt()
+        for godot in games:
+            godot.interrupt()
         deadline = time.monotonic() + _GOODBYE_SECONDS
-        for link, thread in games.items():
+        for godot, thread in games.items():
             thread.join(max(0.0, deadline - time.monotonic()))
-            link.close()  # in case its thread is still waiting for the trainer
+            godot.close()  # in case its thread is still waiting for the trainer
 
     def __enter__(self) -> "Adapter":
         return self
@@ -69,22 +69,22 @@ class Adapter:
                 except OSError:  # the game gave up, or we are out of descriptors for now
                     self._closing.wait(_POLL_SECONDS)
                     continue
-                link = Link(connection, f"Godot game {next(_numbers)}", self._limits)
-                thread = threading.Thread(target=self._serve, args=[link], daemon=True)
-                self._games[link] = thread
+                godot = GodotSocket(connection, f"Godot game {next(_numbers)}", self._limits)
+                thread = threading.Thread(target=self._serve, args=[godot], daemon=True)
+                self._games[godot] = thread
                 thread.start()
 
-    def _serve(self, link: Link) -> None:
+    def _serve(self, godot: GodotSocket) -> None:
         try:
             self._limits.check("games", len(self._games), "The number of games")
-            play(link, self._connect)
+            play(godot, self._connect)
         except EnvbridgeError as error:
-            logger.error("%s is disconnected. %s", link.name, str(error))
+            logger.error("%s is disconnected. %s", godot.name, str(error))
         except OSError:
-            logger.debug("%s has left.", link.name)
+            logger.debug("%s has left.", godot.name)
         finally:
-            del self._games[link]
-            link.close()
+            del self._games[godot]
+            godot.close()
 
 
 def _listen(port: int) -> socket.socket:

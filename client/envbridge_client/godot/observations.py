@@ -20,7 +20,7 @@ _MOST_DIMENSIONS = 8
 
 
 @dataclass(frozen=True)
-class Box:
+class BoxObservation:
     """Numbers in any arrangement, which become one vector."""
 
     name: str
@@ -50,7 +50,7 @@ class Box:
         return ProtocolError(f"The observation {self.name!r} is {quote(value)}. {fix}")
 
 
-class Choice(Box):
+class DiscreteObservation(BoxObservation):
     """One of several cases. They have no order, so the network gets a one-hot vector."""
 
     def sensor(self) -> Sensor:
@@ -66,7 +66,7 @@ class Choice(Box):
         return batch
 
 
-class Rows(Box):
+class RepeatedObservation(BoxObservation):
     """A list of things whose length varies, padded with zeros."""
 
     def sensor(self) -> Sensor:
@@ -83,7 +83,7 @@ class Rows(Box):
         return batch
 
 
-class Image(Box):
+class ImageObservation(BoxObservation):
     """Hex text. The bytes run height, width, channel, whatever order the shape is declared in."""
 
     def sensor(self) -> Sensor:
@@ -107,22 +107,22 @@ class Image(Box):
         return data
 
 
-def read_observation(name: str, space: dict[str, Any], limits: Limits) -> Box:
+def read_observation(name: str, space: dict[str, Any], limits: Limits) -> BoxObservation:
     """From one entry of an agent's observation space."""
     what, kind, size = f"the observation {name!r}", space.get("space"), space.get("size")
     sizes = size if isinstance(size, list) and 0 < len(size) <= _MOST_DIMENSIONS else [size]
     shape = [whole_number(each, f"The size of {what}", int(kind != "box")) for each in sizes]
     total = math.prod(shape)
-    observation: Box
+    observation: BoxObservation
     if kind == "box" and "2d" in name and len(shape) == 3:
-        observation = Image(name, _image_shape(name, shape))
+        observation = ImageObservation(name, _image_shape(name, shape))
     elif kind == "box":
-        observation = Box(name, (total,))
+        observation = BoxObservation(name, (total,))
     elif kind == "discrete":
-        observation = Choice(name, (total,))
+        observation = DiscreteObservation(name, (total,))
     elif kind == "repeated":
         most = whole_number(space.get("max_length"), f"The max_length of {what}")
-        observation = Rows(name, (most, total))
+        observation = RepeatedObservation(name, (most, total))
     else:
         raise ProtocolError(
             f"The space of {what} is {quote(kind)}. Declare it as box, discrete or repeated."

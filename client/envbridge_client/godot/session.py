@@ -5,32 +5,32 @@ from typing import Any
 
 from envbridge_client.behavior import Behavior
 from envbridge_client.game import Game
-from envbridge_client.godot.link import Link
-from envbridge_client.godot.roster import Policy, read_roster
-from envbridge_client.godot.steps import Report, read_reset, read_step
+from envbridge_client.godot.godot_socket import GodotSocket
+from envbridge_client.godot.policies import GodotPolicy, read_policies
+from envbridge_client.godot.steps import PolicySteps, read_reset, read_step
 from envbridge_protos.game_codec import DescribedActions
 from envbridge_protos.godot import action_spec, describe
 
 
-def play(link: Link, connect: Callable[[], Game]) -> None:
+def play(godot: GodotSocket, connect: Callable[[], Game]) -> None:
     """Returns when the trainer finishes. Only a game that makes sense is shown to it."""
-    link.tell("handshake", major_version="0", minor_version="7")
-    policies = read_roster(link.ask("env_info", "env_info"), link.limits)
+    godot.tell("handshake", major_version="0", minor_version="7")
+    policies = read_policies(godot.ask("env_info", "env_info"), godot.limits)
     with connect() as game:
         behaviors = [_declare(game, policy) for policy in policies]
 
         def from_a_reset() -> None:
-            message = link.ask("reset", "reset")
+            message = godot.ask("reset", "reset")
             reports = read_reset(message, policies)
             while True:
                 actions = _decide(game, policies, behaviors, reports)
-                previous, message = message, link.ask("action", "step", action=actions)
+                previous, message = message, godot.ask("action", "step", action=actions)
                 reports = read_step(message, previous, policies)
 
         game.run(from_a_reset)
 
 
-def _declare(game: Game, policy: Policy) -> Behavior:
+def _declare(game: Game, policy: GodotPolicy) -> Behavior:
     spec = action_spec(policy.actions)
     behavior = game.add_behavior(
         policy.name,
@@ -44,7 +44,7 @@ def _declare(game: Game, policy: Policy) -> Behavior:
 
 
 def _decide(
-    game: Game, policies: list[Policy], behaviors: list[Behavior], reports: list[Report]
+    game: Game, policies: list[GodotPolicy], behaviors: list[Behavior], reports: list[PolicySteps]
 ) -> list[dict[str, Any]]:
     for policy, behavior, report in zip(policies, behaviors, reports, strict=True):
         if ended := report.endings:

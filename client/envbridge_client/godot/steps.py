@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from envbridge_client.godot.frames import Message, quote
 from envbridge_client.godot.observations import SCRIPT_ERROR, numbers
-from envbridge_client.godot.roster import Policy, per_agent
+from envbridge_client.godot.policies import GodotPolicy, per_agent
 from envbridge_protos.errors import ProtocolError
 
 
@@ -18,7 +18,7 @@ class Endings(NamedTuple):
     interrupted: list[bool]
 
 
-class Report(NamedTuple):
+class PolicySteps(NamedTuple):
     """Every agent asks for a decision. For those that ended, it is the next episode's first."""
 
     obs: list[NDArray[Any]]
@@ -26,15 +26,19 @@ class Report(NamedTuple):
     endings: Endings | None
 
 
-def read_reset(message: Message, policies: list[Policy]) -> list[Report]:
+def read_reset(message: Message, policies: list[GodotPolicy]) -> list[PolicySteps]:
     seen = per_agent(message, "obs", _count(policies))
     return [
-        Report(each.read([seen[i] for i in each.agents]), np.zeros(len(each.agents), "f4"), None)
+        PolicySteps(
+            each.read([seen[i] for i in each.agents]), np.zeros(len(each.agents), "f4"), None
+        )
         for each in policies
     ]
 
 
-def read_step(message: Message, previous: Message, policies: list[Policy]) -> list[Report]:
+def read_step(
+    message: Message, previous: Message, policies: list[GodotPolicy]
+) -> list[PolicySteps]:
     """`previous` is the last message that was read."""
     count = _count(policies)
     reward, done = _column(message, "reward", count), _column(message, "done", count) > 0
@@ -49,7 +53,7 @@ def read_step(message: Message, previous: Message, policies: list[Policy]) -> li
             last = [_ending(info[i], message["obs"][i], previous["obs"][i]) for i in ended]
             obs = policy.read([seen for seen, _ in last])
             endings = Endings(ended, obs, reward[ended], [cut for _, cut in last])
-        reports.append(Report(fresh.obs, going_on[policy.agents], endings))
+        reports.append(PolicySteps(fresh.obs, going_on[policy.agents], endings))
     return reports
 
 
@@ -72,5 +76,5 @@ def _column(message: Message, key: str, count: int) -> NDArray[np.float32]:
     return column
 
 
-def _count(policies: list[Policy]) -> int:
+def _count(policies: list[GodotPolicy]) -> int:
     return sum(len(policy.agents) for policy in policies)

@@ -13,7 +13,7 @@ from envbridge_client.game import Game
 from envbridge_client.gym.actions import ActionLayout
 from envbridge_client.gym.loading import make_world
 from envbridge_client.gym.observations import ObservationLayout
-from envbridge_client.gym.worlds import Report, World
+from envbridge_client.gym.worlds import AgentUpdate, World
 from envbridge_client.sensors import whole_number
 from envbridge_protos.game_codec import DescribedActions
 from envbridge_protos.gym import describe
@@ -55,13 +55,13 @@ class _Agent:
     """From its first decision to its episode's end."""
 
     id: int
-    role: "_Role"
+    behavior: "_BehaviorAgents"
     copy: int
-    latest: Report
+    latest: AgentUpdate
     earned: float = 0.0
 
 
-class _Role:
+class _BehaviorAgents:
     """The agents of one behavior, in all copies."""
 
     def __init__(self, game: Game, world: World, agent: Hashable) -> None:
@@ -107,8 +107,8 @@ class _Role:
 class _Player:
     def __init__(self, game: Game, worlds: list[World], on_episode: OnEpisode) -> None:
         self._game, self._worlds, self._on_episode = game, worlds, on_episode
-        self._roles: dict[tuple[str, int], _Role] = {}
-        self._role_of: dict[Hashable, _Role] = {}  # since comparing spaces is slow
+        self._behaviors: dict[tuple[str, int], _BehaviorAgents] = {}
+        self._behavior_of: dict[Hashable, _BehaviorAgents] = {}  # since comparing spaces is slow
         self._agents: dict[tuple[int, Hashable], _Agent] = {}
         self._ids = itertools.count()
         self._steps = 0
@@ -117,8 +117,8 @@ class _Player:
 
     def play(self) -> None:
         self._agents.clear()
-        for role in self._roles.values():
-            role.waiting.clear()
+        for behavior in self._behaviors.values():
+            behavior.waiting.clear()
         for copy in range(len(self._worlds)):
             self._reset(copy, int(self._seeds.integers(2**31)))
         while True:
@@ -128,13 +128,13 @@ class _Player:
                     self._reset(copy, None)
 
     def _decide(self) -> list[dict[Hashable, Any]]:
-        roles = [role for role in self._roles.values() if role.waiting]
-        for role in roles:
-            role.request()
+        behaviors = [behavior for behavior in self._behaviors.values() if behavior.waiting]
+        for behavior in behaviors:
+            behavior.request()
         self._game.step()
         actions: list[dict[Hashable, Any]] = [{} for _ in self._worlds]
-        for role in roles:
-            for agent, action in role.answers():
+        for behavior in behaviors:
+            for agent, action in behavior.answers():
                 actions[agent.copy][agent.latest.agent] = action
         return actions
 
@@ -144,7 +144,7 @@ class _Player:
                 "The environment has no agents after a reset. Start with at least one."
             )
 
-    def _file(self, copy: int, reports: list[Report]) -> bool:
+    def _file(self, copy: int, reports: list[AgentUpdate]) -> bool:
         """Queues the reports, and says whether any of them asks for an action."""
         asked = False
         for report in reports:
@@ -154,30 +154,30 @@ class _Player:
                 if report.over:
                     continue  # it never had a turn
                 number = next(self._ids) % 2**31
-                agent = self._agents[key] = _Agent(number, self._role(*key), copy, report)
+                agent = self._agents[key] = _Agent(number, self._behavior_for(*key), copy, report)
             if report.observation is None:
                 report = report._replace(observation=agent.latest.observation)
             agent.latest = report
             agent.earned += _number(report.reward)
             if report.over:
-                agent.role.end(self._agents.pop(key))
+                agent.behavior.end(self._agents.pop(key))
                 if self._on_episode:
                     self._on_episode(self._steps, agent.earned)
             else:
-                agent.role.waiting.append(agent)
+                agent.behavior.waiting.append(agent)
                 asked = True
         return asked
 
-    def _role(self, copy: int, agent: Hashable) -> _Role:
-        if agent in self._role_of:
-            return self._role_of[agent]
+    def _behavior_for(self, copy: int, agent: Hashable) -> _BehaviorAgents:
+        if agent in self._behavior_of:
+            return self._behavior_of[agent]
         world = self._worlds[copy]
         key = world.behavior(agent), world.team(agent)
-        if key not in self._roles:
-            self._roles[key] = _Role(self._game, world, agent)
+        if key not in self._behaviors:
+            self._behaviors[key] = _BehaviorAgents(self._game, world, agent)
         if agent in world.possible_agents:  # made-up names may never end
-            self._role_of[agent] = self._roles[key]
-        return self._roles[key]
+            self._behavior_of[agent] = self._behaviors[key]
+        return self._behaviors[key]
 
 
 def _number(reward: Any) -> float:

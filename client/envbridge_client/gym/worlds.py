@@ -10,7 +10,7 @@ from gymnasium import Space
 from envbridge_client.gym.observations import MASK_KEY
 
 
-class Report(NamedTuple):
+class AgentUpdate(NamedTuple):
     """An agent asks for an action or, if it is `over`, has ended."""
 
     agent: Hashable
@@ -32,10 +32,10 @@ class World(ABC):
         self.env = env
 
     @abstractmethod
-    def reset(self, seed: int | None) -> list[Report]: ...
+    def reset(self, seed: int | None) -> list[AgentUpdate]: ...
 
     @abstractmethod
-    def step(self, actions: dict[Hashable, Any]) -> list[Report]: ...
+    def step(self, actions: dict[Hashable, Any]) -> list[AgentUpdate]: ...
 
     def spaces(self, agent: Hashable) -> tuple[Space[Any], Space[Any]]:
         return self.env.observation_space(agent), self.env.action_space(agent)
@@ -71,14 +71,14 @@ class SoloWorld(World):
         self._name = _file_name(name)
         self._masked = env.has_wrapper_attr("action_masks")  # sb3-contrib's convention
 
-    def reset(self, seed: int | None) -> list[Report]:
+    def reset(self, seed: int | None) -> list[AgentUpdate]:
         observation, info = self.env.reset(seed=seed)
-        return [Report(self._name, observation, self.mask(observation, info))]
+        return [AgentUpdate(self._name, observation, self.mask(observation, info))]
 
-    def step(self, actions: dict[Hashable, Any]) -> list[Report]:
+    def step(self, actions: dict[Hashable, Any]) -> list[AgentUpdate]:
         observation, reward, terminated, truncated, info = self.env.step(actions[self._name])
         mask = None if terminated or truncated else self.mask(observation, info)
-        return [Report(self._name, observation, mask, reward, terminated, truncated)]
+        return [AgentUpdate(self._name, observation, mask, reward, terminated, truncated)]
 
     def spaces(self, agent: Hashable) -> tuple[Space[Any], Space[Any]]:
         return self.env.observation_space, self.env.action_space
@@ -93,11 +93,11 @@ class SoloWorld(World):
 
 
 class ParallelWorld(World):
-    def reset(self, seed: int | None) -> list[Report]:
+    def reset(self, seed: int | None) -> list[AgentUpdate]:
         seen, infos = self.env.reset(seed=seed)
-        return [Report(a, seen[a], self.mask(seen[a], infos.get(a))) for a in self.env.agents]
+        return [AgentUpdate(a, seen[a], self.mask(seen[a], infos.get(a))) for a in self.env.agents]
 
-    def step(self, actions: dict[Hashable, Any]) -> list[Report]:
+    def step(self, actions: dict[Hashable, Any]) -> list[AgentUpdate]:
         seen, rewards, terminated, truncated, infos = self.env.step(actions)
         alive = set(self.env.agents)
         reports = []
@@ -106,18 +106,20 @@ class ParallelWorld(World):
             ended = bool(terminated.get(agent)) or not (cut or agent in alive)
             observation = seen.get(agent)  # some give none for an agent that has gone
             mask = self.mask(observation, infos.get(agent))
-            reports.append(Report(agent, observation, mask, rewards.get(agent, 0.0), ended, cut))
+            reports.append(
+                AgentUpdate(agent, observation, mask, rewards.get(agent, 0.0), ended, cut)
+            )
         return reports
 
 
 class TurnWorld(World):
     """An AEC environment. Each seat is a team, for self-play to set against the others."""
 
-    def reset(self, seed: int | None) -> list[Report]:
+    def reset(self, seed: int | None) -> list[AgentUpdate]:
         self.env.reset(seed=seed)
         return self._until_a_turn()
 
-    def step(self, actions: dict[Hashable, Any]) -> list[Report]:
+    def step(self, actions: dict[Hashable, Any]) -> list[AgentUpdate]:
         self.env.step(actions[self.env.agent_selection])
         return self._until_a_turn()
 
@@ -125,12 +127,12 @@ class TurnWorld(World):
         seats = self.possible_agents
         return seats.index(agent) if agent in seats else 0
 
-    def _until_a_turn(self) -> list[Report]:
+    def _until_a_turn(self) -> list[AgentUpdate]:
         reports = []
         while self.env.agents:
             observation, reward, terminated, truncated, info = self.env.last()
             agent, mask = self.env.agent_selection, self.mask(observation, info)
-            reports.append(Report(agent, observation, mask, reward, terminated, truncated))
+            reports.append(AgentUpdate(agent, observation, mask, reward, terminated, truncated))
             if not reports[-1].over:
                 break
             self.env.step(None)

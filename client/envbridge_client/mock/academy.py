@@ -48,7 +48,7 @@ class Academy:
         ids = itertools.count()  # one counter for all behaviors
         for part in scene.parts():
             part.stage(rng, parameters, stats)
-        self.casts = [Cast(part, brain_for(part), ids) for part in scene.parts()]
+        self.behaviors = [MockAgents(part, brain_for(part), ids) for part in scene.parts()]
         self.resets = 0
         self._scene = scene
         self._exchange = exchange
@@ -57,45 +57,45 @@ class Academy:
     @property
     def steps(self) -> int:
         """Decisions made so far, by all agents."""
-        return sum(cast.steps for cast in self.casts)
+        return sum(agents.steps for agents in self.behaviors)
 
     @property
     def score(self) -> float | None:
         """Recent episodes' mean reward, with the group's, of the behavior that does worst."""
-        if not all(cast.returns for cast in self.casts):
+        if not all(agents.returns for agents in self.behaviors):
             return None
         if (score := self._scene.own_score()) is not None:
             return score
-        return min(sum(cast.returns) / len(cast.returns) for cast in self.casts)
+        return min(sum(agents.returns) / len(agents.returns) for agents in self.behaviors)
 
     def reached(self, target: float) -> bool:
         """A few lucky episodes do not count."""
-        enough = all(len(cast.returns) == SCORED_EPISODES for cast in self.casts)
+        enough = all(len(agents.returns) == SCORED_EPISODES for agents in self.behaviors)
         return enough and (self.score or 0.0) >= target
 
     def tick(self) -> bool:
         """One physics step. Returns whether it took an exchange."""
-        for cast in self.casts:
-            cast.request(self._tick)
+        for agents in self.behaviors:
+            agents.request(self._tick)
         self._tick += 1
-        talks = any(cast.has_entries for cast in self.casts)
+        talks = any(agents.has_entries for agents in self.behaviors)
         if talks:
             try:
                 self._exchange()
             except ResetRequested:
                 self.resets += 1
                 self._tick = 0
-                for cast in self.casts:
-                    cast.reset()
+                for agents in self.behaviors:
+                    agents.reset()
             else:
-                for cast in self.casts:
-                    cast.receive()
-        for cast in self.casts:
-            cast.act()
+                for agents in self.behaviors:
+                    agents.receive()
+        for agents in self.behaviors:
+            agents.act()
         return talks
 
 
-class Cast:
+class MockAgents:
     """What Unity's Agent class keeps for each agent of one behavior."""
 
     def __init__(self, scene: Scene, brain: Brain, ids: Iterator[int]) -> None:

@@ -18,7 +18,7 @@ def record_expert(scene: Scene, path: Path, *, episodes: int = 64, seed: int = 0
         academy = Academy(
             scene, lambda _: expert, lambda: None, seed, ParametersReader(), StatsWriter()
         )
-        while academy.casts[0].episodes < episodes:
+        while academy.behaviors[0].episodes < episodes:
             academy.tick()
     return path
 

@@ -110,7 +110,7 @@ class MockGame:
         return Report(
             scene=self.scene.name,
             steps=self.steps,
-            episodes=sum(cast.episodes for cast in self._academy.casts),
+            episodes=sum(agents.episodes for agents in self._academy.behaviors),
             resets=self._academy.resets,
             seconds=self._latest - self._started,
             score=self.score,

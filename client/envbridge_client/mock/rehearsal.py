@@ -40,7 +40,9 @@ def rehearse(scene: Scene | str, policy: Policy = expert, *, seed: int = 0) -> f
         StatsWriter(),
     )
     # The first episodes to end are the short ones, so those are played out of the score.
-    while any(cast.episodes < SCORED_EPISODES + cast.scene.agents for cast in academy.casts):
+    while any(
+        agents.episodes < SCORED_EPISODES + agents.scene.agents for agents in academy.behaviors
+    ):
         academy.tick()
     assert academy.score is not None
     return academy.score

@@ -16,7 +16,7 @@ from envbridge_client.transport import Transport
 from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.codec.behavior import read_action_spec
 from envbridge_protos.errors import ProtocolError
-from envbridge_protos.game_codec import Command, decode_reply, decode_welcome, encode_goodbye
+from envbridge_protos.game_codec import ReplyCommand, decode_reply, decode_welcome, encode_goodbye
 from envbridge_protos.generated import communicator_objects_pb2 as pb
 from envbridge_protos.recording import read_recording
 from envbridge_protos.rpc import STATUS_OK
@@ -130,7 +130,7 @@ class _RecordedGame:
         for name, actions in answer.actions.items():
             _check_actions(name, self._specs[name], waiting[name], actions)
             self.steps += len(waiting[name])
-        return answer.command is not Command.QUIT
+        return answer.command is not ReplyCommand.QUIT
 
 
 def _check_actions(

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from envbridge_protos.demos.recording import Recording
+from envbridge_protos.demos.recording import DemoRecording
 
 _MOST_VALUES_NAMED = 5
 _LARGEST_ACTION = 1.001
 
 
-def find_faults(recording: Recording) -> list[str]:
+def find_faults(recording: DemoRecording) -> list[str]:
     """Everything that the file alone shows, one sentence each."""
     faults = [f"{text[0].upper()}{text[1:]}" for text in recording.damage]
     if not recording.closed:
@@ -37,7 +37,7 @@ def find_faults(recording: Recording) -> list[str]:
     ]
 
 
-def stray_choices(recording: Recording, branches: Sequence[int]) -> list[str]:
+def stray_choices(recording: DemoRecording, branches: Sequence[int]) -> list[str]:
     """A sentence for each branch that holds values which are none of its choices."""
     faults = []
     for branch, size in enumerate(branches):
@@ -55,7 +55,7 @@ def stray_choices(recording: Recording, branches: Sequence[int]) -> list[str]:
     return faults
 
 
-def non_finite_values(recording: Recording) -> list[str]:
+def non_finite_values(recording: DemoRecording) -> list[str]:
     """A sentence for each sensor, and for the continuous actions, that holds NaN or infinity."""
     sensors = enumerate(recording.spec.observation_specs)
     names = [f"sensor {i} {sensor.name!r}" for i, sensor in sensors] + ["the continuous actions"]
@@ -72,7 +72,7 @@ def non_finite_values(recording: Recording) -> list[str]:
     return faults
 
 
-def oversized_actions(recording: Recording) -> list[str]:
+def oversized_actions(recording: DemoRecording) -> list[str]:
     """One sentence, if any continuous action lies outside -1 to 1."""
     actions = recording.stored_actions.continuous
     sizes = np.where(np.isfinite(actions), np.abs(actions), 0)

@@ -15,7 +15,7 @@ from envbridge_protos.codec.behavior import read_action_descriptions
 from envbridge_protos.codec.framing import DELIMITED
 from envbridge_protos.demos.layout import API_VERSION, HEADER_BYTES, SUFFIX, DemoError, messages
 from envbridge_protos.demos.observations import first_unreadable, read_observations
-from envbridge_protos.demos.recording import Recording
+from envbridge_protos.demos.recording import DemoRecording
 from envbridge_protos.errors import ProtocolError
 from envbridge_protos.generated import communicator_objects_pb2 as pb
 from envbridge_protos.specs import ActionSpec, BehaviorSpec
@@ -45,7 +45,7 @@ def find_demos(path: Path | str) -> list[Path]:
     return found
 
 
-def read_demo(path: Path | str, image_order: ImageOrder | None = None) -> Recording:
+def read_demo(path: Path | str, image_order: ImageOrder | None = None) -> DemoRecording:
     """`image_order` is that of uncompressed images declared as (C, H, W). None works it out."""
     recording = salvage_demo(path, image_order)
     if recording.damage:
@@ -53,7 +53,7 @@ def read_demo(path: Path | str, image_order: ImageOrder | None = None) -> Record
     return recording
 
 
-def salvage_demo(path: Path | str, image_order: ImageOrder | None = None) -> Recording:
+def salvage_demo(path: Path | str, image_order: ImageOrder | None = None) -> DemoRecording:
     """The records before the first that cannot be read. Raises only if the header cannot be."""
     path = Path(path)
     try:
@@ -75,7 +75,7 @@ def salvage_demo(path: Path | str, image_order: ImageOrder | None = None) -> Rec
         raise DemoError(f"{path}: {error}") from None
 
 
-def _read(path: Path, data: bytes, image_order: ImageOrder | None) -> Recording:
+def _read(path: Path, data: bytes, image_order: ImageOrder | None) -> DemoRecording:
     meta = pb.DemonstrationMetaProto.FromString(next(messages(data[:HEADER_BYTES]), (b"", 0))[0])
     body = messages(data, HEADER_BYTES)
     brain = pb.BrainParametersProto.FromString(next(body, (b"", 0))[0])
@@ -114,7 +114,7 @@ def _read(path: Path, data: bytes, image_order: ImageOrder | None) -> Recording:
     # Unity's recorder writes the action that led to a state, and a trailer. Files without one
     # came from a converter or ML-Agents' Python writer, and hold the action taken in the state.
     has_trailer = bool(records) and records[-1][1] < len(data)
-    return Recording(
+    return DemoRecording(
         path=path,
         behavior=brain.brain_name,
         spec=BehaviorSpec(sensors, action_spec),

@@ -12,7 +12,7 @@ from envbridge_protos.specs import BehaviorSpec
 
 
 @dataclass(frozen=True)
-class Recording:
+class DemoRecording:
     """A row per record: one for each decision, and one for the end of each episode."""
 
     path: Path

@@ -2,9 +2,9 @@
 
 from envbridge_protos.game_codec.entries import Entries, EntryEncoder
 from envbridge_protos.game_codec.replies import (
-    Command,
+    HandshakeReply,
     Reply,
-    Welcome,
+    ReplyCommand,
     decode_reply,
     decode_welcome,
 )
@@ -17,12 +17,12 @@ from envbridge_protos.game_codec.requests import (
 )
 
 __all__ = [
-    "Command",
     "DescribedActions",
     "Entries",
     "EntryEncoder",
+    "HandshakeReply",
     "Reply",
-    "Welcome",
+    "ReplyCommand",
     "decode_reply",
     "decode_welcome",
     "encode_goodbye",

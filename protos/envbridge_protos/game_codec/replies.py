@@ -20,24 +20,24 @@ _ACTION, _DEPRECATED, _CONTINUOUS, _DISCRETE = 1, 1, 6, 7
 _ActionList = pb.UnityRLInputProto.ListAgentActionProto
 
 
-class Command(enum.Enum):
+class ReplyCommand(enum.Enum):
     STEP = 0
     RESET = 1
     QUIT = 2
 
 
-class Welcome(NamedTuple):
+class HandshakeReply(NamedTuple):
     seed: int
     num_areas: int
 
 
 class Reply(NamedTuple):
-    command: Command
+    command: ReplyCommand
     actions: dict[str, ActionBuffers]  # with STEP, for every behavior that has agents waiting
     side_channel: bytes
 
 
-def decode_welcome(data: bytes) -> Welcome | None:
+def decode_welcome(data: bytes) -> HandshakeReply | None:
     """The answer to a hello, or None if the trainer is shutting down."""
     message = _parse(data)
     if message.header.status != STATUS_OK:
@@ -51,22 +51,22 @@ def decode_welcome(data: bytes) -> Welcome | None:
             f"The trainer speaks version {welcome.communication_version!r} of the protocol, "
             f"and this game speaks {COMMUNICATION_VERSION}. Update the older of the two."
         )
-    return Welcome(welcome.seed, max(welcome.num_areas, 1))
+    return HandshakeReply(welcome.seed, max(welcome.num_areas, 1))
 
 
 def decode_reply(data: bytes, waiting: Mapping[str, tuple[ActionSpec, int]]) -> Reply:
     """`waiting` gives, for each behavior announced so far, its spec and how many agents wait."""
     message = _parse(data)
     if message.header.status != STATUS_OK:
-        return Reply(Command.QUIT, {}, b"")
+        return Reply(ReplyCommand.QUIT, {}, b"")
     if not message.unity_input.HasField("rl_input"):
         raise ProtocolError("The trainer's reply has no rl_input; even an empty one must be sent.")
     reply = message.unity_input.rl_input
     try:
-        command = Command(reply.command)
+        command = ReplyCommand(reply.command)
     except ValueError:
         raise ProtocolError(f"The trainer sent the unknown command {reply.command}.") from None
-    if command is not Command.STEP:
+    if command is not ReplyCommand.STEP:
         return Reply(command, {}, reply.side_channel)
     for name in reply.agent_actions:
         if name not in waiting:

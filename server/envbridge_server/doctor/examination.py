@@ -10,7 +10,7 @@ from envbridge_protos.codec import encode_quit
 from envbridge_protos.errors import EnvbridgeError, ProtocolError
 from envbridge_protos.recording import Exchange, RecordingWriter
 from envbridge_protos.side_channels import IncomingMessage, StatsSideChannel, split_records
-from envbridge_server.doctor.chart import Chart
+from envbridge_server.doctor.stats import BehaviorStats
 from envbridge_server.games import Game
 from envbridge_server.handler import Turn, Welcome
 from envbridge_server.random_actions import random_actions
@@ -27,7 +27,7 @@ class Examination:
         recording: RecordingWriter | None = None,
     ) -> None:
         self.game: Game | None = None
-        self.charts: dict[str, Chart] = {}  # by full name
+        self.behavior_stats: dict[str, BehaviorStats] = {}  # by full name
         self.stats: Counter[str] = Counter()
         self.other_channels: Counter[str] = Counter()
         self.refusal: str | None = None
@@ -83,7 +83,9 @@ class Examination:
                 turn.quit()
                 continue
             actions = {
-                name: random_actions(self.charts[name].spec.action_spec, steps.decisions, self._rng)
+                name: random_actions(
+                    self.behavior_stats[name].spec.action_spec, steps.decisions, self._rng
+                )
                 for name, steps in turn.step.behaviors.items()
             }
             turn.answer(actions)
@@ -106,9 +108,9 @@ class Examination:
         self._first_step = self._first_step or now
         self.played_seconds = now - self._first_step
         self.exchanges += 1
-        self.charts |= {name: Chart(spec) for name, spec in step.announced.items()}
+        self.behavior_stats |= {name: BehaviorStats(spec) for name, spec in step.announced.items()}
         for name, steps in step.behaviors.items():
-            self.charts[name].add(self.exchanges, steps)
+            self.behavior_stats[name].add(self.exchanges, steps)
             self.decisions += len(steps.decisions)
         for channel, payload in split_records(step.side_channel):
             if channel == self._stats.channel_id:

@@ -8,8 +8,8 @@ import numpy as np
 
 from envbridge_protos.names import split_behavior_name
 from envbridge_protos.specs import DimensionProperty, ObservationSpec
-from envbridge_server.doctor.chart import Chart, Ranges
 from envbridge_server.doctor.examination import Examination
+from envbridge_server.doctor.stats import BehaviorStats, Ranges
 from envbridge_server.observation_sizes import name_indices, name_sensor
 
 _ENOUGH_DECISIONS = 100  # fewer cannot show that something never happens
@@ -31,10 +31,10 @@ class Finding(NamedTuple):
 
 def find_mistakes(examination: Examination) -> list[Finding]:
     """Errors first."""
-    findings = [*_of_the_game(examination), *_of_teams(examination.charts)]
-    for name, chart in examination.charts.items():
-        own = [*_of_sensors(chart), *_of_actions(chart), *_of_rewards(chart)]
-        own += _of_episodes(chart, examination.exchanges)
+    findings = [*_of_the_game(examination), *_of_teams(examination.behavior_stats)]
+    for name, stats in examination.behavior_stats.items():
+        own = [*_of_sensors(stats), *_of_actions(stats), *_of_rewards(stats)]
+        own += _of_episodes(stats, examination.exchanges)
         findings += [finding._replace(behavior=name) for finding in own]
     return sorted(findings, key=lambda finding: finding.severity)
 
@@ -60,10 +60,10 @@ def _of_the_game(examination: Examination) -> Iterator[Finding]:
         )
 
 
-def _of_teams(charts: dict[str, Chart]) -> Iterator[Finding]:
+def _of_teams(behavior_stats: dict[str, BehaviorStats]) -> Iterator[Finding]:
     first: dict[str, tuple[str, object]] = {}
-    for name, chart in charts.items():
-        sensors, actions = chart.spec
+    for name, stats in behavior_stats.items():
+        sensors, actions = stats.spec
         shapes = [(sensor.shape, sensor.observation_type) for sensor in sensors], actions
         other, known = first.setdefault(split_behavior_name(name)[0], (name, shapes))
         if known != shapes:
@@ -74,18 +74,18 @@ def _of_teams(charts: dict[str, Chart]) -> Iterator[Finding]:
             yield Finding("error", "teams-differ", problem, fix, name)
 
 
-def _of_sensors(chart: Chart) -> Iterator[Finding]:
-    specs = chart.spec.observation_specs
+def _of_sensors(stats: BehaviorStats) -> Iterator[Finding]:
+    specs = stats.spec.observation_specs
     if not any(math.prod(sensor.shape) for sensor in specs):
         fix = "Add a sensor, or raise the vector observation's Space Size."
         yield Finding("error", "no-observations", "The agents observe nothing.", fix)
-    for index, (sensor, ranges) in enumerate(zip(specs, chart.sensors, strict=True)):
+    for index, (sensor, ranges) in enumerate(zip(specs, stats.sensors, strict=True)):
         who = name_sensor(index, sensor)
         yield from _non_finite(who, ranges, "observation")
         yield from _of_shape(who, sensor)
-        if complaint := chart.sizes[index].complaint():
+        if complaint := stats.sizes[index].complaint():
             yield Finding("warning", "large-observation", *complaint)
-        if chart.decisions >= _ENOUGH_DECISIONS:
+        if stats.decisions >= _ENOUGH_DECISIONS:
             yield from _of_constants(who, sensor, ranges)
 
 
@@ -132,17 +132,17 @@ def _of_constants(who: str, sensor: ObservationSpec, ranges: Ranges) -> Iterator
         )
 
 
-def _of_actions(chart: Chart) -> Iterator[Finding]:
-    actions = chart.spec.action_spec
+def _of_actions(stats: BehaviorStats) -> Iterator[Finding]:
+    actions = stats.spec.action_spec
     if not actions.continuous_size and not actions.discrete_size:
         fix = "Declare continuous actions or a discrete branch."
         yield Finding("error", "no-actions", "The agents have no actions.", fix)
-    for branch, (closed, allowed) in enumerate(zip(chart.closed, chart.ever_allowed, strict=True)):
+    for branch, (closed, allowed) in enumerate(zip(stats.closed, stats.ever_allowed, strict=True)):
         if closed:
             problem = f"Branch {branch} had every choice masked in {closed:,} decisions."
             fix = "Always allow one choice, such as doing nothing. In a mask, true means forbidden."
             yield Finding("error", "fully-masked", problem, fix)
-        elif chart.decisions >= _ENOUGH_DECISIONS and not allowed.all():
+        elif stats.decisions >= _ENOUGH_DECISIONS and not allowed.all():
             never = name_indices(np.flatnonzero(~allowed).tolist())
             fix = "Unless random play cannot unlock them, check the mask or shrink the branch."
             yield Finding(
@@ -153,55 +153,55 @@ def _of_actions(chart: Chart) -> Iterator[Finding]:
             yield Finding("warning", "single-choice", problem, "For on and off, give it size 2.")
 
 
-def _of_rewards(chart: Chart) -> Iterator[Finding]:
-    both = {"The reward": chart.reward, "The group reward": chart.group_reward}
+def _of_rewards(stats: BehaviorStats) -> Iterator[Finding]:
+    both = {"The reward": stats.reward, "The group reward": stats.group_reward}
     for who, ranges in both.items():
         yield from _non_finite(who, ranges, "reward")
         if _LARGE_REWARD < ranges.magnitude <= _POISONOUS:
             problem = f"{who} reaches {ranges.magnitude:.4g} between two decisions."
             yield Finding("warning", "large-reward", problem, "Scale rewards to about -1 to 1.")
     rewarded = any(ranges.magnitude or ranges.non_finite for ranges in both.values())
-    if chart.decisions >= _ENOUGH_DECISIONS and not rewarded:
+    if stats.decisions >= _ENOUGH_DECISIONS and not rewarded:
         yield Finding(
             "warning",
             "no-rewards",
-            f"No reward came in {chart.decisions:,} decisions.",
+            f"No reward came in {stats.decisions:,} decisions.",
             "Check that the game gives any. If random play cannot earn one, add a shaped reward, "
             "a curriculum, curiosity or demonstrations.",
         )
-    if chart.ungrouped_rewards:
-        problem = f"{chart.ungrouped_rewards:,} group rewards went to agents that are in no group."
+    if stats.ungrouped_rewards:
+        problem = f"{stats.ungrouped_rewards:,} group rewards went to agents that are in no group."
         fix = "Register the agents with a group, or use the agent's own reward."
         yield Finding("warning", "group-reward-without-group", problem, fix)
-    if chart.unearned_rewards:
+    if stats.unearned_rewards:
         yield Finding(
             "warning",
             "reward-before-decision",
-            f"{chart.unearned_rewards:,} episodes had a reward before their first decision, "
+            f"{stats.unearned_rewards:,} episodes had a reward before their first decision, "
             "which no action earned and training drops.",
             "Give an episode's last reward before ending it, not after. A small reward on every "
             "physics step does this too, and is harmless.",
         )
 
 
-def _of_episodes(chart: Chart, exchanges: int) -> Iterator[Finding]:
-    if chart.decisions >= _ENOUGH_DECISIONS and not chart.ended:
+def _of_episodes(stats: BehaviorStats, exchanges: int) -> Iterator[Finding]:
+    if stats.decisions >= _ENOUGH_DECISIONS and not stats.ended:
         yield Finding(
             "warning",
             "no-endings",
-            f"No episode ended in {chart.decisions:,} decisions, so training would show no reward.",
+            f"No episode ended in {stats.decisions:,} decisions, so training would show no reward.",
             "End episodes, or set a Max Step. If they are just long, raise --steps and --seconds.",
         )
-    if chart.stray_endings:
+    if stats.stray_endings:
         yield Finding(
             "warning",
             "ending-without-decision",
-            f"{chart.stray_endings:,} episodes ended before any decision, and teach nothing.",
+            f"{stats.stray_endings:,} episodes ended before any decision, and teach nothing.",
             "Check for agents that start in an ending state or are ended twice, and that an "
             "ending has the same id as the decisions.",
         )
     since = exchanges - _ABSENT_EXCHANGES
-    if absent := sum(episode.last_exchange <= since for episode in chart.episodes.of(0)):
+    if absent := sum(episode.last_exchange <= since for episode in stats.episodes.of(0)):
         yield Finding(
             "warning",
             "vanished-agents",

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from envbridge_protos.specs import ObservationSpec
-from envbridge_server.doctor.chart import Chart, Ranges
 from envbridge_server.doctor.examination import Examination
 from envbridge_server.doctor.findings import find_mistakes
+from envbridge_server.doctor.stats import BehaviorStats, Ranges
 
 Json = dict[str, Any]
 
@@ -25,7 +25,9 @@ def make_report(examination: Examination) -> Json:
         "decisions_per_second": examination.decisions / seconds if seconds else None,
         "game_step_ms": 1000 * float(np.median(gaps)) if gaps else None,
         "largest_request_bytes": examination.largest_request,
-        "behaviors": {name: _behavior(chart) for name, chart in sorted(examination.charts.items())},
+        "behaviors": {
+            name: _behavior(stats) for name, stats in sorted(examination.behavior_stats.items())
+        },
         "stats": dict(examination.stats),
         "other_side_channels": dict(examination.other_channels),
         "findings": [finding._asdict() for finding in find_mistakes(examination)],
@@ -61,20 +63,20 @@ def describe(report: Json) -> Iterator[str]:
         yield "No mistakes found."
 
 
-def _behavior(chart: Chart) -> Json:
-    sensors, actions = chart.spec
+def _behavior(stats: BehaviorStats) -> Json:
+    sensors, actions = stats.spec
     return {
-        "agents": len(chart.agents),
-        "decisions": chart.decisions,
+        "agents": len(stats.agents),
+        "decisions": stats.decisions,
         "continuous_size": actions.continuous_size,
         "discrete_branches": list(actions.discrete_branches),
-        "observations": list(map(_sensor, sensors, chart.sensors)),
-        "reward": _range(chart.reward),
-        "group_reward": _range(chart.group_reward),
-        "episodes": len(chart.ended),
-        "interrupted": chart.interrupted,
-        "episode_reward": _figures([episode.reward for episode in chart.ended]),
-        "episode_length": _figures([episode.decisions for episode in chart.ended]),
+        "observations": list(map(_sensor, sensors, stats.sensors)),
+        "reward": _range(stats.reward),
+        "group_reward": _range(stats.group_reward),
+        "episodes": len(stats.ended),
+        "interrupted": stats.interrupted,
+        "episode_reward": _figures([episode.reward for episode in stats.ended]),
+        "episode_length": _figures([episode.decisions for episode in stats.ended]),
     }
 
 

@@ -8,14 +8,14 @@ import grpc
 from envbridge_protos.codec import ImageOrder
 from envbridge_protos.recording import Exchange
 from envbridge_server.bridge import Bridge
-from envbridge_server.games import Line
+from envbridge_server.games import GameKey
 from envbridge_server.handler import Handler, Refusal
 
 
 class TappedBridge(Bridge):
     """Accepts one game. `tap` gets each of its exchanges, even one that cannot be decoded."""
 
-    _in_stages = False  # the event loop would bypass `exchange`
+    _uses_event_loop = False  # the event loop would bypass `exchange`
 
     def __init__(
         self,
@@ -25,19 +25,19 @@ class TappedBridge(Bridge):
     ) -> None:
         super().__init__(handler, image_order=image_order)
         self._tap = tap
-        self._tapped: Line | None = None
+        self._tapped: GameKey | None = None
         self._calls = 0
         self._quiet = threading.Condition()
 
-    def exchange(self, line: Line, request: bytes, context: grpc.ServicerContext) -> bytes:
+    def exchange(self, key: GameKey, request: bytes, context: grpc.ServicerContext) -> bytes:
         with self._quiet:
-            self._tapped = self._tapped or line
-            if line != self._tapped:
+            self._tapped = self._tapped or key
+            if key != self._tapped:
                 raise Refusal("`envbridge doctor` examines one game at a time, and has one.")
             self._calls += 1
         seen = Exchange(request)
         try:
-            reply = super().exchange(line, request, context)
+            reply = super().exchange(key, request, context)
             seen = Exchange(request, reply)
             return reply
         except Refusal as refusal:

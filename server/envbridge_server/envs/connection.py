@@ -20,7 +20,7 @@ from envbridge_server.envs.exception import (
     UnityTimeOutException,
     UnityWorkerInUseException,
 )
-from envbridge_server.envs.mailbox import Mailbox
+from envbridge_server.envs.single_game import SingleGameHandler
 from envbridge_server.games import Game
 from envbridge_server.handler import Turn, Welcome
 from envbridge_server.ports import PortInUseError
@@ -31,10 +31,10 @@ _POLL_S = 0.1
 _EXIT_S = 1.0  # A build's connection closes a moment before its exit status is known.
 
 # With the opener's process id, so that a fork does not close it.
-_open: dict["Connection", int] = {}
+_open: dict["GameConnection", int] = {}
 
 
-class Connection:
+class GameConnection:
     """The constructor returns once a game has begun its handshake."""
 
     def __init__(
@@ -47,8 +47,8 @@ class Connection:
     ) -> None:
         self._timeout_s = timeout_s
         self._log_file = build.log_file(worker) if build else None
-        self._mailbox = Mailbox()
-        self._bridge = Bridge(self._mailbox, limits)
+        self._handler = SingleGameHandler()
+        self._bridge = Bridge(self._handler, limits)
         self._tree: ProcessTree | None = None
         self._turn: Turn | None = None
         _open[self] = os.getpid()
@@ -67,10 +67,10 @@ class Connection:
 
     @property
     def welcomed(self) -> bool:
-        return self._mailbox.welcomed
+        return self._handler.welcomed
 
     def welcome(self, welcome: Welcome) -> None:
-        self._mailbox.welcome(welcome)
+        self._handler.welcome(welcome)
 
     def next_turn(self) -> Turn:
         turn = self._next_arrival()
@@ -84,7 +84,7 @@ class Connection:
         # A game that is waiting for a reply is told to quit now, and gets time to exit.
         responsive = self._turn is not None and not self._turn.answered
         try:
-            self._mailbox.welcome(Welcome())
+            self._handler.welcome(Welcome())
             self._bridge.close()
         finally:
             if self._tree:
@@ -106,14 +106,14 @@ class Connection:
         deadline = time.monotonic() + self._timeout_s
         while True:
             with suppress(Empty):
-                if arrival := self._mailbox.arrivals.get(timeout=_POLL_S):
+                if arrival := self._handler.arrivals.get(timeout=_POLL_S):
                     return arrival
             self._raise_if_gone()
             if time.monotonic() > deadline:
                 raise UnityTimeOutException(self._describe_timeout())
 
     def _raise_if_gone(self) -> None:
-        game = self._mailbox.game
+        game = self._handler.game
         if game is None:
             if errors := [status.error for status in self._bridge.games() if status.error]:
                 raise UnityEnvironmentException(errors[0])
@@ -134,7 +134,7 @@ class Connection:
     def _describe_timeout(self) -> str:
         limit = f"{self._timeout_s:g} s (timeout_wait)"
         agent = "an enabled agent whose Behavior Type is Default"
-        if self._mailbox.game:
+        if self._handler.game:
             return f"The game asked for no decision in {limit}. It must be running, with {agent}."
         start = "Without a screen, pass no_graphics=True." if self._tree else "Press Play."
         return f"No game connected to port {self._port} in {limit}. {start} It needs {agent}."

@@ -24,7 +24,7 @@ from envbridge_server.envs.base_env import (
     DecisionSteps,
     TerminalSteps,
 )
-from envbridge_server.envs.connection import Connection
+from envbridge_server.envs.connection import GameConnection
 from envbridge_server.envs.exception import (
     NonFiniteError,
     UnityActionException,
@@ -85,7 +85,9 @@ class UnityEnvironment(BaseEnv):
         self._steps: dict[str, BehaviorSteps] = {}
         self._actions: dict[str, ActionTuple] = {}
         self._turn: Turn | None = None  # None while we wait for the game's next message.
-        self._connection = Connection(build, worker_id, base_port + worker_id, timeout_wait, limits)
+        self._connection = GameConnection(
+            build, worker_id, base_port + worker_id, timeout_wait, limits
+        )
         self.academy_capabilities = self._connection.game.hello.capabilities
 
     def __enter__(self) -> "UnityEnvironment":

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from envbridge_client.godot.frames import parse_frame
-from envbridge_client.godot.roster import read_roster
+from envbridge_client.godot.policies import read_policies
 from envbridge_client.godot.steps import read_reset, read_step
 from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.errors import ProtocolError
@@ -22,7 +22,7 @@ CHOICE = {"space": "discrete", "size": 3}
 
 
 def observe(space, value, name="x"):
-    policies = read_roster(env_info(obs={name: space}), Limits())
+    policies = read_policies(env_info(obs={name: space}), Limits())
     (report,) = read_reset({"obs": [{name: value}]}, policies)
     return report.obs[0][0]
 
@@ -105,14 +105,14 @@ def test_a_wrong_observation_names_its_fix(name, space, value, advice):
 )
 def test_a_wrong_introduction_names_its_fix(fields, advice):
     with pytest.raises(ProtocolError, match=advice):
-        read_roster(env_info(2) | fields, Limits())
+        read_policies(env_info(2) | fields, Limits())
 
 
 def test_columns_follow_names_and_not_the_order_of_declaration():
     spaces = {"z": continuous(1), "gear": discrete(5), "a": continuous(2), "brake": discrete(2)}
     actions = ActionBuffers(np.array([[0.25, 0.5, 1]]), np.array([[1, 4]]))
     for declared in (spaces, dict(reversed(spaces.items()))):
-        (policy,) = read_roster(env_info(actions=declared), Limits())
+        (policy,) = read_policies(env_info(actions=declared), Limits())
         assert policy.write(actions) == [{"a": [0.25, 0.5], "z": [1], "brake": 1, "gear": 4}]
 
 
@@ -126,7 +126,7 @@ def test_columns_follow_names_and_not_the_order_of_declaration():
     ],
 )
 def test_an_ending_takes_the_reward_and_the_best_last_observation(info, last_seen, interrupted):
-    policies = read_roster(env_info(2), Limits())
+    policies = read_policies(env_info(2), Limits())
     message = step([{"obs": [2, 2]}] * 2, [3, 4], [False, True], info=[{}, info])
     (report,) = read_step(message, step([{"obs": [1, 1]}] * 2), policies)
     assert (report.obs[0].tolist(), report.reward.tolist()) == ([[2, 2]] * 2, [3, 0])
@@ -160,6 +160,6 @@ def test_any_value_in_any_place_is_read_or_refused(data, value):
     holder[key] = value
     with suppress(ProtocolError):
         info, message = (parse_frame(json.dumps(each).encode()) for each in messages)
-        (policy,) = read_roster(info, Limits(observation_size=1000))
+        (policy,) = read_policies(info, Limits(observation_size=1000))
         (report,) = read_step(message, ending, [policy])
         assert [x.shape for x in report.obs] == [(1, *o.shape) for o in policy.observations]

@@ -14,7 +14,7 @@ from envbridge_trainer.service.client import ControlClient
 from envbridge_trainer.service.confinement import Allowances
 from envbridge_trainer.service.control import ControlServer
 from envbridge_trainer.service.errors import ServiceError
-from envbridge_trainer.service.records import Record, Records
+from envbridge_trainer.service.records import RecordStore, RunRecord
 from envbridge_trainer.service.resuming import checkpoint_times, starting_point, with_checkpoints
 from envbridge_trainer.service.service import Service, ServiceOptions
 from envbridge_trainer.settings import RunSettings, dump_config
@@ -28,7 +28,7 @@ def settings_of(run_id, results, **changes):
 
 def record_of(settings, **changes):
     run_id, config = settings.checkpoint_settings.run_id, dump_config(settings)
-    return Record(run_id=run_id, config=config, trusted=True, port=1, realtime=False, **changes)
+    return RunRecord(run_id=run_id, config=config, trusted=True, port=1, realtime=False, **changes)
 
 
 def service_in(results):
@@ -59,7 +59,7 @@ def test_inference_comes_back_with_the_checkpoint_that_it_served(trained, tmp_pa
 
 def test_a_damaged_record_and_a_deleted_run_leave_the_others_alone(tmp_path, caplog):
     for name in ("kept", "deleted", "damaged"):
-        Records(tmp_path).write(record_of(settings_of(name, tmp_path), ending="finished"))
+        RecordStore(tmp_path).write(record_of(settings_of(name, tmp_path), ending="finished"))
     (tmp_path / "kept").mkdir()
     (tmp_path / ".service" / "damaged.json").write_text('{"run_', encoding="utf-8")
     service = service_in(tmp_path)
@@ -71,7 +71,7 @@ def test_a_damaged_record_and_a_deleted_run_leave_the_others_alone(tmp_path, cap
 
 def test_a_changed_config_resumes_its_run(trained, tmp_path):
     before = settings_of("main", tmp_path)
-    Records(tmp_path).write(record_of(before, ending="finished"))
+    RecordStore(tmp_path).write(record_of(before, ending="finished"))
     service, times = service_in(tmp_path), checkpoint_times(trained)
     with service.running(before.model_copy(update={"debug": True})):
         assert service.run("main").live and service.run("main").history.curves()[BEHAVIOR]

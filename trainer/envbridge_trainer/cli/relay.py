@@ -17,7 +17,7 @@ from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.limits import Limits
 from envbridge_server import Security
 from envbridge_server.connections import open_peers
-from envbridge_server.listener import Listener
+from envbridge_server.listener import PortListener
 from envbridge_server.ports import is_loopback
 from envbridge_trainer.cli.network_flags import GAME_TOKEN_VARIABLE, read_token
 from envbridge_trainer.cli.signals import stopping_on_signals
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
 @contextmanager
 def listening(relay: Relay, port: int) -> Iterator[int]:
     """Opens a loopback port for the relay's games, and gives its number."""
-    listener = Listener(relay, Limits(message_bytes=2**31 - 1), port, None, None, Security())
+    listener = PortListener(relay, Limits(message_bytes=2**31 - 1), port, None, None, Security())
     closing = threading.Event()
 
     def watch() -> None:

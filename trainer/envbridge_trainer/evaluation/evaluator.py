@@ -18,7 +18,7 @@ from envbridge_trainer.acting.idle import idle_actions
 from envbridge_trainer.acting.screening import Steps, find_faults, zero_faults
 from envbridge_trainer.data.segments import Array
 from envbridge_trainer.evaluation.policies import EvalPolicy
-from envbridge_trainer.evaluation.scores import Sample
+from envbridge_trainer.evaluation.scores import EpisodeSample
 from envbridge_trainer.util.throttle import Throttle
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class Evaluator:
         behavior: str | None = None,
         observer: Observer | None = None,
     ) -> None:
-        self.samples: dict[str, Sample] = {}  # by full name
+        self.samples: dict[str, EpisodeSample] = {}  # by full name
         self.over = threading.Event()
         self.failure: str | None = None
         self._eval_policy, self._size, self._behavior = eval_policy, episodes, behavior
@@ -88,7 +88,7 @@ class Evaluator:
 
     def _play(self, turn: Turn) -> dict[str, ActionBuffers]:
         game, actions = turn.game, {}
-        self._meet(turn.step.announced)
+        self._add_behaviors(turn.step.announced)
         for name, steps in turn.step.behaviors.items():
             spec = game.decoder.specs[name]
             if (team := self._teams.get(name)) is None:
@@ -101,20 +101,20 @@ class Evaluator:
             )
             size = team.policy.memory_size
             memory = team.episodes.memories(game.id, 0, steps, size) if size else None
-            news = team.episodes.follow(game.id, 0, game.exchanges, steps)
-            actions[name] = _act(team.policy, spec, steps, memory, news.deciding)
+            changes = team.episodes.follow(game.id, 0, game.exchanges, steps)
+            actions[name] = _act(team.policy, spec, steps, memory, changes.deciding)
             if name in self.samples:
-                self.samples[name].update(news.begun, list(filter(None, news.ended)))
+                self.samples[name].update(changes.begun, list(filter(None, changes.ended)))
                 if self._observer:
                     self._observer(game, name, steps, actions[name])
-            if news.crowded:
+            if changes.crowded:
                 self._abandon(name, team.episodes.relieve().forgotten)
         if game.exchanges % SWEEP_EVERY == 0:
             for name, team in self._teams.items():
                 self._abandon(name, team.episodes.sweep(game.id, game.exchanges).forgotten)
         return actions
 
-    def _meet(self, announced: dict[str, BehaviorSpec]) -> None:
+    def _add_behaviors(self, announced: dict[str, BehaviorSpec]) -> None:
         unplayed = {}
         for full_name, spec in announced.items():
             name, _ = split_behavior_name(full_name)
@@ -127,7 +127,7 @@ class Evaluator:
             )
             self._teams.setdefault(full_name, _Team(policy, episodes))
             if self._behavior in (None, name):
-                self.samples.setdefault(full_name, Sample(self._size))
+                self.samples.setdefault(full_name, EpisodeSample(self._size))
         if unplayed and not (self._teams or self._behavior):
             causes = " ".join(f"{name!r}: {cause}" for name, cause in unplayed.items())
             raise EnvbridgeError(

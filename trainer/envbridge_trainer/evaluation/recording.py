@@ -13,7 +13,7 @@ from envbridge_server import Game
 log = logging.getLogger(__name__)
 
 
-class Demonstration(ExitStack):
+class DemoRecorder(ExitStack):
     """A file holds one behavior, and games' agent ids collide, so the first to act is recorded."""
 
     def __init__(self, path: Path) -> None:

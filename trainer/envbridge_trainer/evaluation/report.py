@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from envbridge_protos.names import split_behavior_name
-from envbridge_trainer.evaluation.scores import Sample, Spread
+from envbridge_trainer.evaluation.scores import EpisodeSample, Spread
 
 
-def summarize(samples: Mapping[str, Sample], steps: Mapping[str, int]) -> list[dict[str, Any]]:
+def summarize(
+    samples: Mapping[str, EpisodeSample], steps: Mapping[str, int]
+) -> list[dict[str, Any]]:
     """One entry per behavior and team. `steps` has the step of each behavior's checkpoint."""
     entries = []
     for full_name, sample in sorted(samples.items()):

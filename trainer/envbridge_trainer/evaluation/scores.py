@@ -28,7 +28,7 @@ class Spread:
         return Spread(mean, std, error, min(values), median, max(values))
 
 
-class Sample:
+class EpisodeSample:
     """The first episodes to begin, each followed to its end.
 
     The first to end would be the short ones: of 32 agents, those that fall over at once finish

@@ -7,7 +7,7 @@ from torch import Tensor
 from envbridge_trainer.data.weights import Weights
 from envbridge_trainer.export.graph import OnnxGraph
 from envbridge_trainer.export.inputs import FORBIDDEN, MEMORY_IN, NORMAL, UNIFORM
-from envbridge_trainer.export.operators import OPERATORS, Operator, Value, Writer
+from envbridge_trainer.export.operators import OPERATORS, Operator, OperatorWriter, Value
 from envbridge_trainer.export.tracing import Trace
 from envbridge_trainer.networks import Policy
 from envbridge_trainer.networks.loading import policy_from
@@ -53,12 +53,12 @@ def _drawn_by_the_actor(name: str) -> Operator:
     return lambda op, like: op.graph.input(name, like.shape[1:])
 
 
-def _advance_memory(op: Writer, *arguments: object) -> list[str]:
+def _advance_memory(op: OperatorWriter, *arguments: object) -> list[str]:
     results = OPERATORS["advance"](op, *arguments)
     return [results[0], op("Flatten", results[1])]
 
 
-def _index_select(op: Writer, x: Value, axis: int, index: Tensor) -> str:
+def _index_select(op: OperatorWriter, x: Value, axis: int, index: Tensor) -> str:
     return op("Gather", x, op.graph.constant(index.numpy(), "int64"), axis=axis)
 
 

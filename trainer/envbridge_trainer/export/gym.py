@@ -20,7 +20,7 @@ _ROUNDING = 1e-5
 
 
 def export(policy: Policy, bounds: ActionBounds) -> bytes:
-    """The unscaled actions stay as extra outputs, for play through the adapter, which scales them."""
+    """The unscaled actions stay as extra outputs, since the adapter scales them itself."""
     graph = OnnxGraph(onnx.load_from_string(unity.export(policy, 3)).graph)
     for name in _CONTINUOUS if bounds.low else ():
         unscaled = graph.rename_output(name, UNSCALED + name)

@@ -29,7 +29,7 @@ Operator = Callable[..., str | list[str]]
 
 
 @dataclass(frozen=True)
-class Writer:
+class OperatorWriter:
     """Writes one traced operation, which gave `result` on the example inputs."""
 
     graph: OnnxGraph
@@ -47,7 +47,7 @@ class Writer:
         return operand if isinstance(operand, str) else self.graph.constant(operand)
 
 
-def _linear(op: Writer, x: Value, weight: Tensor, bias: Tensor) -> str:
+def _linear(op: OperatorWriter, x: Value, weight: Tensor, bias: Tensor) -> str:
     if len(x.shape) == 2:
         return op("Gemm", x, weight, bias, alpha=1.0, beta=1.0, transB=1)
     transposed = op("Transpose", weight) if op.external else weight.T
@@ -55,7 +55,7 @@ def _linear(op: Writer, x: Value, weight: Tensor, bias: Tensor) -> str:
 
 
 def _conv2d(
-    op: Writer,
+    op: OperatorWriter,
     x: Value,
     weight: Tensor,
     bias: Tensor,
@@ -68,30 +68,32 @@ def _conv2d(
     return op("Conv", x, weight, bias, dilations=dilation, group=groups, **window)
 
 
-def _max_pool2d(op: Writer, x: Value, size: int, stride: int, padding: int, **_: Any) -> str:
+def _max_pool2d(
+    op: OperatorWriter, x: Value, size: int, stride: int, padding: int, **_: Any
+) -> str:
     return op("MaxPool", x, kernel_shape=[size] * 2, strides=[stride] * 2, pads=[padding] * 4)
 
 
-def _layer_norm(op: Writer, x: Value, _shape: Sequence[int], eps: float, **_: Any) -> str:
+def _layer_norm(op: OperatorWriter, x: Value, _shape: Sequence[int], eps: float, **_: Any) -> str:
     centred = op("Sub", x, op("ReduceMean", x, axes=[-1], keepdims=1))
     variance = op("ReduceMean", op("Mul", centred, centred), axes=[-1], keepdims=1)
     return op("Div", centred, op("Sqrt", op("Add", variance, eps)))
 
 
-def _sub(op: Writer, a: Operand, b: Operand) -> str:
+def _sub(op: OperatorWriter, a: Operand, b: Operand) -> str:
     return op("Sub", a, b) if isinstance(a, Value) else op("Add", op("Mul", b, -1.0), a)
 
 
-def _masked_fill(op: Writer, x: Value, mask: Value, fill: float) -> str:
+def _masked_fill(op: OperatorWriter, x: Value, mask: Value, fill: float) -> str:
     return op("Add", op("Mul", x, _sub(op, 1.0, mask)), op("Mul", mask, fill))
 
 
-def _reshape(op: Writer, x: Value, *_: Any) -> str:
+def _reshape(op: OperatorWriter, x: Value, *_: Any) -> str:
     shape = op.result.shape
     return x.name if shape == x.shape else op.graph.reshape(x.name, shape[1:])
 
 
-def _permute(op: Writer, x: Value, *order: int) -> str:
+def _permute(op: OperatorWriter, x: Value, *order: int) -> str:
     if order != (0, 2, 3, 1):
         return op("Transpose", x, perm=order)
     # Two swaps, with arithmetic between them so that no importer merges them again.
@@ -99,12 +101,12 @@ def _permute(op: Writer, x: Value, *order: int) -> str:
     return op("Transpose", swapped, perm=[0, 1, 3, 2])
 
 
-def _expand(op: Writer, x: Value, *_: int) -> str:
+def _expand(op: OperatorWriter, x: Value, *_: int) -> str:
     """Repeats along axis 1."""
     return op("Concat", *[x] * op.result.shape[1], axis=1)
 
 
-def _getitem(op: Writer, x: Value | tuple[Value, ...], index: Any) -> str:
+def _getitem(op: OperatorWriter, x: Value | tuple[Value, ...], index: Any) -> str:
     """One of several results, or x[:, start:stop]."""
     if isinstance(x, tuple):
         return op.name(x[index])
@@ -113,11 +115,13 @@ def _getitem(op: Writer, x: Value | tuple[Value, ...], index: Any) -> str:
     return op.graph.slice(x.name, 1, index[1].start, index[1].stop)
 
 
-def _advance_memory(op: Writer, lstm: nn.LSTM, x: Value, memory: Value, _: int) -> list[str]:
+def _advance_memory(
+    op: OperatorWriter, lstm: nn.LSTM, x: Value, memory: Value, _: int
+) -> list[str]:
     """One step. In the file, the memory that comes in and goes out is [batch, 1, M]."""
 
     def reorder(*parameters: Tensor) -> str:
-        """Concatenates LSTM weights, with their gates in ONNX's order: input, output, forget, cell."""
+        """Joins LSTM weights, with gates in ONNX's order: input, output, forget, cell."""
         gates = torch.arange(4 * size).view(4, size)[[0, 3, 1, 2]].flatten()
         rows = torch.cat([gates + 4 * size * i for i in range(len(parameters))])[None]
         if not op.external:
@@ -138,7 +142,7 @@ def _advance_memory(op: Writer, lstm: nn.LSTM, x: Value, memory: Value, _: int) 
     return [encoding, swap(op("Concat", h, c, axis=2))]
 
 
-def _unchanged(op: Writer, x: Value, **_: Any) -> str:
+def _unchanged(op: OperatorWriter, x: Value, **_: Any) -> str:
     return x.name
 
 

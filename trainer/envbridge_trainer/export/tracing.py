@@ -15,7 +15,7 @@ from torch.fx.proxy import GraphAppendingTracer
 
 from envbridge_trainer.export.errors import ExportError
 from envbridge_trainer.export.graph import OnnxGraph
-from envbridge_trainer.export.operators import OPERATORS, Operator, Value, Writer
+from envbridge_trainer.export.operators import OPERATORS, Operator, OperatorWriter, Value
 
 
 class _Traced(fx.Proxy):
@@ -104,7 +104,7 @@ class Trace:
         if write is None:
             raise ExportError(f"The policy uses {operation}, which has no ONNX form for games.")
         args, kwargs = map_arg(node.args, values.get), map_arg(node.kwargs, values.get)
-        written = write(Writer(self._graph, example, self._external), *args, **kwargs)
+        written = write(OperatorWriter(self._graph, example, self._external), *args, **kwargs)
         if isinstance(written, str):
             return Value(written, example.shape)
         return tuple(Value(name, part.shape) for name, part in zip(written, example, strict=True))

@@ -23,7 +23,7 @@ def one_thread_options() -> Any:
 
 
 class BoundRun:
-    """Binds a session to fixed, contiguous arrays: `run` reads `inputs` and overwrites `outputs`."""
+    """A session bound to contiguous arrays: `run` reads `inputs` and overwrites `outputs`."""
 
     def __init__(self, session: Any, inputs: _Arrays, outputs: _Arrays) -> None:
         self.inputs, self.outputs = inputs, outputs

@@ -21,14 +21,14 @@ from envbridge_trainer.run.status import RunState
 from envbridge_trainer.service.errors import status_code
 from envbridge_trainer.service.messages import (
     SAVING_SECONDS,
-    Command,
-    Ended,
-    Launch,
+    DiskFull,
     Logged,
-    NeedsRoom,
-    Opened,
-    Reply,
-    Stop,
+    MethodCall,
+    MethodResult,
+    RunEnded,
+    RunOpened,
+    StartRequest,
+    StopRequest,
 )
 from envbridge_trainer.service.reports import report
 from envbridge_trainer.storage.folder import RunInUseError
@@ -47,48 +47,48 @@ def main() -> None:
     for package in ("envbridge_protos", "envbridge_server", "envbridge_trainer"):
         logging.getLogger(package).addHandler(_LogsToService(pipe))
         logging.getLogger(package).setLevel("DEBUG" if launch.settings.debug else "INFO")
-    host = _Host(launch, pipe)
+    host = _RunHost(launch, pipe)
     signal.signal(signal.SIGTERM, lambda *_: host.stop(quit_games=False))
-    _in_background(host.obey, messages)
+    _in_background(host.handle_messages, messages)
     pipe.send(host.play())
     sys.stderr.flush()
     os._exit(0)  # the interpreter's own exit would wait for the thread that reads the pipe
 
 
-class _Host:
-    def __init__(self, launch: Launch, pipe: Pipe) -> None:
+class _RunHost:
+    def __init__(self, launch: StartRequest, pipe: Pipe) -> None:
         self._launch, self._pipe = launch, pipe
         self._run: Run | None = None
         self._opened = threading.Event()
-        self._stop: Stop | None = None
+        self._stop: StopRequest | None = None
         self._reporting = threading.Lock()  # so that an older status never follows a newer one
 
-    def play(self) -> Ended:
+    def play(self) -> RunEnded:
         try:
             with ExitStack() as cleanup:
                 run = self._run = self._open(cleanup)
                 if run is None or self._stop:
-                    return Ended("stopped")
+                    return RunEnded("stopped")
                 self._report(run)
-                self._pipe.send(Opened())
+                self._pipe.send(RunOpened())
                 self._opened.set()
                 cleanup.callback(self._report, run)
                 _in_background(self._keep_reporting, run)
-                return Ended("finished" if run.play() is RunState.FINISHED else "stopped")
+                return RunEnded("finished" if run.play() is RunState.FINISHED else "stopped")
         except EnvbridgeError as error:
-            return Ended("failed", status_code(error), str(error))
+            return RunEnded("failed", status_code(error), str(error))
 
     def stop(self, quit_games: bool) -> None:
-        self._stop = self._stop or Stop(quit_games)
+        self._stop = self._stop or StopRequest(quit_games)
         if self._run:
             self._run.stop(for_good=self._stop.quit_games)
 
-    def obey(self, messages: Iterator[Command | Stop]) -> None:
+    def handle_messages(self, messages: Iterator[MethodCall | StopRequest]) -> None:
         for message in messages:
-            if isinstance(message, Stop):
+            if isinstance(message, StopRequest):
                 self.stop(message.quit_games)
             else:  # a checkpoint takes a while, and must not delay a stop
-                _in_background(self._carry_out, message)
+                _in_background(self._call_method, message)
         self.stop(quit_games=False)
         time.sleep(SAVING_SECONDS)
         while self._run and self._run.needs_room:  # exiting now would lose the unsaved checkpoint
@@ -113,28 +113,30 @@ class _Host:
                     log.info("Waiting, in case its last process is still saving: %s", str(error))
                 waiting = True
                 time.sleep(_REPORT_SECONDS)
-        run.on_summary(self._pass_on)
+        run.on_summary(self._send_metrics)
         if launch.paused:
             run.pause()
         for name, value in launch.parameters.items():
             run.set_parameter(name, value)
         return run
 
-    def _carry_out(self, command: Command) -> None:
+    def _call_method(self, command: MethodCall) -> None:
         self._opened.wait()
         assert self._run is not None
-        reply = Reply(command.number)
+        reply = MethodResult(command.number)
         try:
             getattr(self._run, command.method)(*command.arguments)
         except EnvbridgeError as error:
-            reply = Reply(command.number, status_code(error), str(error))
+            reply = MethodResult(command.number, status_code(error), str(error))
         except Exception as error:  # or the caller would wait for minutes, and learn nothing
             log.exception("The command %s failed.", command.method)
-            reply = Reply(command.number, StatusCode.INTERNAL, f"{error!r}. See the service's log.")
+            reply = MethodResult(
+                command.number, StatusCode.INTERNAL, f"{error!r}. See the service's log."
+            )
         self._report(self._run)
         self._pipe.send(reply)
 
-    def _pass_on(self, summary: Summary) -> None:
+    def _send_metrics(self, summary: Summary) -> None:
         scalars = summary.scalars
         self._pipe.send(api.Metrics(behavior=summary.behavior, step=summary.step, scalars=scalars))
 
@@ -147,7 +149,7 @@ class _Host:
             time.sleep(_REPORT_SECONDS)
             self._report(run)
             if run.needs_room:
-                self._pipe.send(NeedsRoom())
+                self._pipe.send(DiskFull())
 
 
 class _LogsToService(logging.Handler):

@@ -50,7 +50,7 @@ def offered_models(run: api.Run, folder: RunFolder, behavior: str) -> list[api.M
 
 def read_model(run: api.Run, folder: RunFolder, behavior: str, which: Which) -> Download:
     """Never falls back on another checkpoint's model. It changes nothing in the run."""
-    directory = _shelf_of(run, folder, behavior)
+    directory = _directory_of(run, folder, behavior)
     for _ in range(_ATTEMPTS):
         checkpoints = _checkpoints(directory)
         if (kept := checkpoints.choose(which)) is None:
@@ -77,7 +77,7 @@ def read_model(run: api.Run, folder: RunFolder, behavior: str, which: Which) -> 
     )
 
 
-def _shelf_of(run: api.Run, folder: RunFolder, behavior: str) -> CheckpointDir:
+def _directory_of(run: api.Run, folder: RunFolder, behavior: str) -> CheckpointDir:
     """By a behavior's name, or by its folder's, which is the same unless it had to be escaped."""
     checkpoint_dirs = {
         each.folder.name: each for each in folder.checkpoint_dirs() if each.has_checkpoints()

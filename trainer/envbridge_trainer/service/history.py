@@ -15,7 +15,7 @@ _POINTS_SHOWN = 300
 _POINTS_KEPT = 50_000  # beyond this, every second point is dropped
 
 
-class History:
+class MetricsHistory:
     def __init__(self) -> None:
         self._grown = threading.Condition()
         self._recent: deque[api.Metrics] = deque(maxlen=_RECENT)

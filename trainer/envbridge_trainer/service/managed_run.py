@@ -12,10 +12,16 @@ from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.generated import envbridge_control_pb2 as api
 from envbridge_trainer.service.downloads import Download, read_model
 from envbridge_trainer.service.errors import ServiceError
-from envbridge_trainer.service.history import History
-from envbridge_trainer.service.messages import SAVING_SECONDS, Control, Ended, Launch, Logged
+from envbridge_trainer.service.history import MetricsHistory
+from envbridge_trainer.service.messages import (
+    SAVING_SECONDS,
+    Control,
+    Logged,
+    RunEnded,
+    StartRequest,
+)
 from envbridge_trainer.service.process import RunProcess
-from envbridge_trainer.service.records import Record, Records
+from envbridge_trainer.service.records import RecordStore, RunRecord
 from envbridge_trainer.service.resuming import folder_of
 from envbridge_trainer.settings import RunSettings
 from envbridge_trainer.storage.checkpoint_dir import Which
@@ -23,18 +29,18 @@ from envbridge_trainer.util.restarts import RestartPolicy
 
 log = logging.getLogger(__name__)
 
-Planner = Callable[[Record, bool], Launch]
+Planner = Callable[[RunRecord, bool], StartRequest]
 
 
 class ManagedRun:
     """Every change that must outlive the service is in `record` before its call returns."""
 
     def __init__(
-        self, record: Record, settings: RunSettings, records: Records, plan: Planner
+        self, record: RunRecord, settings: RunSettings, records: RecordStore, plan: Planner
     ) -> None:
         self.record, self.settings = record, settings
         self.folder = folder_of(settings)
-        self.history = History()
+        self.history = MetricsHistory()
         self._records, self._plan = records, plan
         self._status = json_format.ParseDict(record.last_status, api.Run(), True)
         self._process: RunProcess | None = None
@@ -56,13 +62,13 @@ class ManagedRun:
             process = self._launch(again=False)
             try:
                 process.wait_until_open()
-                self._remember(ending=None, error="", last_status={})
+                self._update_record(ending=None, error="", last_status={})
             except EnvbridgeError:
                 process.kill()
                 raise
             self._supervise_in_background(process)
 
-    def take_up(self) -> None:
+    def restart_recorded(self) -> None:
         """Restarts a run that was still running when the service last stopped."""
         self._supervise_in_background(None)
 
@@ -84,12 +90,12 @@ class ManagedRun:
     def set_paused(self, paused: bool) -> None:
         with self._in_order:
             self._call("pause" if paused else "resume")
-            self._remember(paused=paused)
+            self._update_record(paused=paused)
 
     def set_parameter(self, name: str, value: float) -> None:
         with self._in_order:
             self._call("set_parameter", name, value)
-            self._remember(parameters=self.record.parameters | {name: value})
+            self._update_record(parameters=self.record.parameters | {name: value})
 
     def checkpoint(self) -> None:
         self._call("checkpoint")
@@ -97,13 +103,13 @@ class ManagedRun:
     def switch_checkpoint(self, which: Which) -> None:
         with self._in_order:
             self._call("switch_checkpoint", which)
-            self._remember(served=which)
+            self._update_record(served=which)
 
     def stop(self, quit_games: bool) -> None:
         """Stops the run until a user resumes it. Stopping a run that has ended changes nothing."""
         with self._starting, self._lock:
             if going := self.record.ending is None:
-                self._remember(ending="stopped", paused=False)
+                self._update_record(ending="stopped", paused=False)
             self.leave(quit_games)
         self.join()
         if self._needs_room:
@@ -145,7 +151,7 @@ class ManagedRun:
             raise ServiceError(StatusCode.UNAVAILABLE, f"{name} is restarting. Try again shortly.")
         process.call(method, *arguments)
 
-    def _remember(self, **changes: object) -> None:
+    def _update_record(self, **changes: object) -> None:
         with self._lock:
             record = self.record.model_copy(update=changes)
             self._records.write(record)
@@ -154,18 +160,18 @@ class ManagedRun:
     def _launch(self, again: bool) -> RunProcess:
         launch = self._plan(self.record, again)
         try:
-            self._process = RunProcess(launch, self._hear)
+            self._process = RunProcess(launch, self._on_message)
         except OSError as error:
             message = f"Cannot start a process for the run: {error.strerror}."
             raise ServiceError(StatusCode.RESOURCE_EXHAUSTED, message) from None
         return self._process
 
-    def _hear(self, message: object) -> None:
+    def _on_message(self, message: object) -> None:
         match message:
             case api.Run():
                 # A resumed run knows its behaviors only once a game has come.
                 if not message.behaviors:
-                    message.behaviors.extend(_at_rest(self._status).behaviors)
+                    message.behaviors.extend(_without_process(self._status).behaviors)
                 self._status = message
             case api.Metrics():
                 self.history.add(message)
@@ -180,9 +186,9 @@ class ManagedRun:
     def _supervise(self, process: RunProcess | None) -> None:
         policy = RestartPolicy()
         while True:
-            ended = self._see_through(process)
+            ended = self._run_to_end(process)
             process = self._process = None
-            self._status = _at_rest(self._status)
+            self._status = _without_process(self._status)
             if self._leaving.is_set() or ended.ending == "finished" or not policy.allows_restart():
                 break
             error = ended.error or "The run's process was told to end."
@@ -190,19 +196,19 @@ class ManagedRun:
             self.record.error = error
             self._restarts += 1
             self._leaving.wait(2 ** (policy.failures - 1))
-        self._note_end(ended)
+        self._record_end(ended)
 
-    def _see_through(self, process: RunProcess | None) -> Ended:
+    def _run_to_end(self, process: RunProcess | None) -> RunEnded:
         try:
             with self._lock:
                 if process is None and self._leaving.is_set():
-                    return Ended("stopped")
+                    return RunEnded("stopped")
                 process = process or self._launch(again=True)
         except EnvbridgeError as error:
-            return Ended("failed", error=str(error))
+            return RunEnded("failed", error=str(error))
         return process.wait()
 
-    def _note_end(self, ended: Ended) -> None:
+    def _record_end(self, ended: RunEnded) -> None:
         with self._lock:
             # A run that stops because the service does is restarted with it, even if it failed to
             # save.
@@ -214,13 +220,13 @@ class ManagedRun:
             )
             try:
                 status = json_format.MessageToDict(self._status)
-                self._remember(ending=ending, error=ended.error, last_status=status)
+                self._update_record(ending=ending, error=ended.error, last_status=status)
             except EnvbridgeError as error:
                 log.error("%s", str(error))
                 self.record.ending, self.record.error = ending, ended.error
 
 
-def _at_rest(status: api.Run) -> api.Run:
+def _without_process(status: api.Run) -> api.Run:
     """The parts of a run's status that remain valid while it has no process."""
     resting = api.Run(behaviors=status.behaviors, lessons=status.lessons)
     for behavior in resting.behaviors:

@@ -19,7 +19,7 @@ Control = Literal["pause", "resume", "checkpoint", "switch_checkpoint", "set_par
 
 
 @dataclass(frozen=True)
-class Launch:
+class StartRequest:
     settings: RunSettings
     options: RunOptions
     paused: bool
@@ -28,7 +28,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Command:
+class MethodCall:
     """Calls a method of the run."""
 
     number: int
@@ -37,22 +37,22 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Stop:
+class StopRequest:
     quit_games: bool
 
 
 @dataclass(frozen=True)
-class Opened:
+class RunOpened:
     """The run holds its folder and its port."""
 
 
 @dataclass(frozen=True)
-class NeedsRoom:
+class DiskFull:
     """The run has ended, and holds its last checkpoint in memory until a disk has room."""
 
 
 @dataclass(frozen=True)
-class Reply:
+class MethodResult:
     number: int
     code: StatusCode = StatusCode.OK
     error: str = ""
@@ -65,7 +65,7 @@ class Logged:
 
 
 @dataclass(frozen=True)
-class Ended:
+class RunEnded:
     ending: Ending
     code: StatusCode = StatusCode.OK
     error: str = ""

@@ -10,14 +10,14 @@ from grpc import StatusCode
 
 from envbridge_trainer.service.errors import ServiceError
 from envbridge_trainer.service.messages import (
-    Command,
     Control,
-    Ended,
-    Launch,
-    NeedsRoom,
-    Opened,
-    Reply,
-    Stop,
+    DiskFull,
+    MethodCall,
+    MethodResult,
+    RunEnded,
+    RunOpened,
+    StartRequest,
+    StopRequest,
 )
 from envbridge_trainer.util.child import ChildProcess
 
@@ -27,20 +27,20 @@ _COMMAND_SECONDS = 300
 class RunProcess:
     """`listener` gets the run's statuses, metrics and log lines."""
 
-    def __init__(self, launch: Launch, listener: Callable[[object], None]) -> None:
+    def __init__(self, launch: StartRequest, listener: Callable[[object], None]) -> None:
         self.needs_room = False
         self._listener = listener
         self._numbers = itertools.count()
-        self._replies: dict[int, futures.Future[Reply]] = {}
+        self._replies: dict[int, futures.Future[MethodResult]] = {}
         self._opened: futures.Future[None] = futures.Future()
-        self._ended: futures.Future[Ended] = futures.Future()
+        self._ended: futures.Future[RunEnded] = futures.Future()
         # Launched builds inherit this environment, and must not see the tokens.
         environment = {
             name: value
             for name, value in os.environ.items()
             if not (name.startswith("ENVBRIDGE_") and name.endswith("_TOKEN"))
         }
-        self._last_report: Ended | None = None
+        self._last_report: RunEnded | None = None
         module = "envbridge_trainer.service.child"
         self._child = ChildProcess(module, self._receive, self._exited, environment)
         self._child.send(launch)
@@ -53,7 +53,7 @@ class RunProcess:
         number = next(self._numbers)
         future = self._replies[number] = futures.Future()
         try:
-            self._child.send(Command(number, method, arguments))
+            self._child.send(MethodCall(number, method, arguments))
             reply = self._wait_for(future)
         finally:
             del self._replies[number]
@@ -61,12 +61,12 @@ class RunProcess:
             raise ServiceError(reply.code, reply.error)
 
     def stop(self, quit_games: bool) -> None:
-        self._child.send(Stop(quit_games))
+        self._child.send(StopRequest(quit_games))
 
     def kill(self) -> None:
         self._child.kill()
 
-    def wait(self) -> Ended:
+    def wait(self) -> RunEnded:
         return self._ended.result()
 
     def _wait_for(self, future: futures.Future[Any]) -> Any:
@@ -82,18 +82,18 @@ class RunProcess:
 
     def _receive(self, message: object) -> None:
         match message:
-            case Opened():
+            case RunOpened():
                 self._opened.set_result(None)
-            case NeedsRoom():
+            case DiskFull():
                 self.needs_room = True
-            case Reply():
+            case MethodResult():
                 if future := self._replies.get(message.number):
                     future.set_result(message)
-            case Ended():
+            case RunEnded():
                 self._last_report = message
             case _:
                 self._listener(message)
 
     def _exited(self, cause: str) -> None:
-        crash = Ended("failed", StatusCode.UNAVAILABLE, f"The run crashed: {cause}.")
+        crash = RunEnded("failed", StatusCode.UNAVAILABLE, f"The run crashed: {cause}.")
         self._ended.set_result(self._last_report or crash)

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 Ending = Literal["finished", "stopped", "failed"]
 
 
-class Record(BaseModel):
+class RunRecord(BaseModel):
     format: Literal[1] = 1
     run_id: str
     config: str
@@ -35,7 +35,7 @@ class Record(BaseModel):
     last_status: dict[str, Any] = {}
 
 
-class Records:
+class RecordStore:
     """Records are stored outside the runs' folders, since only a run's process writes there."""
 
     def __init__(self, results: Path) -> None:
@@ -59,23 +59,23 @@ class Records:
         finally:
             lock.release()
 
-    def read_all(self) -> Iterator[Record]:
+    def read_all(self) -> Iterator[RunRecord]:
         for path in sorted(self._folder.glob("*.json")):
             try:
-                yield Record.model_validate_json(path.read_bytes())
+                yield RunRecord.model_validate_json(path.read_bytes())
             except (OSError, ValidationError):
                 log.warning("%s cannot be read. Submit that run again, with --resume.", path)
 
-    def write(self, record: Record) -> None:
+    def write(self, record: RunRecord) -> None:
         try:
             write_atomically(self._path(record), record.model_dump_json(indent=2))
         except OSError as error:
             raise self._unwritable(error) from None
 
-    def forget(self, record: Record) -> None:
+    def forget(self, record: RunRecord) -> None:
         self._path(record).unlink(missing_ok=True)
 
-    def _path(self, record: Record) -> Path:
+    def _path(self, record: RunRecord) -> Path:
         return self._folder / f"{record.run_id}.json"
 
     def _unwritable(self, error: OSError) -> EnvbridgeError:

@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from envbridge_trainer.service.records import Record
+from envbridge_trainer.service.records import RunRecord
 from envbridge_trainer.settings import RunSettings
 from envbridge_trainer.storage.checkpoint_dir import Which
 from envbridge_trainer.storage.folder import RunFolder
@@ -28,7 +28,7 @@ def checkpoint_times(folder: RunFolder) -> list[float]:
     return [each.info.created for each in kept if each]
 
 
-def starting_point(settings: RunSettings, record: Record) -> RunSettings:
+def starting_point(settings: RunSettings, record: RunRecord) -> RunSettings:
     """The submitted settings, changed to resume once the run has saved a checkpoint of its own."""
     folder = folder_of(settings)
     if settings.checkpoint_settings.inference:

@@ -16,8 +16,8 @@ from envbridge_trainer.run.options import EDITOR_PORT, RunOptions
 from envbridge_trainer.service.confinement import Allowances, check_run_id, confine
 from envbridge_trainer.service.errors import ServiceError
 from envbridge_trainer.service.managed_run import ManagedRun
-from envbridge_trainer.service.messages import Launch
-from envbridge_trainer.service.records import Record, Records
+from envbridge_trainer.service.messages import StartRequest
+from envbridge_trainer.service.records import RecordStore, RunRecord
 from envbridge_trainer.service.resuming import (
     checkpoint_times,
     folder_of,
@@ -41,7 +41,7 @@ class ServiceOptions:
 class Service:
     def __init__(self, options: ServiceOptions) -> None:
         self._options = options
-        self._records = Records(options.allowed.results)
+        self._records = RecordStore(options.allowed.results)
         self._runs: dict[str, ManagedRun] = {}  # replaced, never changed, so reading needs no lock
         self._admitting = threading.Lock()
         self._closed = False
@@ -54,13 +54,13 @@ class Service:
         """
         with self._records.locked():
             try:
-                self._recall()
+                self._load_records()
                 if own is not None:
                     self._start_own(own, realtime)
                 for run in self.runs():
                     if not (run.record.ending or run.live):
                         log.info("Resuming %s on port %d.", run.record.run_id, run.record.port)
-                        run.take_up()
+                        run.restart_recorded()
                 yield
             finally:
                 self.close()
@@ -87,7 +87,7 @@ class Service:
     ) -> ManagedRun:
         wanted = settings.checkpoint_settings
         check_run_id(wanted.run_id)
-        settings = self._fitted(settings, trusted)
+        settings = self._confined(settings, trusted)
         folder = folder_of(settings)
         with self._admitting:
             before = self._runs.get(_key(wanted.run_id))
@@ -98,8 +98,8 @@ class Service:
                     f"{wanted.run_id} holds a run already. Go on with it with --resume, "
                     "overwrite it with --force, or choose another --run-id."
                 )
-            self._require_room()
-            record = Record(
+            self._require_capacity()
+            record = RunRecord(
                 run_id=wanted.run_id,
                 config=dump_config(settings),
                 trusted=trusted,
@@ -125,16 +125,16 @@ class Service:
                         StatusCode.FAILED_PRECONDITION,
                         f"{run_id} has finished. Raise its max_steps and submit it with --resume.",
                     )
-                self._require_room()
+                self._require_capacity()
                 run.start()
         run.set_paused(False)
         return run
 
-    def _recall(self) -> None:
+    def _load_records(self) -> None:
         for record in self._records.read_all():
             try:
                 check_run_id(record.run_id)
-                settings = self._placed(_as_submitted(record))
+                settings = self._in_results_dir(_as_submitted(record))
             except ConfigError as error:
                 log.warning("%s is left out: %s", record.run_id, str(error))
                 continue
@@ -152,7 +152,7 @@ class Service:
         wanted, port = settings.checkpoint_settings, self._options.first_port
         if before := self._runs.get(_key(wanted.run_id)):
             record = before.record
-            if _without_start(before.settings) == _without_start(self._placed(settings)):
+            if _without_start(before.settings) == _without_start(self._in_results_dir(settings)):
                 asked_anew = wanted.force and not before.settings.checkpoint_settings.force
                 if not asked_anew:
                     before.record = record.model_copy(
@@ -167,11 +167,11 @@ class Service:
                 settings = settings.with_checkpoints(resume=True)
         self.submit(settings, port, realtime, trusted=True)
 
-    def _manage(self, record: Record, settings: RunSettings, with_history: bool) -> ManagedRun:
-        def plan(record: Record, again: bool) -> Launch:
+    def _manage(self, record: RunRecord, settings: RunSettings, with_history: bool) -> ManagedRun:
+        def plan(record: RunRecord, again: bool) -> StartRequest:
             # Check the paths at every start, since links and the allowed folders may have changed.
-            return Launch(
-                starting_point(self._fitted(settings, record.trusted), record),
+            return StartRequest(
+                starting_point(self._confined(settings, record.trusted), record),
                 replace(
                     self._options.games,
                     port=record.port,
@@ -188,13 +188,15 @@ class Service:
             run.history.load(run.folder.summaries)
         return run
 
-    def _placed(self, settings: RunSettings) -> RunSettings:
+    def _in_results_dir(self, settings: RunSettings) -> RunSettings:
         return settings.with_checkpoints(results_dir=str(self._options.allowed.results))
 
-    def _fitted(self, settings: RunSettings, trusted: bool) -> RunSettings:
-        return self._placed(settings) if trusted else confine(settings, self._options.allowed)
+    def _confined(self, settings: RunSettings, trusted: bool) -> RunSettings:
+        return (
+            self._in_results_dir(settings) if trusted else confine(settings, self._options.allowed)
+        )
 
-    def _require_room(self) -> None:
+    def _require_capacity(self) -> None:
         if self._closed:
             raise ServiceError(StatusCode.UNAVAILABLE, "The service is stopping.")
         if (count := sum(run.live for run in self.runs())) >= self._options.most_runs:
@@ -222,7 +224,7 @@ class Service:
         raise EnvbridgeError("No port is free for the run. Name one with --port.")
 
 
-def _as_submitted(record: Record) -> RunSettings:
+def _as_submitted(record: RunRecord) -> RunSettings:
     """The recorded settings. `force` and `resume` are passed as flags, as they were given."""
     with suppress(yaml.YAMLError, KeyError, TypeError):  # parse_config says what is wrong
         given = yaml.safe_load(record.config)["checkpoint_settings"]
@@ -236,7 +238,7 @@ def _key(run_id: str) -> str:
     return run_id.casefold()
 
 
-def _serves_files(settings: RunSettings, record: Record) -> bool:
+def _serves_files(settings: RunSettings, record: RunRecord) -> bool:
     """Served from `init_path`, a run has no folder."""
     return settings.checkpoint_settings.inference and not record.ending
 

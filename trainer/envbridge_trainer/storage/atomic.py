@@ -28,8 +28,8 @@ def write_atomically(
             file.flush()
             os.fsync(file.fileno())
         if outdates:
-            _patiently(lambda: outdates.unlink(missing_ok=True))
-        _patiently(lambda: partial.replace(path))
+            _with_retries(lambda: outdates.unlink(missing_ok=True))
+        _with_retries(lambda: partial.replace(path))
         _sync_folder(path.parent)
     except OSError as error:
         error.filename = error.filename or str(path)  # a failed write names no file
@@ -41,7 +41,7 @@ def write_atomically(
 def remove(path: Path) -> bool:
     """Removes a file that is no longer needed. Failing to is only worth a warning."""
     try:
-        _patiently(lambda: path.unlink(missing_ok=True))
+        _with_retries(lambda: path.unlink(missing_ok=True))
     except OSError as error:
         _warn_once(f"Could not remove {describe_failure(error, path)}")
         return False
@@ -78,7 +78,7 @@ def _sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def _patiently(change: Callable[[], object]) -> None:
+def _with_retries(change: Callable[[], object]) -> None:
     # Windows refuses while a reader, such as a virus scanner or Unity's importer, has it open.
     for _ in range(_ATTEMPTS - 1):
         try:

@@ -13,7 +13,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-class _Handler(logging.Handler):
+class _ConsoleHandler(logging.Handler):
     def __init__(self, stream: str) -> None:
         super().__init__()
         self._stream = stream
@@ -32,5 +32,5 @@ class _Handler(logging.Handler):
 def show_logs(stream: Literal["stdout", "stderr"], debug: bool = False) -> None:
     for name in PACKAGES:
         logger = logging.getLogger(name)
-        logger.handlers = [_Handler(stream)]
+        logger.handlers = [_ConsoleHandler(stream)]
         logger.setLevel(logging.DEBUG if debug else logging.INFO)

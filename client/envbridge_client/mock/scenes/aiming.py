@@ -99,7 +99,7 @@ class HybridOnePlusTwo(Aiming):
     actions = ActionSpec(1, (3, 2))
 
 
-class Curriculum(Aiming):
+class CurriculumScene(Aiming):
     """The environment parameter `difficulty` (0 by default) narrows the mark; reports stats."""
 
     name = "curriculum"

@@ -48,7 +48,7 @@ class Pictured(Aiming):
         return shot([self.side_seen(obs[0])], [obs[0].sum(axis=(2, 3)).argmax(axis=1)])
 
 
-class Camera(Pictured):
+class CameraScene(Pictured):
     """A PNG camera shows the side by position and the tool by color."""
 
     name = "camera"
@@ -67,7 +67,7 @@ class Grid(Pictured):
 
     name = "grid"
     behavior = "Grid"
-    config = Camera.config
+    config = CameraScene.config
 
     def declare(self) -> list[Sensor]:
         return [Sensor.image(3, self.size, self.size, png=False, name="grid")]
@@ -134,7 +134,7 @@ class Goal(Aiming):
         return shot(obs[1].T, [obs[0].argmax(axis=1)])
 
 
-class Memory(Aiming):
+class MemoryScene(Aiming):
     """The cue shows at the first decision only, and the shot that counts is the second."""
 
     name = "memory"
@@ -174,7 +174,7 @@ class Memory(Aiming):
         return self.read_cue(self.recall(obs[0], ids))
 
 
-class Everything(Pictured, Crowded, Memory):
+class Everything(Pictured, Crowded, MemoryScene):
     """Camera, grid, buffer, goal and memory each hold a part of the cue; one sensor is empty.
 
     Two shots pay half each. For the first, the camera shows the side, the grid the first tool and

@@ -1,1 +1,1 @@
-"""Gymnasium and PettingZoo views of a connected game. They need the `gym` extra."""
+"""The import paths of `mlagents_envs.envs`. The code is in the parent package."""

@@ -26,11 +26,11 @@ _OF_BEHAVIORS = (
 
 def exposition(runs: Sequence[api.Run]) -> bytes:
     registry = CollectorRegistry()
-    registry.register(_Snapshot(runs))
+    registry.register(_RunsCollector(runs))
     return generate_latest(registry)
 
 
-class _Snapshot(Collector):
+class _RunsCollector(Collector):
     def __init__(self, runs: Sequence[api.Run]) -> None:
         self._runs = runs
 

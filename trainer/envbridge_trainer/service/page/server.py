@@ -11,7 +11,7 @@ from typing import Any
 
 from envbridge_server import PortInUseError, Security
 from envbridge_server.ports import free_port, is_loopback
-from envbridge_trainer.service.page.site import Site
+from envbridge_trainer.service.page.site import PageHandler
 from envbridge_trainer.service.service import Service
 
 _MOST_CONNECTIONS = 64
@@ -37,7 +37,7 @@ class PageServer(ThreadingTCPServer):
         self._thread = threading.Thread(target=self.serve_forever, name="page", daemon=True)
         address = (host or "127.0.0.1").strip("[]")
         self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        site = partial(Site, service=service, security=security, local=is_loopback(host))
+        site = partial(PageHandler, service=service, security=security, local=is_loopback(host))
         try:
             self.port = free_port(port, address)
             super().__init__((address, self.port), site)
@@ -58,7 +58,7 @@ class PageServer(ThreadingTCPServer):
     def finish_request(self, request: Any, client_address: Any) -> None:
         """TLS begins here, in the connection's own thread, so a silent client delays no other."""
         try:
-            request.settimeout(Site.timeout)
+            request.settimeout(PageHandler.timeout)
             with (
                 suppress(OSError),  # a client that left, or that spoke no TLS
                 self._tls.wrap_socket(request, server_side=True) if self._tls else request as own,

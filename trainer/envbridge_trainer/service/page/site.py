@@ -43,7 +43,7 @@ _ALWAYS = {
 _TEXT = "text/plain; charset=utf-8"
 
 
-class Site(BaseHTTPRequestHandler):
+class PageHandler(BaseHTTPRequestHandler):
     """Answers one request. `local` says that the page listens on loopback."""
 
     timeout = 30

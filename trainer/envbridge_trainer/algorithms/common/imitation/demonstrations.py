@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from envbridge_protos.codec import ImageOrder
-from envbridge_protos.demos import DemoError, Recording, find_demos, read_demo
+from envbridge_protos.demos import DemoError, DemoRecording, find_demos, read_demo
 from envbridge_protos.demos.faults import non_finite_values, oversized_actions, stray_choices
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.data.segments import Array, Segments
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _FIX_CHOICES = "Make the heuristic write only a branch's choices, and record it again."
 
 
-def read_recordings(path: Path | str, image_order: ImageOrder | None = None) -> list[Recording]:
+def read_recordings(path: Path | str, image_order: ImageOrder | None = None) -> list[DemoRecording]:
     """A file, or a folder of them."""
     return [read_demo(file, image_order) for file in find_demos(path)]
 
@@ -32,7 +32,7 @@ def load_demonstrations(path: Path | str, spec: BehaviorSpec) -> Segments:
 
 
 def as_segments(
-    recordings: Sequence[Recording], spec: BehaviorSpec, keep: Array | None = None
+    recordings: Sequence[DemoRecording], spec: BehaviorSpec, keep: Array | None = None
 ) -> Segments:
     """A segment per episode, with actions in the game's units. `keep` masks the decisions."""
     counts = [len(recording.decisions) for recording in recordings]
@@ -52,7 +52,7 @@ def as_segments(
     return Segments.join(parts)
 
 
-def check_recording(recording: Recording, spec: BehaviorSpec, owner: str) -> None:
+def check_recording(recording: DemoRecording, spec: BehaviorSpec, owner: str) -> None:
     """Raises unless a policy for `spec`, which is `owner`'s, can learn from it."""
     recorded, wanted = recording.spec.action_spec, spec.action_spec
     if recording.branches_guessed and recorded.discrete_size == wanted.discrete_size:
@@ -82,7 +82,7 @@ def check_recording(recording: Recording, spec: BehaviorSpec, owner: str) -> Non
         )
 
 
-def _within_branches(recording: Recording, spec: BehaviorSpec) -> Array:
+def _within_branches(recording: DemoRecording, spec: BehaviorSpec) -> Array:
     choices = recording.actions.discrete
     return np.asarray(((choices >= 0) & (choices < spec.action_spec.discrete_branches)).all(1))
 
@@ -91,7 +91,7 @@ def _shapes(spec: BehaviorSpec) -> list[tuple[int, ...]]:
     return [tuple(sensor.shape) for sensor in spec.observation_specs]
 
 
-def _segments(recording: Recording, spec: BehaviorSpec, keep: Array) -> Segments:
+def _segments(recording: DemoRecording, spec: BehaviorSpec, keep: Array) -> Segments:
     rows, actions = recording.decisions[keep], recording.actions
     last = np.flatnonzero(np.diff(rows, append=-1) != 1)  # of each episode, among `rows`
     endings = rows[last] + 1
@@ -117,7 +117,7 @@ def _segments(recording: Recording, spec: BehaviorSpec, keep: Array) -> Segments
     )
 
 
-def _masks(recording: Recording, branches: Sequence[int], keep: Array) -> Array:
+def _masks(recording: DemoRecording, branches: Sequence[int], keep: Array) -> Array:
     """Nothing holds a player to the masks, so whatever was chosen counts as allowed."""
     rows = recording.decisions[keep]
     if recording.forbidden.shape[1] != sum(branches):

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from envbridge_protos.demos import DemoError, Recording
+from envbridge_protos.demos import DemoError, DemoRecording
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.algorithms.common.adam import Adam
 from envbridge_trainer.algorithms.common.imitation.demonstrations import (
@@ -51,7 +51,7 @@ class Clone(NamedTuple):
 
 
 def clone(
-    recordings: Sequence[Recording],
+    recordings: Sequence[DemoRecording],
     settings: BehaviorSettings,
     device: torch.device,
     most_epochs: int | None = None,
@@ -74,7 +74,7 @@ def clone(
     return Clone(policy.cpu(), epochs, total, len(held_out), *errors)
 
 
-def _common_spec(recordings: Sequence[Recording]) -> BehaviorSpec:
+def _common_spec(recordings: Sequence[DemoRecording]) -> BehaviorSpec:
     first = recordings[0]
     spec = first.spec
     if first.branches_guessed:
@@ -91,7 +91,7 @@ def _common_spec(recordings: Sequence[Recording]) -> BehaviorSpec:
     return spec
 
 
-def _split(recordings: Sequence[Recording]) -> tuple[Array, Array, Array]:
+def _split(recordings: Sequence[DemoRecording]) -> tuple[Array, Array, Array]:
     """Masks over all decisions: to learn from, to stop by, and to report on.
 
     Neighbouring records are nearly the same, so whole episodes go together, or long stretches.

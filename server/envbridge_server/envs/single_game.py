@@ -10,7 +10,7 @@ from envbridge_server.games import Game
 from envbridge_server.handler import Turn, Welcome
 
 
-class Mailbox:
+class SingleGameHandler:
     """Accepts the first game only.
 
     `arrivals` gets that game, its turns, and None when it leaves.

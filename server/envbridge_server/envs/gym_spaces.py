@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from envbridge_protos.errors import EnvbridgeError
+from envbridge_server.envs.agent_stepper import AgentStep
 from envbridge_server.envs.base_env import ActionSpec, ActionTuple, ObservationSpec
-from envbridge_server.envs.envs.extra import gym_extra
-from envbridge_server.envs.envs.feed import Entry
 from envbridge_server.envs.exception import UnityActionException
+from envbridge_server.envs.gym_extra import gym_extra
 
 with gym_extra():
     from gymnasium import Space
@@ -26,7 +26,7 @@ class UnityGymException(EnvbridgeError, Error):
     """The game does not fit the view, or the view is used out of order."""
 
 
-class ActionLayout:
+class GymActions:
     """Box, Discrete or MultiDiscrete; a hybrid action is a Tuple of Box and MultiDiscrete.
 
     With `flatten`, all branches become one Discrete, in which the last varies fastest.
@@ -67,7 +67,7 @@ class ActionLayout:
                 f"The action {action!r} is not in the action space, {self.space()}."
             ) from None
 
-    def allowed(self, entry: Entry) -> list[NDArray[np.bool_]]:
+    def allowed(self, entry: AgentStep) -> list[NDArray[np.bool_]]:
         """One array for each discrete part of the space, true where a choice is allowed."""
         if not (forbidden := entry.forbidden):
             allowed = [np.ones(size, np.bool_) for size in self._branches]
@@ -75,7 +75,7 @@ class ActionLayout:
             allowed = [~branch for branch in forbidden]
         return [reduce(np.logical_and.outer, allowed).ravel()] if self._flat else allowed
 
-    def info(self, entry: Entry) -> dict[str, Any]:
+    def info(self, entry: AgentStep) -> dict[str, Any]:
         """The agent's group, and its mask in the form that `space.sample(mask)` takes."""
         info: dict[str, Any] = {
             "group_id": int(entry.batch.group_id[entry.row]),
@@ -87,7 +87,7 @@ class ActionLayout:
         return info
 
 
-class ObservationLayout:
+class GymObservations:
     """Images, then all vectors joined, then buffer sensors: a Tuple of all, or only the first."""
 
     def __init__(self, specs: list[ObservationSpec], uint8_visual: bool, multiple: bool) -> None:
@@ -111,7 +111,7 @@ class ObservationLayout:
         ]
         self.space: Space[Any] = Tuple(boxes) if multiple else boxes[0]
 
-    def from_game(self, entry: Entry) -> Any:
+    def from_game(self, entry: AgentStep) -> Any:
         sensors = entry.obs
         parts = [np.concatenate([sensors[i] for i in part]) for part in self._parts]
         arrays = [to_bytes(part) if self._uint8 and part.ndim == 3 else part for part in parts]

@@ -8,7 +8,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from envbridge_client.godot.frames import Message, quote, whole_number
-from envbridge_client.godot.observations import SCRIPT_ERROR, Box, Image, read_observation
+from envbridge_client.godot.observations import (
+    SCRIPT_ERROR,
+    BoxObservation,
+    ImageObservation,
+    read_observation,
+)
 from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.errors import ProtocolError
 from envbridge_protos.godot import NamedAction, columns
@@ -18,9 +23,11 @@ DEFAULT_POLICY = "shared_policy"
 
 
 @dataclass(frozen=True)
-class Policy:
+class GodotPolicy:
     name: str
-    observations: list[Box]  # by name, since Godot's versions differ in how they order keys
+    observations: list[
+        BoxObservation
+    ]  # by name, since Godot's versions differ in how they order keys
     actions: list[NamedAction]  # as declared
     agents: list[int]  # positions in the game's lists
 
@@ -41,7 +48,7 @@ class Policy:
         ]
 
 
-def read_roster(info: Message, limits: Limits) -> list[Policy]:
+def read_policies(info: Message, limits: Limits) -> list[GodotPolicy]:
     if info.get("n_agents") == 0:
         raise ProtocolError(
             "It has no agent to train. Put the AIController nodes in the group AGENT, and set "
@@ -52,12 +59,12 @@ def read_roster(info: Message, limits: Limits) -> list[Policy]:
     names = _for_each(info.get("agent_policy_names", DEFAULT_POLICY), count, "agent_policy_names")
     seen = _for_each(info.get("observation_space"), count, "observation_space")
     done = _for_each(info.get("action_space"), count, "action_space")
-    policies: dict[str, Policy] = {}
+    policies: dict[str, GodotPolicy] = {}
     for agent, name in enumerate(names):
         if _name(name, "A policy_name", limits) not in policies:
             limits.check("behaviors", len(policies) + 1, "The number of policies")
             observations = _observations(seen[agent], limits)
-            policies[name] = Policy(name, observations, _actions(done[agent], limits), [])
+            policies[name] = GodotPolicy(name, observations, _actions(done[agent], limits), [])
         policy = policies[name]
         first = policy.agents[0] if policy.agents else agent
         shared = seen[agent] is seen[first] and done[agent] is done[first]
@@ -93,7 +100,7 @@ def _for_each(value: Any, count: int, key: str) -> list[Any]:
     return [value] * count if isinstance(value, dict | str) else per_agent({key: value}, key, count)
 
 
-def _observations(spaces: Any, limits: Limits) -> list[Box]:
+def _observations(spaces: Any, limits: Limits) -> list[BoxObservation]:
     entries = _entries(spaces, "get_obs_space", limits)
     limits.check("sensors", len(entries), "The number of an agent's observations")
     return [read_observation(name, entries[name], limits) for name in sorted(entries)]
@@ -130,11 +137,11 @@ def _name(name: Any, what: str, limits: Limits) -> str:
     return name
 
 
-def _value(observation: Box, seen: Any) -> Any:
+def _value(observation: BoxObservation, seen: Any) -> Any:
     if (value := seen.get(observation.name) if isinstance(seen, dict) else None) is not None:
         return value
     fix = SCRIPT_ERROR
-    if isinstance(observation, Image):
+    if isinstance(observation, ImageObservation):
         fix = f"Cameras need a window, so run without --no-graphics and --headless. {fix}"
     raise ProtocolError(
         f"An agent's get_obs gave {quote(seen)}, with no value for {observation.name!r}. {fix}"

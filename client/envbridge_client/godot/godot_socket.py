@@ -23,7 +23,7 @@ _SILENCE_SECONDS = 30.0
 _CHUNK = 2**18
 
 
-class Link:
+class GodotSocket:
     """Raises OSError once the game has gone, which it does without a word."""
 
     def __init__(self, connection: socket.socket, name: str, limits: Limits) -> None:

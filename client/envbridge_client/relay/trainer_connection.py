@@ -1,4 +1,4 @@
-"""One game's link to the trainer, which is made anew whenever it breaks."""
+"""One game's connection to the trainer, which is reopened whenever it breaks."""
 
 import logging
 import threading
@@ -21,7 +21,7 @@ _RETRY_SECONDS = (0.05, 2.0)  # the first pause between attempts, and the longes
 _GOODBYE_SECONDS = 2.0
 
 
-class Link:
+class TrainerConnection:
     """Remembers what a game says only once, so that it can be said again to a new trainer."""
 
     def __init__(self, name: str, dial: Callable[[], Transport]) -> None:

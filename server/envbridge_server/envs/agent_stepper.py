@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from envbridge_server.envs.base_env import ActionTuple, BaseEnv, DecisionSteps, TerminalSteps
 
 
-class Agent(NamedTuple):
+class AgentKey(NamedTuple):
     behavior: str
     id: int
 
 
-class Entry(NamedTuple):
+class AgentStep(NamedTuple):
     """One agent's row of a batch."""
 
     batch: DecisionSteps | TerminalSteps
@@ -44,7 +44,7 @@ class Entry(NamedTuple):
         return [branch[self.row] for branch in self.batch.action_mask]
 
 
-class Feed:
+class AgentStepper:
     """After each call, an agent's entry in `endings` came before its entry in `decisions`.
 
     An ending that followed the agent's decision in one message is held back until the next.
@@ -52,9 +52,9 @@ class Feed:
 
     def __init__(self, env: BaseEnv) -> None:
         self._env = env
-        self.endings: dict[Agent, Entry] = {}
-        self.decisions: dict[Agent, Entry] = {}
-        self._held_back: dict[Agent, Entry] = {}
+        self.endings: dict[AgentKey, AgentStep] = {}
+        self.decisions: dict[AgentKey, AgentStep] = {}
+        self._held_back: dict[AgentKey, AgentStep] = {}
 
     def reset(self) -> None:
         """Goes on to the first decisions. Endings on the way belong to earlier episodes."""
@@ -65,7 +65,7 @@ class Feed:
             self.step({})
         self.endings = {}
 
-    def step(self, actions: Mapping[Agent, ActionTuple]) -> None:
+    def step(self, actions: Mapping[AgentKey, ActionTuple]) -> None:
         """An agent left out idles: zeros, and the first allowed choice of each branch."""
         for agent, entry in self.decisions.items():
             action = actions[agent] if agent in actions else self._idle(agent, entry)
@@ -73,7 +73,7 @@ class Feed:
         self._env.step()
         self._read()
 
-    def _idle(self, agent: Agent, entry: Entry) -> ActionTuple:
+    def _idle(self, agent: AgentKey, entry: AgentStep) -> ActionTuple:
         action = self._env.behavior_specs[agent.behavior].action_spec.empty_action(1)
         if forbidden := entry.forbidden:
             action.discrete[0] = [branch.argmin() for branch in forbidden]
@@ -84,8 +84,8 @@ class Feed:
         for behavior in self._env.behavior_specs:
             decisions, terminals, late = self._env.get_behavior_steps(behavior)
             for row, agent_id in enumerate(decisions.agent_id.tolist()):
-                self.decisions[Agent(behavior, agent_id)] = Entry(decisions, row)
+                self.decisions[AgentKey(behavior, agent_id)] = AgentStep(decisions, row)
             for row, agent_id in enumerate(terminals.agent_id.tolist()):
                 endings = self._held_back if late is not None and late[row] else self.endings
                 # A second ending closes an episode in which we never acted.
-                endings.setdefault(Agent(behavior, agent_id), Entry(terminals, row))
+                endings.setdefault(AgentKey(behavior, agent_id), AgentStep(terminals, row))

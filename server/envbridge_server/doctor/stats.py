@@ -51,7 +51,7 @@ class Ranges:
         return [int(place) for place in np.flatnonzero(self.low == self.high)]
 
 
-class Chart:
+class BehaviorStats:
     def __init__(self, spec: BehaviorSpec) -> None:
         self.spec = spec
         self.sensors = [Ranges(sensor.shape) for sensor in spec.observation_specs]
@@ -72,12 +72,12 @@ class Chart:
         for batch in (decisions, terminals):
             if len(batch):
                 self._measure(batch)
-        news = self.episodes.follow(0, 0, exchange, steps)
+        changes = self.episodes.follow(0, 0, exchange, steps)
         self.decisions += len(decisions)
-        self.ended += filter(None, news.ended)
+        self.ended += filter(None, changes.ended)
         self.interrupted += int(terminals.interrupted.sum())
-        self.stray_endings += news.ended.count(None)
-        self.unearned_rewards += sum(0 < abs(e.unearned_reward) < math.inf for e in news.begun)
+        self.stray_endings += changes.ended.count(None)
+        self.unearned_rewards += sum(0 < abs(e.unearned_reward) < math.inf for e in changes.begun)
         for branch, forbidden in enumerate(decisions.action_mask or ()):
             self.closed[branch] += int(forbidden.all(axis=1).sum())
             self.ever_allowed[branch] |= ~forbidden.all(axis=0)
