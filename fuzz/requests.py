@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.protos import wire
-from tests.protos.test_fast_decoder import outcome, plain_outcome
+from tests.protos.codec.test_fast_decoder import outcome, plain_outcome
 
 
 def seeds() -> list[bytes]:

@@ -1,4 +1,4 @@
-"""setup.cfg lists by hand what setuptools cannot find in four folders, so these keep it true."""
+"""What setup.cfg promises about the package."""
 
 import configparser
 
@@ -17,10 +17,14 @@ REQUIREMENTS = [
 ]
 
 
-def test_every_package_is_listed():
-    folders = {path.parent for path in ROOT.glob("*/envbridge_*/**/*.py")}
-    found = {".".join(folder.relative_to(ROOT).parts[1:]) for folder in folders}
-    assert found == set(SETUP["options"]["packages"].split())
+def test_every_package_lies_in_a_folder_that_setuptools_searches():
+    found = {
+        f"{path.name} = {path.parent.name}/{path.name}"
+        for path in ROOT.glob("*/envbridge_*/")
+        if path.is_dir()
+    }
+    assert found == set(SETUP["options"]["package_dir"].strip().splitlines())
+    assert "packages" not in SETUP["options"]  # a list would turn the search off
 
 
 def test_requirements_have_only_lower_bounds_and_the_oldest_environment_pins_those():

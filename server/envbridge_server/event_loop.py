@@ -166,9 +166,7 @@ class UnaryEventLoop:
             self._calls.watch(call)
             self._pool.submit(conclude_once)
         except Exception as error:
-            if isinstance(
-                error, RuntimeError
-            ):  # the interpreter is exiting, or has no more threads
+            if isinstance(error, RuntimeError):  # Python is exiting, or cannot start a thread
                 turn.abandon()
             else:
                 turn.settle(_failure(error))

@@ -120,7 +120,7 @@ class ScriptedTrainer:
         self._raise_script_error()
         if not met:
             raise TimeoutError(
-                f"Not so after {timeout:g} s, with {len(self._seats)} games connected, "
+                f"Not so after {timeout:g} s, with {len(self._progress)} games connected, "
                 f"{len(self.steps)} messages and the refusals {self.refusals}."
             )
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from envbridge_server.restarts import RestartPolicy
+
 
 @dataclass(frozen=True)
 class BuildOptions:
@@ -22,6 +24,14 @@ class BuildOptions:
     seed: int = 0  # for engines that take it on the command line
     output_is_log: bool = False  # for programs that print what a Unity player writes to -logFile
     connection_advice: str | None = None  # for a build that never connects, in place of Unity's
+
+    def restart_policy(self) -> RestartPolicy:
+        return RestartPolicy(
+            in_a_row=-1,
+            lifetime=self.max_lifetime_restarts,
+            per_period=self.restarts_rate_limit_n,
+            period_seconds=self.restarts_rate_limit_period_s,
+        )
 
     def log_file(self, worker: int) -> Path | None:
         """Where we have the player write its log, unless the user's arguments choose a place."""

@@ -3,13 +3,14 @@
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_server.builds.options import ArgumentList, BuildOptions, unity_arguments
 from envbridge_server.builds.process import ProcessTree, how_it_ended, launch, stop
+from envbridge_server.restarts import RestartPolicy
 
 logger = logging.getLogger(__name__)
 
@@ -35,10 +36,10 @@ class _Bridge(Protocol):
 class _Worker:
     number: int
     port: int
+    restarts: RestartPolicy
     tree: ProcessTree | None = None
     has_connected: bool = False
     last_seen: float = 0.0  # When it was launched, or last found connected.
-    restarts: list[float] = field(default_factory=list)
 
 
 class Builds:
@@ -56,7 +57,10 @@ class Builds:
         self._bridge = bridge
         self._options = options
         self._arguments = arguments
-        self._workers = [_Worker(number, port) for number, port in enumerate(ports, first_worker)]
+        self._workers = [
+            _Worker(number, port, options.restart_policy())
+            for number, port in enumerate(ports, first_worker)
+        ]
 
     def start(self) -> None:
         try:
@@ -110,35 +114,20 @@ class Builds:
 
     def _replace(self, worker: _Worker, fault: str) -> None:
         fault += self._keep_log(worker)
-        if not (obstacle := self._limit_reached(worker)):
+        if not worker.restarts.allows_restart():
+            obstacle = f"It is not restarted, as it has reached {worker.restarts.limit_reached}."
+        else:
             try:
                 self._launch(worker)
             except EnvbridgeError as error:
                 obstacle = str(error)
             else:
-                worker.restarts.append(time.monotonic())
                 logger.warning("%s Restarting it.", fault)
                 return
         running = sum(other.tree is not None for other in self._workers)
         if not running:
             raise BuildsEndedError(fault, obstacle)
         logger.warning("%s %s Going on with %d running.", fault, obstacle, running)
-
-    def _limit_reached(self, worker: _Worker) -> str | None:
-        options = self._options
-        if 0 <= options.max_lifetime_restarts <= len(worker.restarts):
-            return (
-                "It is not restarted, as it has reached "
-                f"--max-lifetime-restarts {options.max_lifetime_restarts} (-1 lifts the limit)."
-            )
-        period = options.restarts_rate_limit_period_s
-        recent = sum(time.monotonic() - moment < period for moment in worker.restarts)
-        if 0 <= options.restarts_rate_limit_n <= recent:
-            return (
-                "It is not restarted, as it has reached --restarts-rate-limit-n "
-                f"{options.restarts_rate_limit_n} within {period:g} s (-1 lifts the limit)."
-            )
-        return None
 
     def _keep_log(self, worker: _Worker) -> str:
         """Moves the log aside, where a restarted player won't overwrite it, and says where."""

@@ -15,10 +15,10 @@ from envbridge_client.errors import RefusedError
 from envbridge_client.mock import MockGame, play
 from envbridge_client.mock.launcher import write_launcher
 from envbridge_protos.generated import envbridge_control_pb2 as api
+from envbridge_server.restarts import MOST_RESTARTS
 from envbridge_trainer.cli import main
 from envbridge_trainer.service.errors import ServiceError
 from envbridge_trainer.storage.folder import RunFolder
-from envbridge_trainer.util.restarts import MOST_RESTARTS
 from tests.support import require_tool, wait_until
 from tests.trainer.service.support import BEHAVIOR, GAME_TOKEN, TOKEN, config, playing
 

@@ -7,6 +7,7 @@ It reports the policy's error on records that it never saw, and leaves an ordina
 import argparse
 import json
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from envbridge_protos.errors import EnvbridgeError
@@ -54,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
 
     from envbridge_trainer.algorithms.common.imitation.demonstrations import read_recordings
     from envbridge_trainer.algorithms.common.imitation.offline import clone
-    from envbridge_trainer.export.formats import adapter_format
+    from envbridge_trainer.export.formats import export_checkpoint
     from envbridge_trainer.networks.devices import resolve_device
 
     if args.epochs is not None and args.epochs < 1:
@@ -76,47 +77,34 @@ def run(args: argparse.Namespace) -> int:
         where = CheckpointSettings(run_id=args.run_id, results_dir=args.results_dir)
         changes = {"behaviors": {name: settings}, "checkpoint_settings": where}
         run_settings = (config or RunSettings()).model_copy(update=changes)
-        policy, described = result.policy, recordings[0].action_descriptions
-        adapted = adapter_format(name, policy.spec, described, settings.network_settings)
-        _save(
-            folder, lock, name, policy, run_settings, adapted or {"engine": "unity", "version": 3}
-        )
+        checkpoint = _checkpoint(name, result.policy, settings, recordings[0].action_descriptions)
+        save = Save(checkpoint, export_checkpoint(checkpoint))
+        try:
+            Checkpointer(folder, lock, dump_config(run_settings), replaces=True).save(save)
+        except OSError as error:
+            raise EnvbridgeError(f"Could not save {describe_failure(error, folder.path)}") from None
     report = _report(name, result, folder)
     print(json.dumps(report, indent=2) if args.json else _text(report))
     return 0
 
 
-def _save(
-    folder: RunFolder,
-    lock: RunLock,
-    name: str,
-    policy: "Policy",
-    settings: RunSettings,
-    model_format: dict[str, Any],
-) -> None:
-    """An earlier run goes only once there is a model to take its place."""
-    from envbridge_trainer.export.formats import export_model
+def _checkpoint(
+    name: str, policy: "Policy", settings: BehaviorSettings, action_descriptions: Sequence[str]
+) -> Checkpoint:
+    from envbridge_trainer.export.formats import adapter_format
 
-    behavior = settings.behaviors[name]
+    adapted = adapter_format(name, policy.spec, action_descriptions, settings.network_settings)
     info = CheckpointInfo(
         behavior=name,
         step=0,
-        serial=1,
-        reward=None,
         created=time.time(),
-        trainer_type=behavior.trainer_type,
-        reward_signals=sorted(behavior.reward_signals),
-        model_format=model_format,
+        trainer_type=settings.trainer_type,
+        reward_signals=sorted(settings.reward_signals),
+        model_format=adapted or {"engine": "unity", "version": 3},
         blueprint=policy.blueprint(),
         run_state={"lessons": {}},
     )
-    model = export_model(policy, info.model_format)
-    tensors = {f"policy.{key}": tensor.numpy() for key, tensor in policy.state_dict().items()}
-    try:
-        checkpointer = Checkpointer(folder, lock, dump_config(settings), replaces=True)
-        checkpointer.save(Save(Checkpoint(info, tensors), model))
-    except OSError as error:
-        raise EnvbridgeError(f"Could not save {describe_failure(error, folder.path)}") from None
+    return Checkpoint(info, {f"policy.{key}": x.numpy() for key, x in policy.state_dict().items()})
 
 
 def _report(name: str, result: "Clone", folder: RunFolder) -> dict[str, Any]:

@@ -38,11 +38,7 @@ def run(args: argparse.Namespace) -> int:
     scene = make_scene(_SCENE)
     log.info("%s", (type(scene).__doc__ or _SCENE).splitlines()[0])
     demo = Run(_settings(scene, args), RunOptions(port=0))
-    if any(
-        each.has_checkpoints()
-        for each in demo.folder.checkpoint_dirs()
-        if each.folder.name != scene.behavior
-    ):
+    if any(each.folder.name != scene.behavior for each in demo.folder.trained_dirs()):
         raise EnvbridgeError(
             f"{demo.folder.path} holds a run of your own, which the demo would replace. "
             "Give the demo another --results-dir."

@@ -49,14 +49,12 @@ def run(args: argparse.Namespace) -> int:
         if path.exists() and not args.force:
             raise EnvbridgeError(f"{path} exists already. Add --force, or choose another --output.")
 
-    from envbridge_trainer.export.formats import export_model
-    from envbridge_trainer.networks.loading import policy_from
+    from envbridge_trainer.export.formats import export_checkpoint
 
     for name, checkpoint in checkpoints.items():
         info, path = checkpoint.info, targets[name]
-        policy = policy_from(info.blueprint, checkpoint.part("policy"))
         try:
-            write_atomically(path, export_model(policy, info.model_format))
+            write_atomically(path, export_checkpoint(checkpoint))
         except OSError as error:
             raise EnvbridgeError(f"Cannot write {path}: {error.strerror}.") from None
         print(printable(f"Exported {name} at step {info.step} to {path}"))

@@ -6,14 +6,16 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_server import Bridge
-from envbridge_server.builds import BuildOptions, Builds, BuildsEndedError, find_executable
+from envbridge_server.builds import Builds, BuildsEndedError
 from envbridge_trainer.cli import train
 from envbridge_trainer.cli.engines import add_engine_flags, settings_and_engine
 from envbridge_trainer.cli.signals import stopping_on_signals
-from envbridge_trainer.settings import EnvSettings
+from envbridge_trainer.settings import RunSettings
+from envbridge_trainer.workers.builds import prepare_builds
 from envbridge_trainer.workers.engine import EDITOR_PORT, Engine
 
 log = logging.getLogger(__name__)
@@ -60,12 +62,17 @@ def host(
     interrupted = threading.Event()
     with stopping_on_signals(lambda _: interrupted.set()), ExitStack() as cleanup:
         try:
-            env, engine = _engine(args)
+            settings, engine = _settings_and_engine(args)
             cleanup.callback(engine.close)
-            if (program := engine.program(env)) is None:
-                poll = _await_game(bridge, engine, args)
+            builds = prepare_builds(
+                bridge, settings, engine, range(1), args.seed, port_flag="--port"
+            )
+            if builds:
+                cleanup.callback(builds.close)
+                builds.start()
+                poll: Callable[[], None] = partial(_poll_build, builds, bridge)
             else:
-                poll = _launch(bridge, engine, program, args, cleanup)
+                poll = _await_game(bridge, engine, args)
             while not (interrupted.wait(_TICK_SECONDS) or over()):
                 poll()
         finally:
@@ -73,13 +80,20 @@ def host(
             bridge.close()
 
 
-def _engine(args: argparse.Namespace) -> tuple[EnvSettings, Engine]:
-    """The engine that `train` would choose, with these engine flags and no config."""
+def _settings_and_engine(args: argparse.Namespace) -> tuple[RunSettings, Engine]:
+    """What `train` would use with these flags and no config, but a build is never restarted."""
     flags = _defaults(train.add_arguments)
     flags |= {name: getattr(args, name) for name in _defaults(add_engine_flags)}
     flags |= {"env_path": args.env, "no_graphics": args.no_graphics, "time_scale": args.time_scale}
     settings, engine = settings_and_engine(argparse.Namespace(**flags))
-    return settings.env_settings, engine
+    build = {
+        "env_args": args.env_args,
+        "base_port": args.port or 0,
+        "timeout_wait": args.timeout_wait or 60,
+        "max_lifetime_restarts": 0,
+    }
+    env = settings.env_settings.model_copy(update=build)
+    return settings.model_copy(update={"env_settings": env}), engine
 
 
 def _defaults(add_flags: Callable[[argparse.ArgumentParser], None]) -> dict[str, object]:
@@ -104,32 +118,10 @@ def _await_game(bridge: Bridge, engine: Engine, args: argparse.Namespace) -> Cal
     return poll
 
 
-def _launch(
-    bridge: Bridge, engine: Engine, program: str, args: argparse.Namespace, cleanup: ExitStack
-) -> Callable[[], None]:
-    find_executable(program)
-    options = BuildOptions(
-        program,
-        args.env_args,
-        args.no_graphics,
-        timeout_wait=args.timeout_wait or 60,
-        max_lifetime_restarts=0,
-        seed=args.seed,
-        output_is_log=engine.output_is_log,
-        connection_advice=engine.connection_advice,
-    )
-    port = bridge.listen(args.port or 0, worker=0)
-    builds = Builds(bridge, options, [port], arguments=engine.arguments)
-    cleanup.callback(builds.close)
-    builds.start()
-
-    def poll() -> None:
-        try:
-            builds.poll()
-        except BuildsEndedError as error:  # its full message names flags that only `train` has
-            if not bridge.games():
-                raise EnvbridgeError(error.fault) from None
-            # The game did connect, so its results are still reported.
-            log.warning("%s", error.fault)
-
-    return poll
+def _poll_build(builds: Builds, bridge: Bridge) -> None:
+    try:
+        builds.poll()
+    except BuildsEndedError as error:  # its full message names flags that only `train` has
+        if not bridge.games():
+            raise EnvbridgeError(error.fault) from None
+        log.warning("%s", error.fault)  # the game did connect, so its results are still reported

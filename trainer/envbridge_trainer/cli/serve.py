@@ -61,8 +61,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     show_logs("stdout", bool(args.debug))
     settings = from_flags(args)
-    # Each run's process decides whether it logs for debugging, and the service passes that on.
-    logging.getLogger("envbridge_trainer.service").setLevel(logging.DEBUG)
     of_a_run = [flag for flag in given_flags(args) if flag != "--results-dir"]
     of_a_run += [f"--{name}" for name in ("realtime", "deterministic") if getattr(args, name)]
     if args.config is None and of_a_run:

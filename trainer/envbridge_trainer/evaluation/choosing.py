@@ -39,10 +39,12 @@ def choose_checkpoints(
         require_behavior(behavior, [checkpoint.info.behavior], run)
         return {checkpoint.info.behavior: checkpoint}
     folder = find_run(run, results_dir)
-    if not any(directory.has_checkpoints() for directory in folder.checkpoint_dirs()):
+    if not folder.trained_dirs():
         return {}
     if behavior is not None and not folder.checkpoints(behavior).has_checkpoints():
-        require_behavior(behavior, [each.info.behavior for each in folder.load(None, "")], run)
+        require_behavior(
+            behavior, sorted({s.info.behavior for s in folder.stored_checkpoints()}), run
+        )
     return {each.info.behavior: each for each in folder.load(which, "--checkpoint", behavior)}
 
 

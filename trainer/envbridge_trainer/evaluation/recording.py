@@ -25,11 +25,10 @@ class DemoRecorder(ExitStack):
 
     def add(self, game: Game, name: str, steps: BehaviorSteps, actions: ActionBuffers) -> None:
         if not self._writers:
-            spec, actions_described = (
-                game.decoder.specs[name],
-                game.decoder.action_descriptions[name],
+            decoder = game.decoder
+            first = DemoWriter(
+                self._path, name, decoder.specs[name], decoder.action_descriptions[name]
             )
-            first = DemoWriter(self._path, name, spec, actions_described)
             self._writers[game, name] = self.enter_context(first)
             log.info("Recording %s of %s to %s.", name, game, self._path)
         if writer := self._writers.get((game, name)):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envbridge_protos.errors import EnvbridgeError
+from envbridge_server.restarts import RestartPolicy
 from envbridge_trainer.data.credits import Credits
 from envbridge_trainer.data.weights import Weights
 from envbridge_trainer.learner.links import InlineLink, LearnerLink, ProcessLink
@@ -25,7 +26,6 @@ from envbridge_trainer.learner.messages import (
     ToLearner,
 )
 from envbridge_trainer.storage.sources import Source
-from envbridge_trainer.util.restarts import RestartPolicy
 
 log = logging.getLogger(__name__)
 

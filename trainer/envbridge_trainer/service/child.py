@@ -22,7 +22,6 @@ from envbridge_trainer.service.errors import status_code
 from envbridge_trainer.service.messages import (
     SAVING_SECONDS,
     DiskFull,
-    Logged,
     MethodCall,
     MethodResult,
     RunEnded,
@@ -32,7 +31,7 @@ from envbridge_trainer.service.messages import (
 )
 from envbridge_trainer.service.reports import report
 from envbridge_trainer.storage.folder import RunInUseError
-from envbridge_trainer.util.child import Pipe, connect_to_parent
+from envbridge_trainer.util.child import Pipe, connect_to_parent, forward_logs
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +43,8 @@ def main() -> None:
     messages = pipe.messages()
     if (launch := next(messages, None)) is None:
         return
-    for package in ("envbridge_protos", "envbridge_server", "envbridge_trainer"):
-        logging.getLogger(package).addHandler(_LogsToService(pipe))
-        logging.getLogger(package).setLevel("DEBUG" if launch.settings.debug else "INFO")
+    level = logging.DEBUG if launch.settings.debug else logging.INFO
+    forward_logs(pipe.send, level, prefix=f"{launch.run_id}: ")
     host = _RunHost(launch, pipe)
     signal.signal(signal.SIGTERM, lambda *_: host.stop(quit_games=False))
     _in_background(host.handle_messages, messages)
@@ -150,15 +148,6 @@ class _RunHost:
             self._report(run)
             if run.needs_room:
                 self._pipe.send(DiskFull())
-
-
-class _LogsToService(logging.Handler):
-    def __init__(self, pipe: Pipe) -> None:
-        super().__init__()
-        self._pipe = pipe
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._pipe.send(Logged(record.levelno, self.format(record)))
 
 
 def _in_background(work: Callable[[Any], None], argument: object) -> None:

@@ -10,13 +10,13 @@ from grpc import StatusCode
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.generated import envbridge_control_pb2 as api
+from envbridge_server.restarts import RestartPolicy
 from envbridge_trainer.service.downloads import Download, read_model
 from envbridge_trainer.service.errors import ServiceError
 from envbridge_trainer.service.history import MetricsHistory
 from envbridge_trainer.service.messages import (
     SAVING_SECONDS,
     Control,
-    Logged,
     RunEnded,
     StartRequest,
 )
@@ -25,7 +25,7 @@ from envbridge_trainer.service.records import RecordStore, RunRecord
 from envbridge_trainer.service.resuming import folder_of
 from envbridge_trainer.settings import RunSettings
 from envbridge_trainer.storage.checkpoint_dir import Which
-from envbridge_trainer.util.restarts import RestartPolicy
+from envbridge_trainer.util.child import log_here
 
 log = logging.getLogger(__name__)
 
@@ -175,8 +175,8 @@ class ManagedRun:
                 self._status = message
             case api.Metrics():
                 self.history.add(message)
-            case Logged():
-                log.log(message.level, "%s: %s", self.record.run_id, message.text)
+            case logging.LogRecord():
+                log_here(message)
 
     def _supervise_in_background(self, process: RunProcess | None) -> None:
         supervisor = threading.Thread(target=self._supervise, args=(process,), daemon=True)

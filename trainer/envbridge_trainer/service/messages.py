@@ -20,6 +20,7 @@ Control = Literal["pause", "resume", "checkpoint", "switch_checkpoint", "set_par
 
 @dataclass(frozen=True)
 class StartRequest:
+    run_id: str  # in inference, `settings` has the id of the run that is served instead
     settings: RunSettings
     options: RunOptions
     paused: bool
@@ -56,12 +57,6 @@ class MethodResult:
     number: int
     code: StatusCode = StatusCode.OK
     error: str = ""
-
-
-@dataclass(frozen=True)
-class Logged:
-    level: int
-    text: str
 
 
 @dataclass(frozen=True)

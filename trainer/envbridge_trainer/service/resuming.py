@@ -20,12 +20,7 @@ def folder_of(settings: RunSettings) -> RunFolder:
 
 
 def checkpoint_times(folder: RunFolder) -> list[float]:
-    kept = [
-        each
-        for directory in folder.checkpoint_dirs()
-        for each in (*directory.kept(), directory.best())
-    ]
-    return [each.info.created for each in kept if each]
+    return [each.info.created for each in folder.stored_checkpoints()]
 
 
 def starting_point(settings: RunSettings, record: RunRecord) -> RunSettings:
@@ -48,10 +43,11 @@ def starting_point(settings: RunSettings, record: RunRecord) -> RunSettings:
 
 
 def _still_kept(which: Which, folder: RunFolder) -> Which:
+    """`which`, or the nearest earlier step if that checkpoint has been removed since."""
     if not isinstance(which, int):
         return which
-    steps = [kept.info.step for directory in folder.checkpoint_dirs() for kept in directory.kept()]
-    step = max((step for step in steps if step <= which), default=None)
+    found = [stored for each in folder.checkpoint_dirs() for stored in each.candidates(which)]
+    step = max((stored.info.step for stored in found), default=None)
     if step is None:
         log.warning("%s keeps no checkpoint up to step %d. Serving its newest.", folder.path, which)
     return step

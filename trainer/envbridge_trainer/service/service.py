@@ -171,6 +171,7 @@ class Service:
         def plan(record: RunRecord, again: bool) -> StartRequest:
             # Check the paths at every start, since links and the allowed folders may have changed.
             return StartRequest(
+                record.run_id,
                 starting_point(self._confined(settings, record.trusted), record),
                 replace(
                     self._options.games,

@@ -33,12 +33,17 @@ class StoredCheckpoint(NamedTuple):
     def model(self) -> Path:
         return self.path.with_suffix(".onnx")
 
+    def read_model(self) -> bytes | None:
+        return self.model.read_bytes() if self.model.exists() else None
+
 
 class CheckpointDir:
     """The folder `<Behavior>/`, and the model `<Behavior>.onnx` beside it."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, cache_headers: bool = False) -> None:
+        """`cache_headers` suits a reader that lists the folder often, and never a writer."""
         self.folder = folder
+        self._header = _cached_header if cache_headers else _header
         self.model = folder.with_name(f"{folder.name}.onnx")
         self.mlagents_checkpoint = folder / "checkpoint.pt"
         self.replay_buffer = folder / f"last_replay_buffer{_SUFFIX}"
@@ -47,23 +52,40 @@ class CheckpointDir:
 
     def kept(self) -> list[StoredCheckpoint]:
         """The readable checkpoints other than the best, oldest first."""
-        return sorted(filter(None, map(_header, self._numbered())), key=lambda k: k.info.serial)
+        readable = filter(None, map(self._header, self._numbered()))
+        return sorted(readable, key=lambda each: each.info.serial)
 
     def best(self) -> StoredCheckpoint | None:
-        return _header(self._best)
+        return self._header(self._best)
 
-    def load(self, which: Which = None) -> Checkpoint | None:
-        """None if nothing was ever saved. A damaged one gives way to the one before it.
+    def candidates(self, which: Which) -> list[StoredCheckpoint]:
+        """The checkpoints that could serve for `which`, the most suitable first.
 
         Behaviors save at different steps, so a step means the last checkpoint up to it.
         """
+        newest_first, best = self.kept()[::-1], list(filter(None, [self.best()]))
+        if isinstance(which, int):
+            earlier = [each for each in newest_first if each.info.step <= which]
+            return sorted(earlier, key=lambda each: -each.info.step)
+        return best + newest_first if which == "best" else newest_first + best
+
+    def find(self, which: Which) -> StoredCheckpoint | None:
+        """Exactly the checkpoint that `which` names, with no fallback."""
+        if which == "best":
+            return self.best()
+        return next((each for each in self.kept()[::-1] if which in (None, each.info.step)), None)
+
+    def load(self, which: Which = None) -> Checkpoint | None:
+        """Reads the first of `candidates` that is not damaged. None if nothing was ever saved."""
         if not self.has_checkpoints():
             return None
-        for kept in self._candidates(which):
+        if which == "best" and not self.best():
+            log.warning("%s has no best checkpoint, so its last one is used.", self.folder)
+        for stored in self.candidates(which):
             try:
-                return read_checkpoint(kept.path)
+                return read_checkpoint(stored.path)
             except DamagedCheckpointError as error:
-                if not kept.path.exists():  # a run that is training has just replaced it
+                if not stored.path.exists():  # a run that is training has just replaced it
                     return self.load(which)
                 log.warning("%s Trying the one before it.", str(error))
         raise EnvbridgeError(
@@ -74,10 +96,10 @@ class CheckpointDir:
 
     def labels(self) -> list[str]:
         """What a user can ask for: the steps, and "best"."""
-        return [str(kept.info.step) for kept in self.kept()] + ["best"] * bool(self.best())
+        return [str(each.info.step) for each in self.kept()] + ["best"] * bool(self.best())
 
     def next_serial(self) -> int:
-        return max((kept.info.serial for kept in self.kept()), default=0) + 1
+        return max((each.info.serial for each in self.kept()), default=0) + 1
 
     def save(self, checkpoint: Checkpoint, model: bytes | None, keep: int) -> None:
         """Writes a checkpoint, then removes all but the newest `keep`. Below 1, all are kept."""
@@ -109,8 +131,7 @@ class CheckpointDir:
         """
         if best := self.best():
             with suppress(DamagedCheckpointError):
-                model = best.model.read_bytes() if best.model.exists() else None
-                self._write(self._previous_best, read_checkpoint(best.path), model)
+                self._write(self._previous_best, read_checkpoint(best.path), best.read_model())
 
     def has_checkpoints(self) -> bool:
         return self._best.exists() or any(self._numbered())
@@ -131,15 +152,6 @@ class CheckpointDir:
         for suffix in (_SUFFIX, ".onnx"):
             for path in self.folder.glob(f"*{suffix}{PARTIAL_SUFFIX}"):
                 remove(path)
-
-    def _candidates(self, which: Which) -> list[StoredCheckpoint]:
-        newest_first, best = self.kept()[::-1], list(filter(None, [self.best()]))
-        if isinstance(which, int):
-            earlier = [each for each in newest_first if each.info.step <= which]
-            return sorted(earlier, key=lambda each: -each.info.step)
-        if which == "best" and not best:
-            log.warning("%s has no best checkpoint, so its last one is used.", self.folder)
-        return best + newest_first if which == "best" else newest_first + best
 
     def _numbered(self) -> Iterator[Path]:
         for path in self.folder.glob(f"*{_SUFFIX}"):
@@ -164,6 +176,19 @@ def _header(path: Path) -> StoredCheckpoint | None:
         with suppress(OSError):  # a file that is not there is not damaged
             _warn_of_damage(str(error), path.stat().st_mtime_ns)
         return None
+
+
+def _cached_header(path: Path) -> StoredCheckpoint | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return _header_of_version(path, (status.st_ino, status.st_mtime_ns, status.st_size))
+
+
+@lru_cache(maxsize=4096)
+def _header_of_version(path: Path, _version: object) -> StoredCheckpoint | None:
+    return _header(path)
 
 
 @lru_cache

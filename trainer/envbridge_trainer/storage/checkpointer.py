@@ -84,14 +84,9 @@ class Checkpointer:
         save.write(self.folder)
         self._latest[save.behavior, save.best] = save
         self.take_over(self._unsaved(behaviors))
-        kept = [
-            k
-            for directory in self.folder.checkpoint_dirs()
-            for k in (*directory.kept(), directory.best())
-            if k
-        ]
-        SnapshotFiles(self.folder).keep_only(each.info.run_state for each in kept)
-        newest = max(kept, key=lambda each: each.info.created)
+        stored = self.folder.stored_checkpoints()
+        SnapshotFiles(self.folder).keep_only(each.info.run_state for each in stored)
+        newest = max(stored, key=lambda each: each.info.created)
         write_training_status(self.folder, newest.info.run_state)
 
     def mend_folder(self) -> bool:

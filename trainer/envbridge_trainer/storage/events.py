@@ -1,4 +1,8 @@
-"""TensorBoard's event files."""
+"""Writes TensorBoard's event files: TFRecord framing around `tensorboard_events.proto`.
+
+The libraries' `SummaryWriter`s import torch and write on a background thread. A full disk kills
+that thread with a traceback, and can leave half a record, after which TensorBoard reads nothing.
+"""
 
 import os
 import struct
@@ -6,54 +10,67 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import google_crc32c
 import numpy as np
-from tensorboardX import summary as summaries
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import masked_crc32c
 
+from envbridge_protos.generated import tensorboard_events_pb2 as pb
 from envbridge_trainer.storage.atomic import append_whole
 
 _HISTOGRAM_BINS = 30
 
 
 class EventFile:
-    """Writes in the caller's thread, where `SummaryWriter` would start a thread and a process.
-
-    A write that fails leaves no part of a record, since TensorBoard reads nothing after one.
-    """
+    """A write that fails raises `OSError` and leaves the file as it was, so it can be retried."""
 
     def __init__(self, folder: Path, first_step: int) -> None:
         self._path = folder / f"events.out.tfevents.{time.time():.0f}.envbridge.{os.getpid()}"
-        self._opening = _record(Event(file_version="brain.Event:2"))
+        self._header = _record(pb.Event(file_version="brain.Event:2"))
         # Hides what an earlier run wrote after the checkpoint that this one resumes from.
-        start = Event(step=first_step + 1, session_log=SessionLog(status=SessionLog.START))
-        self._opening += _record(start)
+        start = pb.SessionLog(status=pb.SessionLog.START)
+        self._header += _record(pb.Event(step=first_step + 1, session_log=start))
 
     def add_text(self, step: int, tag: str, text: str) -> None:
-        summary = summaries.text(tag, text)
-        summary.value[0].tag = tag
-        self._write(Event(step=step, summary=summary))
+        tensor = pb.StringTensor(dtype=pb.StringTensor.STRING, string_val=[text.encode()])
+        value = pb.SummaryValue(tag=tag, tensor=tensor)
+        value.metadata.plugin_data.plugin_name = "text"
+        self._write(step, [value])
 
     def add_figures(
         self, step: int, scalars: Mapping[str, float], histograms: Mapping[str, Sequence[float]]
     ) -> None:
-        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
-        for tag, samples in histograms.items():
-            array = np.array(samples, np.float64)
-            margin = 1e-6 * max(1.0, np.abs(array).max())  # equal values still need distinct edges
-            edges = np.linspace(array.min() - margin, array.max() + margin, _HISTOGRAM_BINS + 1)
-            values.append(Summary.Value(tag=tag, histo=summaries.make_histogram(array, edges)))
-        self._write(Event(step=step, summary=Summary(value=values)))
+        values = [pb.SummaryValue(tag=tag, simple_value=x) for tag, x in scalars.items()]
+        values += [pb.SummaryValue(tag=tag, histo=_histogram(x)) for tag, x in histograms.items()]
+        self._write(step, values)
 
-    def _write(self, event: Event) -> None:
+    def _write(self, step: int, values: list[pb.SummaryValue]) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        append_whole(self._path, self._opening + _record(event))
-        self._opening = b""
+        event = pb.Event(step=step, summary=pb.Summary(value=values))
+        append_whole(self._path, self._header + _record(event))
+        self._header = b""
 
 
-def _record(event: Event) -> bytes:
+def _histogram(samples: Sequence[float]) -> pb.Histogram:
+    x = np.array(samples, np.float64)
+    margin = 1e-6 * max(1.0, np.abs(x).max())  # equal values still need distinct edges
+    counts, edges = np.histogram(x, _HISTOGRAM_BINS, (x.min() - margin, x.max() + margin))
+    return pb.Histogram(
+        min=x.min(),
+        max=x.max(),
+        num=len(x),
+        sum=x.sum(),
+        sum_squares=np.square(x).sum(),
+        bucket_limit=edges[1:].tolist(),
+        bucket=counts.tolist(),
+    )
+
+
+def _record(event: pb.Event) -> bytes:
+    """A TFRecord: the length and then the data, each followed by its checksum."""
     event.wall_time = time.time()
     data = event.SerializeToString()
-    parts = struct.pack("<Q", len(data)), data
-    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
+    return b"".join(part + _masked_crc(part) for part in (struct.pack("<Q", len(data)), data))
+
+
+def _masked_crc(data: bytes) -> bytes:
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)

@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.storage.checkpoint import Checkpoint
-from envbridge_trainer.storage.checkpoint_dir import CheckpointDir, Which
+from envbridge_trainer.storage.checkpoint_dir import CheckpointDir, StoredCheckpoint, Which
 from envbridge_trainer.storage.names import file_stem
 
 
@@ -33,10 +33,16 @@ class RunFolder:
         return CheckpointDir(self.path / file_stem(behavior))
 
     def checkpoint_dirs(self) -> list[CheckpointDir]:
-        folders = sorted(self.path.iterdir()) if self.path.is_dir() else []
-        return [
-            CheckpointDir(folder) for folder in folders if folder.is_dir() and folder != self.logs
-        ]
+        paths = sorted(self.path.iterdir()) if self.path.is_dir() else []
+        return [CheckpointDir(path) for path in paths if path.is_dir() and path != self.logs]
+
+    def trained_dirs(self) -> list[CheckpointDir]:
+        """The behaviors' folders that hold a checkpoint of ours."""
+        return [each for each in self.checkpoint_dirs() if each.has_checkpoints()]
+
+    def stored_checkpoints(self) -> list[StoredCheckpoint]:
+        """Every readable checkpoint of every behavior, the best ones included."""
+        return [stored for each in self.checkpoint_dirs() for stored in each.candidates(None)]
 
     def holds_training(self) -> bool:
         """Whether it holds a checkpoint or a model. A run that no game joined has neither."""
@@ -48,28 +54,18 @@ class RunFolder:
         )
 
     def load(self, which: Which, flag: str, behavior: str | None = None) -> list[Checkpoint]:
-        """One checkpoint for each behavior, or for the named one. `flag` is where `which` is from.
+        """One checkpoint for each behavior, or for the named one. Errors call `which` `flag`.
 
-        At least one behavior must have that very checkpoint. The others take their nearest.
+        At least one behavior must have exactly that checkpoint. The others take their nearest.
         """
-        checkpoint_dirs = (
-            self.checkpoint_dirs() if behavior is None else [self.checkpoints(behavior)]
-        )
-        checkpoint_dirs = [
-            directory for directory in checkpoint_dirs if directory.has_checkpoints()
-        ]
-        if which is not None and not any(
-            str(which) in directory.labels() for directory in checkpoint_dirs
-        ):
-            offers = [
-                f"{s.folder.name} has {', '.join(s.labels()) or 'none'}." for s in checkpoint_dirs
-            ]
+        dirs = self.checkpoint_dirs() if behavior is None else [self.checkpoints(behavior)]
+        dirs = [each for each in dirs if each.has_checkpoints()]
+        if which is not None and not any(each.find(which) for each in dirs):
+            offers = [f"{d.folder.name} has {', '.join(d.labels()) or 'none'}." for d in dirs]
             raise EnvbridgeError(
                 f"{self.path} has no checkpoint for {flag} {which}. {' '.join(offers)}".strip()
             )
-        return [
-            checkpoint for directory in checkpoint_dirs if (checkpoint := directory.load(which))
-        ]
+        return [checkpoint for each in dirs if (checkpoint := each.load(which))]
 
     def remove_if_empty(self) -> None:
         """Removes the folder if it holds only a lock file that no process has locked."""
@@ -80,20 +76,13 @@ class RunFolder:
 
     def newest_save(self) -> float:
         """The Unix time of its newest checkpoint, or 0."""
-        kept = [
-            each
-            for directory in self.checkpoint_dirs()
-            for each in (*directory.kept(), directory.best())
-        ]
-        return max((each.info.created for each in kept if each), default=0.0)
+        return max((each.info.created for each in self.stored_checkpoints()), default=0.0)
 
     def own_files(self) -> list[Path]:
         """The files that envbridge wrote, which a run with --force removes."""
         logs = self.training_status, self.timers, self.summaries, self.undone_summaries
-        return [
-            *filter(Path.exists, logs),
-            *(p for s in self.checkpoint_dirs() for p in s.own_files()),
-        ]
+        saved = [path for each in self.checkpoint_dirs() for path in each.own_files()]
+        return [*filter(Path.exists, logs), *saved]
 
 
 class RunLock:

@@ -53,15 +53,13 @@ def bring_back(run: RunFolder) -> None:
     """Moves a rescue into the run's folder, whose lock the caller holds."""
     if (rescue := find_rescue(run)) is None:
         return
-    saved = [(k, False) for directory in rescue.checkpoint_dirs() for k in directory.kept()]
-    saved += [(best, True) for directory in rescue.checkpoint_dirs() if (best := directory.best())]
     try:
         for path in rescue.opponents.glob("*.safetensors"):
             write_atomically(run.opponents / path.name, path.read_bytes())
         # Copy the newest last, so that after a failure `find_rescue` still finds the rescue.
-        for kept, is_best in sorted(saved, key=lambda pair: pair[0].info.created):
-            model = kept.model.read_bytes() if kept.model.exists() else None
-            Save(read_checkpoint(kept.path), model, best=is_best).write(run)
+        for stored in sorted(rescue.stored_checkpoints(), key=lambda each: each.info.created):
+            is_best = stored == rescue.checkpoints(stored.info.behavior).best()
+            Save(read_checkpoint(stored.path), stored.read_model(), best=is_best).write(run)
         write_atomically(run.configuration, rescue.configuration.read_bytes())
     except OSError as error:
         raise EnvbridgeError(

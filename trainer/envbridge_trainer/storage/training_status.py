@@ -57,11 +57,11 @@ def read_run_state(folder: RunFolder) -> dict[str, Any]:
         return {}
 
 
-def _describe(kept: StoredCheckpoint) -> dict[str, Any]:
+def _describe(stored: StoredCheckpoint) -> dict[str, Any]:
     return {
-        "steps": kept.info.step,
-        "file_path": str(kept.model),
-        "reward": kept.info.reward,
-        "creation_time": kept.info.created,
-        "auxillary_file_paths": [str(kept.path)],  # ML-Agents' spelling
+        "steps": stored.info.step,
+        "file_path": str(stored.model),
+        "reward": stored.info.reward,
+        "creation_time": stored.info.created,
+        "auxillary_file_paths": [str(stored.path)],  # ML-Agents' spelling
     }

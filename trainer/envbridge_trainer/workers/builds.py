@@ -1,0 +1,50 @@
+"""Prepares the game builds that a command launches, from a run's settings."""
+
+import logging
+from pathlib import Path
+
+from envbridge_server import Bridge, PortInUseError
+from envbridge_server.builds import BuildOptions, Builds
+from envbridge_trainer.settings import RunSettings
+from envbridge_trainer.workers.engine import Engine
+
+log = logging.getLogger(__name__)
+
+
+def prepare_builds(
+    bridge: Bridge,
+    settings: RunSettings,
+    engine: Engine,
+    numbers: range,
+    seed: int,
+    log_folder: Path | None = None,
+    port_flag: str = "--base-port",
+) -> Builds | None:
+    """Opens a port for each of the builds `numbers`. The caller starts, polls and closes them.
+
+    Returns None if the settings name no build. `port_flag` is what a port error suggests.
+    """
+    env, display = settings.env_settings, settings.engine_settings
+    if (program := engine.program(env)) is None:
+        return None
+    try:
+        ports = [bridge.listen(env.base_port and env.base_port + n, worker=n) for n in numbers]
+    except PortInUseError as error:
+        raise PortInUseError(error.port, port_flag) from None
+    options = BuildOptions(
+        path=program,
+        arguments=env.env_args or (),
+        no_graphics=display.no_graphics,
+        no_graphics_monitor=display.no_graphics_monitor,
+        log_folder=log_folder,
+        show_output=settings.debug,
+        timeout_wait=env.timeout_wait,
+        max_lifetime_restarts=env.max_lifetime_restarts,
+        restarts_rate_limit_n=env.restarts_rate_limit_n,
+        restarts_rate_limit_period_s=env.restarts_rate_limit_period_s,
+        seed=seed,
+        output_is_log=engine.output_is_log,
+        connection_advice=engine.connection_advice,
+    )
+    log.info("Launching %s, %d in all, from port %d.", engine.title(env), len(ports), ports[0])
+    return Builds(bridge, options, ports, arguments=engine.arguments, first_worker=numbers.start)
