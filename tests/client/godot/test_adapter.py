@@ -146,7 +146,7 @@ def test_a_game_that_vanishes_is_signed_off_and_the_rest_are_told_to_quit(serve,
 
 
 def test_a_silent_game_gets_a_hint_and_more_time(serve, adapt, caplog, monkeypatch):
-    monkeypatch.setattr("envbridge_client.godot.link._SILENCE_SECONDS", 0.05)
+    monkeypatch.setattr("envbridge_client.godot.godot_socket._SILENCE_SECONDS", 0.05)
     game = adapt(serve())[1]()
     wait_until(lambda: "has not answered env_info" in caplog.text)
     assert game.start(env_info(), SEEN)["type"] == "action"

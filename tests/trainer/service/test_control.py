@@ -18,7 +18,7 @@ from envbridge_protos.generated import envbridge_control_pb2 as api
 from envbridge_server.restarts import MOST_RESTARTS
 from envbridge_trainer.cli import main
 from envbridge_trainer.service.errors import ServiceError
-from envbridge_trainer.storage.folder import RunFolder
+from envbridge_trainer.storage.folder import RunFolder, RunLock
 from tests.support import require_tool, wait_until
 from tests.trainer.service.support import BEHAVIOR, GAME_TOKEN, TOKEN, config, playing
 
@@ -113,7 +113,7 @@ def test_a_refusal_has_the_fitting_code_and_changes_nothing(served, method, fiel
 
 
 def test_two_processes_never_write_one_folder(served, capsys):
-    with RunFolder(served.results / "held").locked():
+    with RunLock(RunFolder(served.results / "held")):
         assert "Another envbridge" in str(refusal(served, "SubmitRun", run_id="held"))
     results = ["--results-dir", str(served.results), "--port", "0"]
     assert main(["train", "--run-id", "main", "--resume", *results]) == 2

@@ -15,7 +15,7 @@ from envbridge_trainer.service.confinement import Allowances
 from envbridge_trainer.service.control import ControlServer
 from envbridge_trainer.service.errors import ServiceError
 from envbridge_trainer.service.records import RecordStore, RunRecord
-from envbridge_trainer.service.resuming import checkpoint_times, starting_point, with_checkpoints
+from envbridge_trainer.service.resuming import checkpoint_times, starting_point
 from envbridge_trainer.service.service import Service, ServiceOptions
 from envbridge_trainer.settings import RunSettings, dump_config
 from envbridge_trainer.storage.folder import RunFolder
@@ -23,7 +23,7 @@ from tests.trainer.service.support import BEHAVIOR
 
 
 def settings_of(run_id, results, **changes):
-    return with_checkpoints(RunSettings(), run_id=run_id, results_dir=str(results), **changes)
+    return RunSettings().with_checkpoints(run_id=run_id, results_dir=str(results), **changes)
 
 
 def record_of(settings, **changes):

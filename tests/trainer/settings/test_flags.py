@@ -41,10 +41,11 @@ def test_only_flags_that_are_given_override_the_file(parse):
 def test_common_abbreviations_work_beside_the_flags_of_train():
     parser = argparse.ArgumentParser()
     train.add_arguments(parser)
-    flags = "--run=x --see 7 --resume --f --w 9 --init a --num-e 1 --time-s 2 --results out"
+    flags = "--run=x --see 7 --f --w 9 --init a --num-e 1 --time-s 2 --results out"
     read = from_flags(parser.parse_args(flags.split()))
     checkpoints = read.checkpoint_settings
-    assert (checkpoints.run_id, checkpoints.resume, checkpoints.force) == ("x", True, True)
+    assert (checkpoints.run_id, checkpoints.initialize_from, checkpoints.force) == ("x", "a", True)
+    assert from_flags(parser.parse_args(["--resume"])).checkpoint_settings.resume
     assert (read.env_settings.seed, read.engine_settings.width) == (7, 9)
 
 

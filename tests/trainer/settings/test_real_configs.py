@@ -1,5 +1,6 @@
 """Unity's and users' own configs resolve as they do in ML-Agents."""
 
+import copy
 import json
 
 import pytest
@@ -18,6 +19,8 @@ EXPECTED = (
 )
 # These give num_epoch two values, of which ML-Agents silently takes the last.
 REPEAT_A_KEY = {"thesis_gail_bc_curiosity_rnd_memory.yaml", "thesis_rnd_threaded.yaml"}
+# Runs saved these with `force: true`, with which ML-Agents would overwrite the run.
+SAVED_WITH_FORCE = {"colony_dump_poca_crlf.yaml", "shooter_dump_curriculum_samplers.yaml"}
 
 
 @pytest.mark.parametrize("name", [name for name in EXPECTED if EXPECTED[name]["cli_accepted"]])
@@ -31,7 +34,11 @@ def test_resolves_as_in_ml_agents(name, caplog, tmp_path):
         path.write_bytes(b"".join(lines[:11] + lines[12:]))
     settings = read_config(path)
     dumped = dump_config(settings)
-    assert yaml.safe_load(dumped) == EXPECTED[name]["resolved"]
+    expected = copy.deepcopy(EXPECTED[name]["resolved"])
+    if path.name in SAVED_WITH_FORCE:
+        assert expected["checkpoint_settings"]["force"] and "force: is ignored" in caplog.text
+        expected["checkpoint_settings"]["force"] = False
+    assert yaml.safe_load(dumped) == expected
     ignored = [line.split(": ")[1] for line in caplog.messages if "unknown key, ignored" in line]
     assert ignored == EXPECTED[name]["keys_silently_ignored"]
     assert parse_config(dumped) == settings

@@ -164,7 +164,10 @@ def test_doubtful_settings_are_accepted_with_a_warning(text, warning, caplog):
 def test_our_own_keys_survive_a_dump_and_are_absent_when_unset():
     read = parse_config(EVERYTHING)
     assert (read.behavior("A").target_reward, read.behavior("B").target_reward) == (None, 5)
-    assert parse_config(dump_config(read)) == read
+    dumped = dump_config(read)
+    assert f"resume_from: {read.checkpoint_settings.resume_from}" in dumped
+    # In a saved config, `resume_from` only says how that run began.
+    assert parse_config(dumped) == read.with_checkpoints(resume_from=None)
     usual = dump_config(parse_config("default_settings: {}\nbehaviors: {A: }"))
     for key in ("target_r", "target_e", "max_grad_norm", "scale_rewards", "resume_from", "limits"):
         assert key not in usual

@@ -10,7 +10,7 @@ from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.evaluation.choosing import choose_checkpoints
 from envbridge_trainer.storage.atomic import write_atomically
 from envbridge_trainer.storage.checkpoint import Checkpoint
-from envbridge_trainer.storage.checkpoint_dir import Which
+from envbridge_trainer.storage.checkpoint_dir import Which, parse_which
 from envbridge_trainer.storage.names import file_stem
 from envbridge_trainer.util.logs import printable
 
@@ -73,8 +73,7 @@ def _targets(checkpoints: dict[str, Checkpoint], output: Path) -> dict[str, Path
 
 
 def _which(text: str) -> Which:
-    if text == "best":
-        return "best"
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"takes a checkpoint's step or 'best', not {text!r}")
-    return int(text)
+    try:
+        return parse_which(text)
+    except EnvbridgeError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

@@ -22,6 +22,7 @@ from envbridge_trainer.service.reports import GONE, plain
 from envbridge_trainer.settings import read_config
 from envbridge_trainer.settings.saved_text import read_text
 from envbridge_trainer.storage.atomic import write_atomically
+from envbridge_trainer.storage.checkpoint_dir import parse_which
 from envbridge_trainer.storage.names import file_stem
 from envbridge_trainer.util.logs import printable
 
@@ -151,11 +152,8 @@ def _switch(client: ControlClient, args: argparse.Namespace) -> None:
 def _checkpoint_fields(checkpoint: str | None) -> dict[str, object]:
     if checkpoint is None:
         return {}
-    if checkpoint == "best":
-        return {"best": True}
-    if not re.fullmatch(r"[0-9]{1,18}", checkpoint):
-        raise EnvbridgeError(f"Give a checkpoint's step or 'best', not {checkpoint!r}.")
-    return {"step": int(checkpoint)}
+    which = parse_which(checkpoint)
+    return {"best": True} if which == "best" else {"step": which}
 
 
 def _download(client: ControlClient, args: argparse.Namespace) -> None:

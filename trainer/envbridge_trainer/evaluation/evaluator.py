@@ -122,9 +122,8 @@ class Evaluator:
             if isinstance(policy, str):
                 unplayed[name] = policy
                 continue
-            episodes = Episodes(
-                Episode, name, self._eval_policy.settings.limits, policy.memory_size
-            )
+            limits = self._eval_policy.settings.limits
+            episodes = Episodes(Episode, name, limits, policy.memory_size)
             self._teams.setdefault(full_name, _Team(policy, episodes))
             if self._behavior in (None, name):
                 self.samples.setdefault(full_name, EpisodeSample(self._size))

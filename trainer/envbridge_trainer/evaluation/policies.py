@@ -31,6 +31,8 @@ PolicyMaker = Callable[[BehaviorSpec], ActingPolicy]
 
 @dataclass(frozen=True)
 class EvalPolicy:
+    """What `eval` plays: a policy for each behavior, and the settings that go to the game."""
+
     policies: dict[str, PolicyMaker]  # by behavior
     for_any: PolicyMaker | None = None  # a model file does not say which behavior it is for
     steps: dict[str, int] = field(default_factory=dict)

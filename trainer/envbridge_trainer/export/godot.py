@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from envbridge_protos.godot import ONE_HOT, NamedAction, columns
-from envbridge_trainer.export.errors import ExportError
 from envbridge_trainer.export.godot_plugin import (
     OUTPUT,
     STATE_IN,
@@ -28,7 +27,13 @@ from envbridge_trainer.export.metadata import GODOT_ACTIONS, write_metadata
 from envbridge_trainer.export.operators import OPERATORS, Operator
 from envbridge_trainer.export.sessions import Session
 from envbridge_trainer.export.tracing import Trace
-from envbridge_trainer.export.verify import check_weights, compare_with_policy, mismatch, probe
+from envbridge_trainer.export.verify import (
+    check_weights,
+    compare_with_policy,
+    mismatch,
+    probe,
+    trial_run,
+)
 from envbridge_trainer.networks import Policy
 
 # The plugin runs onnxruntime, so it is not limited to what Unity imports.
@@ -107,11 +112,8 @@ def _verify(model: onnx.ModelProto, policy: Policy, actions: Sequence[NamedActio
             cases = torch.randint(sensor.shape[0], (len(memory), 1), generator=generator)
             obs[i] = (cases == torch.arange(sensor.shape[0])).float()
     feed = plugin_feed([sensor.name for sensor in sensors], [values.numpy() for values in obs])
-    try:
-        onnx.checker.check_model(model, full_check=True)
+    with trial_run(model):
         output = Session(model).run(feed)[OUTPUT]
-    except Exception as error:  # onnx and onnxruntime have no common base class for theirs
-        raise ExportError(f"The exported model does not run: {error}") from error
     means, logits = read_output(output, actions)
     actual = {"deterministic_continuous_actions": means}
     if logits:

@@ -7,11 +7,10 @@ from onnx import TensorProto
 
 from envbridge_protos.gym import ActionBounds, stretch
 from envbridge_trainer.export import unity
-from envbridge_trainer.export.errors import ExportError
 from envbridge_trainer.export.graph import OnnxGraph
 from envbridge_trainer.export.metadata import ACTION_BOUNDS, UNSCALED, write_metadata
 from envbridge_trainer.export.sessions import Session, fix_draws, make_feed
-from envbridge_trainer.export.verify import mismatch, probe
+from envbridge_trainer.export.verify import mismatch, probe, trial_run
 from envbridge_trainer.networks import Policy
 
 _CONTINUOUS = ("continuous_actions", "deterministic_continuous_actions")
@@ -53,11 +52,8 @@ def _verify(model: onnx.ModelProto, policy: Policy, bounds: ActionBounds) -> Non
     """Checks the scaled outputs against the unscaled ones, which are verified already."""
     obs, forbidden, memory = probe(policy, torch.Generator().manual_seed(0))
     feed = make_feed([x.numpy() for x in obs], ~forbidden.numpy(), memory.numpy(), 3)
-    try:
-        onnx.checker.check_model(model, full_check=True)
+    with trial_run(model):
         outputs = Session(fix_draws(model, 1.0)).run(feed)
-    except Exception as error:  # onnx and onnxruntime have no common base class for theirs
-        raise ExportError(f"The exported model does not run: {error}") from error
     slack = _ROUNDING * np.maximum(np.abs(bounds.low), np.abs(bounds.high))
     for name in _CONTINUOUS if bounds.low else ():
         # Rounding may put an action on either side of the step between two integers.

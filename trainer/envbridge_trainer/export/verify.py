@@ -7,7 +7,8 @@ graph is wrong on many.
 """
 
 import copy
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -105,18 +106,25 @@ def probe(policy: Policy, generator: torch.Generator) -> Probe:
     return obs, forbidden, 2 * uniform(policy.memory_size) - 1
 
 
+@contextmanager
+def trial_run(model: onnx.ModelProto) -> Iterator[None]:
+    """Validates the model. That or any failure inside the block raises `ExportError`."""
+    try:
+        onnx.checker.check_model(model, full_check=True)
+        yield
+    except Exception as error:  # onnx and onnxruntime have no common base class for theirs
+        raise ExportError(f"The exported model does not run: {error}") from error
+
+
 def _run(data: bytes, feed: Arrays) -> tuple[Arrays, list[NDArray[Any]]]:
     """The outputs with random draws fixed, and the log-probabilities of each discrete branch."""
     model = onnx.load_from_string(data)
     draws = [node.input[0] for node in model.graph.node if node.op_type == "Multinomial"]
-    try:
-        onnx.checker.check_model(model, full_check=True)
+    with trial_run(model):
         # The file as it is, on the all-zero inputs with which Unity tries a model.
         Session(model).run({name: np.zeros_like(x[:1]) for name, x in feed.items()})
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in draws)
         outputs = Session(fix_draws(model, _NOISE)).run(feed)
-    except Exception as error:  # onnx and onnxruntime have no common base class for theirs
-        raise ExportError(f"The exported model does not run: {error}") from error
     return outputs, [outputs[name] for name in draws]
 
 

@@ -13,7 +13,10 @@ from envbridge_trainer.settings.section import Section
 
 
 def dump_config(settings: RunSettings) -> str:
-    """YAML that reads back the same. ML-Agents takes it too, unless a key of ours is set."""
+    """YAML that reads back the same, except that `force` and `resume_from` are then ignored.
+
+    ML-Agents takes it too, unless a key of ours is set.
+    """
     return _to_yaml(as_plain(settings))
 
 

@@ -1,6 +1,7 @@
 """One behavior's checkpoints and models."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -23,6 +24,15 @@ log = logging.getLogger(__name__)
 Which = int | Literal["best"] | None  # a step, the best, or the one saved last
 
 _SUFFIX = ".safetensors"
+
+
+def parse_which(text: str) -> Which:
+    """Reads a step or "best", as a user types it."""
+    if text == "best":
+        return "best"
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        raise EnvbridgeError(f"Give a checkpoint's step or 'best', not {text!r}.")
+    return int(text)
 
 
 class StoredCheckpoint(NamedTuple):

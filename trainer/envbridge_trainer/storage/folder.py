@@ -54,7 +54,7 @@ class RunFolder:
         )
 
     def load(self, which: Which, flag: str, behavior: str | None = None) -> list[Checkpoint]:
-        """One checkpoint for each behavior, or for the named one. Errors call `which` `flag`.
+        """One checkpoint for each behavior, or for the named one. `flag` names `which` in errors.
 
         At least one behavior must have exactly that checkpoint. The others take their nearest.
         """

@@ -14,7 +14,7 @@ from envbridge_client.mock.scenes.imitating import Sentry
 from envbridge_trainer.cli.main import main
 from envbridge_trainer.export.runtime import OnnxPolicy
 
-MLAGENTS = Path(__file__).parents[1] / "mlagents_checkpoints"
+MLAGENTS = Path(__file__).parents[2] / "mlagents_checkpoints"
 
 
 @pytest.fixture

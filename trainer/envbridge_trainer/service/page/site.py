@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -21,7 +20,7 @@ from envbridge_trainer.service.managed_run import ManagedRun
 from envbridge_trainer.service.page import metrics
 from envbridge_trainer.service.reports import plain
 from envbridge_trainer.service.service import Service
-from envbridge_trainer.storage.checkpoint_dir import Which
+from envbridge_trainer.storage.checkpoint_dir import parse_which
 
 _FILES = {
     "/": ("index.html", "text/html; charset=utf-8"),
@@ -90,12 +89,11 @@ class PageHandler(BaseHTTPRequestHandler):
 
     def _send_model(self, query: dict[str, str]) -> None:
         wanted = query.get("checkpoint")
-        if not re.fullmatch(r"latest|best|[0-9]{1,18}", wanted or "latest"):
+        try:
+            which = parse_which(wanted) if wanted and wanted != "latest" else None
+        except EnvbridgeError:
             self._say(HTTPStatus.BAD_REQUEST, "Give latest, best or a step as the checkpoint.")
             return
-        which: Which = "best" if wanted == "best" else None
-        if wanted and wanted.isdecimal():
-            which = int(wanted)
         try:
             run = self._service.run(query.get("run", ""))
             info, name, data = run.model(query.get("behavior", ""), which)
