@@ -22,18 +22,18 @@ log = logging.getLogger(__name__)
 
 _TRIAL_SECONDS = 2.0
 _READ_OUTCOME_SECONDS = 1.0
-_ACCEPTS = 2  # with one to spare, a lone game is answered before the next is asked for
+_ACCEPTS = 2  # one spare, so that a single game's reply need not wait for a new accept
 
 
-class Happening(Enum):
+class CallEvent(Enum):
     OPENED = auto()  # a call has begun
     READ = auto()  # its request is here, or will never be
-    CANCELLED = auto()  # it is `watched`, and the caller has given it up
+    CANCELLED = auto()  # the client cancelled a call that was passed to `watch`
     DONE = auto()  # its reply or its failure has been sent
 
 
 class Call:
-    """End each with one `send` or `fail`, from any thread."""
+    """One unary call. End it with exactly one `send` or `fail`, from any thread."""
 
     __slots__ = ("_call", "_core", "_read", "_watched", "peer")
 
@@ -48,11 +48,11 @@ class Call:
 
     @property
     def oversized(self) -> bool:
-        """After READ: gRPC refused the request. A read that is merely cancelled succeeds."""
+        """Whether gRPC refused the request for its size. Valid after the READ event."""
         return not self._read.success
 
     def take_request(self) -> bytes | None:
-        """After READ, once. None if no request came."""
+        """The request, or None if none came. Call it once, after the READ event."""
         request: bytes | None = self._read.batch_operations[0].message()
         if request is not None:
             self._read = None
@@ -70,14 +70,17 @@ class Call:
         status = core.SendStatusFromServerOperation(None, code.value[0], text, 0)
         closing = () if self._watched else (core.ReceiveCloseOnServerOperation(0),)
         operations = (core.SendInitialMetadataOperation(None, 0), *message, status, *closing)
-        self._call.start_server_batch(operations, (Happening.DONE, self))
+        self._call.start_server_batch(operations, (CallEvent.DONE, self))
         # gRPC lists a connection as open while any of its calls is referenced, and a traceback can
         # keep this object for good.
         self._call = self._read = None
 
 
 class CoreCalls:
-    """Make it before the server starts, and use it from one thread after. It skips interceptors."""
+    """Accepts and reads one method's calls, bypassing the server's interceptors.
+
+    Create it before the server starts. After that, use it from one thread only.
+    """
 
     def __init__(self, server: Any, method: str) -> None:
         cygrpc: Any = import_module("grpc._cython.cygrpc")
@@ -87,7 +90,7 @@ class CoreCalls:
         self._server, self._queue = server._state.server, cygrpc.CompletionQueue()
         self._server.register_completion_queue(self._queue)
         self._server.register_method(method)
-        self._accepts = 0  # the calls that have been asked for and have not come
+        self._accepts = 0  # requests for a new call that gRPC has yet to fulfil
 
     @property
     def live(self) -> bool:
@@ -95,54 +98,54 @@ class CoreCalls:
         return self._accepts + self.open + self._watches > 0
 
     def accept(self) -> None:
-        """Asks for more calls. Do so once; `happenings` goes on with it."""
+        """Asks gRPC for new calls. After the first time, `events` does so itself."""
         with suppress(ValueError):  # the server is stopping
             while self._accepts < _ACCEPTS:
-                queue, tag = self._queue, (Happening.OPENED, None)
+                queue, tag = self._queue, (CallEvent.OPENED, None)
                 self._server.request_registered_call(queue, queue, self._method, tag)
                 self._accepts += 1
 
     def read(self, call: Call) -> None:
         call.peer = call._call.peer().decode()  # gRPC forgets it when a read fails
         operation = self._core.ReceiveMessageOperation(0)
-        call._call.start_server_batch((operation,), (Happening.READ, call))
+        call._call.start_server_batch((operation,), (CallEvent.READ, call))
 
     def watch(self, call: Call) -> None:
-        """Must come before the call's end."""
+        """Asks for a CANCELLED event if the client gives up. The call must not have ended."""
         operation = self._core.ReceiveCloseOnServerOperation(0)
-        call._call.start_server_batch((operation,), (Happening.CANCELLED, call))
+        call._call.start_server_batch((operation,), (CallEvent.CANCELLED, call))
         self._watches += 1
         call._watched = True
 
-    def happenings(self, most: int) -> Iterator[tuple[Happening, Call]]:
-        """Waits for one, then gives those that need no waiting for."""
+    def events(self, most: int) -> Iterator[tuple[CallEvent, Call]]:
+        """Waits for one event, then yields those that are ready too, up to `most` in all."""
         self.accept()
         deadline = None
         for _ in range(most):
             event, deadline = self._queue.poll(deadline), 0.0
             if event.tag is None:
                 return
-            happening, call = event.tag
-            if happening is Happening.OPENED:
+            kind, call = event.tag
+            if kind is CallEvent.OPENED:
                 self._accepts -= 1
                 if not event.success:
                     return
                 self.open += 1
                 if not self._accepts:
-                    # First, so that a waiting call shows before this one's read. A failure must
-                    # not lose this call, and is raised by the next `happenings`.
+                    # Accept before reading, so that another waiting call joins this batch. An error
+                    # here must not lose this call; the next `events` raises it.
                     with suppress(Exception):
                         self.accept()
-                yield happening, Call(self._core, event.call)
-            elif happening is Happening.READ:
+                yield kind, Call(self._core, event.call)
+            elif kind is CallEvent.READ:
                 call._read = event
-                yield happening, call
-                if self.open == 1:  # a lone game does not pay for a look at an empty queue
+                yield kind, call
+                if self.open == 1:  # with a single game the queue is empty now, so skip the poll
                     return
-            elif happening is Happening.CANCELLED:
+            elif kind is CallEvent.CANCELLED:
                 self._watches -= 1
                 if event.batch_operations[0].cancelled():
-                    yield happening, call
+                    yield kind, call
             else:
                 self.open -= 1
 
@@ -162,7 +165,7 @@ class ReadFailures:
             requests._call = self
 
     def oversized(self) -> bool:
-        """Once the iterator has ended, which it may do just before its last read does."""
+        """Call this after the iterator has ended. It waits for a read that is still pending."""
         if self._reading:
             self._over.wait(_READ_OUTCOME_SECONDS)
         return self._failed
@@ -222,9 +225,9 @@ def _try_a_call() -> None:
 
 
 def _echo_once(calls: CoreCalls) -> None:
-    for happening, call in calls.happenings(1):
-        if happening is Happening.OPENED:
+    for kind, call in calls.events(1):
+        if kind is CallEvent.OPENED:
             calls.read(call)
-        elif happening is Happening.READ:
+        elif kind is CallEvent.READ:
             calls.watch(call)
             call.send((call.take_request() or b"") + call.peer.encode())

@@ -19,10 +19,11 @@ from envbridge_protos.steps import BehaviorSteps, TerminalSteps
 
 log = logging.getLogger(__name__)
 
-# Unity sends no ending for an agent that moves to another behavior, so silence is the only sign.
-# These four count messages of the agent's own game.
+# Unity sends no ending for an agent that moves to another behavior. So an agent that is silent for
+# long is marked absent, and later forgotten. These four constants count messages from the agent's
+# own game.
 SWEEP_EVERY = 16
-LEAST_PATIENCE = 32  # the silence after which an agent is absent, until one comes back from longer
+LEAST_PATIENCE = 32  # an agent is absent after this long; it grows if absent agents return
 MOST_PATIENCE = 1_000
 FORGET_AFTER = 100_000
 
@@ -46,7 +47,7 @@ class Episode:
 
     @property
     def entries_held(self) -> int:
-        """How many of its observations the tracker's owner keeps."""
+        """How many of this episode's observations the caller stores, for the memory limit."""
         return 0
 
 
@@ -54,21 +55,21 @@ E = TypeVar("E", bound=Episode)
 
 
 @dataclass(slots=True)
-class News(Generic[E]):
+class EpisodeChanges(Generic[E]):
     """What one message did to the episodes."""
 
     ended: list[E | None]  # one per ending, in order; None if its agent had made no decision
     deciding: list[E]  # one per decision, in order
     begun: list[E]
     returned: list[E]  # those that were absent, whether they now decide or end
-    crowded: bool = False  # call `relieve` once this message is dealt with
+    crowded: bool = False  # if set, call `relieve` after handling this message
 
 
 @dataclass(slots=True)
 class Absences(Generic[E]):
-    """An episode may be in both lists."""
+    """Episodes that have just been marked absent or forgotten. One may be in both lists."""
 
-    absent: list[E] = field(default_factory=list)  # newly so; they may yet come back
+    absent: list[E] = field(default_factory=list)  # they may still come back
     forgotten: list[E] = field(default_factory=list)  # if they come back, it is as new episodes
 
 
@@ -87,9 +88,9 @@ class _Table(Generic[E]):
 class Episodes(Generic[E]):
     """The open episodes of one behavior, in any number of games and teams.
 
-    The limit `absent_bytes` is spent in four equal shares: on entries that came since the last
-    check, on agents that are overdue, on absent agents' episodes, and on whatever the owner keeps
-    of absent agents.
+    The limit `absent_bytes` is split into four equal parts: observations stored since the last
+    `relieve`, agents that are late to decide, absent agents' episodes, and what the caller stores
+    for absent agents.
     """
 
     def __init__(
@@ -111,22 +112,24 @@ class Episodes(Generic[E]):
         self.weigh_entries(0)
 
     def weigh_entries(self, entry_bytes: int) -> None:
-        """Sets what each of an episode's `entries_held` takes."""
+        """Sets the size of one stored observation, as counted by `Episode.entries_held`."""
         self._entry_bytes = entry_bytes
         self._entries_per_check = self.share_bytes // (self._episode_bytes + entry_bytes)
 
-    def follow(self, game: int, team: int, exchange: int, steps: BehaviorSteps) -> News[E]:
-        """Takes steps that have been through `endings_first`."""
+    def follow(
+        self, game: int, team: int, exchange: int, steps: BehaviorSteps
+    ) -> EpisodeChanges[E]:
+        """Updates the episodes from one message. Pass `steps` through `endings_first` first."""
         try:
             table = self._games[game][team]
         except KeyError:
             table = self._games.setdefault(game, {})[team] = _Table()
         table.exchange = exchange
         decisions, terminals, _ = steps
-        news: News[E] = News([], [], [], [])
+        changes: EpisodeChanges[E] = EpisodeChanges([], [], [], [])
         if len(terminals.agent_id):
-            self._end(table, terminals, news)
-        present, deciding = table.present, news.deciding
+            self._end(table, terminals, changes)
+        present, deciding = table.present, changes.deciding
         for agent, reward, group_reward in zip(
             decisions.agent_id.tolist(),
             decisions.reward.tolist(),
@@ -137,10 +140,10 @@ class Episodes(Generic[E]):
                 if agent not in table.absent:
                     episode = present[agent] = self._kind(game, team, exchange, reward)
                     episode.last_exchange = exchange
-                    news.begun.append(episode)
+                    changes.begun.append(episode)
                     deciding.append(episode)
                     continue
-                episode = present[agent] = self._take_back(table, agent, news)
+                episode = present[agent] = self._take_back(table, agent, changes)
             episode.reward += reward
             if group_reward:
                 episode.group_reward += group_reward
@@ -149,13 +152,13 @@ class Episodes(Generic[E]):
             deciding.append(episode)
         self._unchecked_entries += len(deciding)
         if self._unchecked_entries > self._entries_per_check or (
-            news.begun and len(table) > self._most_agents
+            changes.begun and len(table) > self._most_agents
         ):
-            news.crowded = True
-        return news
+            changes.crowded = True
+        return changes
 
     def memories(self, game: int, team: int, steps: BehaviorSteps, size: int) -> NDArray[Any]:
-        """What each deciding agent remembers, [N, size]. Ask before `follow`."""
+        """The recurrent state of each deciding agent, [N, size]. Call it before `follow`."""
         table = self._games.get(game, {}).get(team) or _Table()
         present, absent = table.present, table.absent
         ended = set(steps.terminals.agent_id.tolist())
@@ -172,7 +175,7 @@ class Episodes(Generic[E]):
             yield from table.present.values()
 
     def forget(self, game: int | None = None) -> list[E]:
-        """Gives up the episodes of one game, or of all."""
+        """Removes and returns the episodes of one game, or of all games."""
         games = list(self._games) if game is None else [game]
         episodes = [episode for each in games for episode in self.of(each)]
         for each in games:
@@ -201,7 +204,7 @@ class Episodes(Generic[E]):
         return found
 
     def relieve(self) -> Absences[E]:
-        """Keeps to the limits `agents` and `absent_bytes`, however few messages have come."""
+        """Marks agents absent or forgets them, to meet the limits `agents` and `absent_bytes`."""
         found: Absences[E] = Absences()
         self._unchecked_entries = 0
         overdue = [(table, _overdue(table)) for table in self._tables()]
@@ -231,23 +234,23 @@ class Episodes(Generic[E]):
     def _tables(self) -> list[_Table[E]]:
         return [table for teams in self._games.values() for table in teams.values()]
 
-    def _end(self, table: _Table[E], terminals: TerminalSteps, news: News[E]) -> None:
+    def _end(self, table: _Table[E], terminals: TerminalSteps, changes: EpisodeChanges[E]) -> None:
         columns = terminals.agent_id, terminals.reward, terminals.group_reward
         for agent, reward, group_reward in zip(*(each.tolist() for each in columns), strict=True):
             episode = table.present.pop(agent, None)
             if episode is None and agent in table.absent:
-                episode = self._take_back(table, agent, news)
+                episode = self._take_back(table, agent, changes)
             if episode is not None:
                 episode.reward += reward
                 episode.group_reward += group_reward
-            news.ended.append(episode)
+            changes.ended.append(episode)
 
-    def _take_back(self, table: _Table[E], agent: int, news: News[E]) -> E:
-        """This game has agents that wait that long, so others get more time."""
+    def _take_back(self, table: _Table[E], agent: int, changes: EpisodeChanges[E]) -> E:
+        """An absent agent has returned, so others may now be silent for twice as long as it was."""
         episode = table.absent.pop(agent)
         silence = table.exchange - episode.last_exchange
         self._patience = min(MOST_PATIENCE, max(self._patience, 2 * silence))
-        news.returned.append(episode)
+        changes.returned.append(episode)
         return episode
 
     def _set_aside(self, table: _Table[E], agents: list[int], found: Absences[E]) -> None:

@@ -7,7 +7,7 @@ from envbridge_trainer.algorithms.common.losses import clipped_value_loss
 from envbridge_trainer.algorithms.poca import POCA
 from envbridge_trainer.data.segments import Groupmates
 from envbridge_trainer.networks import Actions
-from envbridge_trainer.networks.group_critic import Entries, GroupCritic
+from envbridge_trainer.networks.group_critic import GroupCritic, GroupmateBatch
 from envbridge_trainer.settings import BehaviorSettings
 from tests.trainer.algorithms.segments import finish, make_segments
 from tests.trainer.policies import EVERY_SENSOR, behavior, disturbed, network, observations, sensor
@@ -76,8 +76,12 @@ def test_only_the_baseline_sees_actions_and_neither_sees_order_or_padding(memory
     actions = Actions(torch.randn(3, 2), torch.zeros(3, 2, dtype=torch.int64))
 
     def estimates(mates, actions=actions):
-        values, state = critic(own, Entries(others, actions), torch.tensor([mates] * 2), None, 2)
-        following, _ = critic(own, Entries(others, actions), torch.tensor([mates] * 2), state, 2)
+        values, state = critic(
+            own, GroupmateBatch(others, actions), torch.tensor([mates] * 2), None, 2
+        )
+        following, _ = critic(
+            own, GroupmateBatch(others, actions), torch.tensor([mates] * 2), state, 2
+        )
         return (values + following)[-1].tolist()
 
     value, baseline = estimates([1, 2])

@@ -21,10 +21,10 @@ from envbridge_trainer.algorithms.common import (
     BehavioralCloning,
     BehaviorSettings,
     DemonstrationLoader,
-    Entries,
     Estimates,
     GradientDescent,
     GroupCritic,
+    GroupmateBatch,
     Groupmates,
     Loss,
     LossLog,
@@ -61,7 +61,7 @@ class Targets(NamedTuple):
 
 
 class POCA:
-    _entries: Entries  # what the groupmates saw and did, during an update
+    _entries: GroupmateBatch  # what the groupmates saw and did, during an update
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, device: torch.device):
         assert isinstance(settings.hyperparameters, POCASettings)
@@ -157,7 +157,7 @@ class POCA:
     def _load_groupmates(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
         """Fills `_entries`. Gives the indices of each row's groupmates, and each segment's last."""
         mates, tensor = _groupmates(rollout.segments), rollout.tensor
-        self._entries = Entries(
+        self._entries = GroupmateBatch(
             self.policy.normalizer([tensor(column) for column in mates.obs]),
             Actions(tensor(mates.continuous), tensor(mates.discrete).long()),
         )

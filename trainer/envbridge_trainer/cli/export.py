@@ -10,7 +10,7 @@ from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.evaluation.choosing import choose_checkpoints
 from envbridge_trainer.storage.atomic import write_atomically
 from envbridge_trainer.storage.checkpoint import Checkpoint
-from envbridge_trainer.storage.checkpoint_dir import Which
+from envbridge_trainer.storage.checkpoint_dir import Which, parse_which
 from envbridge_trainer.storage.names import file_stem
 from envbridge_trainer.util.logs import printable
 
@@ -49,14 +49,12 @@ def run(args: argparse.Namespace) -> int:
         if path.exists() and not args.force:
             raise EnvbridgeError(f"{path} exists already. Add --force, or choose another --output.")
 
-    from envbridge_trainer.export.formats import export_model
-    from envbridge_trainer.networks.loading import policy_from
+    from envbridge_trainer.export.formats import export_checkpoint
 
     for name, checkpoint in checkpoints.items():
         info, path = checkpoint.info, targets[name]
-        policy = policy_from(info.blueprint, checkpoint.part("policy"))
         try:
-            write_atomically(path, export_model(policy, info.model_format))
+            write_atomically(path, export_checkpoint(checkpoint))
         except OSError as error:
             raise EnvbridgeError(f"Cannot write {path}: {error.strerror}.") from None
         print(printable(f"Exported {name} at step {info.step} to {path}"))
@@ -75,8 +73,7 @@ def _targets(checkpoints: dict[str, Checkpoint], output: Path) -> dict[str, Path
 
 
 def _which(text: str) -> Which:
-    if text == "best":
-        return "best"
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"takes a checkpoint's step or 'best', not {text!r}")
-    return int(text)
+    try:
+        return parse_which(text)
+    except EnvbridgeError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

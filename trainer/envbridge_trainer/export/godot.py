@@ -1,7 +1,7 @@
-"""The inputs and outputs that the in-engine inference of Godot RL Agents expects around a policy.
+"""Exports a policy with the inputs and outputs that Godot RL Agents expects.
 
-It feeds each observation flat, under its own name, and reads all actions from one row. It does the
-choosing and the sampling itself, so the model holds no chance.
+The plugin feeds each observation as a flat input with its own name, and reads all actions from one
+output. It chooses the actions itself, so the model has no random operators.
 """
 
 import copy
@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from envbridge_protos.godot import ONE_HOT, NamedAction, columns
-from envbridge_trainer.export.errors import ExportError
 from envbridge_trainer.export.godot_plugin import (
     OUTPUT,
     STATE_IN,
@@ -28,7 +27,13 @@ from envbridge_trainer.export.metadata import GODOT_ACTIONS, write_metadata
 from envbridge_trainer.export.operators import OPERATORS, Operator
 from envbridge_trainer.export.sessions import Session
 from envbridge_trainer.export.tracing import Trace
-from envbridge_trainer.export.verify import check_weights, compare_with_policy, mismatch, probe
+from envbridge_trainer.export.verify import (
+    check_weights,
+    compare_with_policy,
+    mismatch,
+    probe,
+    trial_run,
+)
 from envbridge_trainer.networks import Policy
 
 # The plugin runs onnxruntime, so it is not limited to what Unity imports.
@@ -68,7 +73,10 @@ def _observe(trace: Trace, sensor: str, size: int) -> Tensor:
 
 
 def _decide(policy: Policy, obs: list[Tensor], actions: Sequence[NamedAction]) -> Tensor:
-    """Logits for a discrete action. Means, then in a hybrid log deviations, for the others."""
+    """Each action's outputs: logits if it is discrete, and otherwise means.
+
+    In a hybrid policy, the log standard deviations follow the means.
+    """
     model = policy.action_model
     encoding, _ = policy.body(policy.normalizer(obs), None)
     continuous, discrete = [], []
@@ -104,11 +112,8 @@ def _verify(model: onnx.ModelProto, policy: Policy, actions: Sequence[NamedActio
             cases = torch.randint(sensor.shape[0], (len(memory), 1), generator=generator)
             obs[i] = (cases == torch.arange(sensor.shape[0])).float()
     feed = plugin_feed([sensor.name for sensor in sensors], [values.numpy() for values in obs])
-    try:
-        onnx.checker.check_model(model, full_check=True)
+    with trial_run(model):
         output = Session(model).run(feed)[OUTPUT]
-    except Exception as error:  # onnx and onnxruntime have no common base class for theirs
-        raise ExportError(f"The exported model does not run: {error}") from error
     means, logits = read_output(output, actions)
     actual = {"deterministic_continuous_actions": means}
     if logits:
@@ -116,6 +121,6 @@ def _verify(model: onnx.ModelProto, policy: Policy, actions: Sequence[NamedActio
         actual["choices"] = np.stack([plugin_choice(branch) for branch in logits], 1)
     inputs = obs, torch.zeros_like(forbidden), memory
     compare_with_policy(actual, policy, inputs, generator, {"continuous_actions"}, ["choices"])
-    # The comparison excuses a few rows for rounding, and this fault may show on as few.
+    # The comparison tolerates a few wrong rows, which could hide this fault.
     if any((branch.max(1) <= 0).any() for branch in logits):
         raise mismatch(OUTPUT, "has a branch with no positive logit")

@@ -1,4 +1,4 @@
-"""Unity's version 3, with its actions in the bounds of a Gymnasium or PettingZoo environment."""
+"""Exports a Unity version 3 model whose actions are scaled to a Gymnasium environment's bounds."""
 
 import numpy as np
 import onnx
@@ -7,11 +7,10 @@ from onnx import TensorProto
 
 from envbridge_protos.gym import ActionBounds, stretch
 from envbridge_trainer.export import unity
-from envbridge_trainer.export.errors import ExportError
 from envbridge_trainer.export.graph import OnnxGraph
 from envbridge_trainer.export.metadata import ACTION_BOUNDS, UNSCALED, write_metadata
 from envbridge_trainer.export.sessions import Session, fix_draws, make_feed
-from envbridge_trainer.export.verify import mismatch, probe
+from envbridge_trainer.export.verify import mismatch, probe, trial_run
 from envbridge_trainer.networks import Policy
 
 _CONTINUOUS = ("continuous_actions", "deterministic_continuous_actions")
@@ -20,7 +19,7 @@ _ROUNDING = 1e-5
 
 
 def export(policy: Policy, bounds: ActionBounds) -> bytes:
-    """The policy's own actions stay as further outputs, for when the adapter applies the bounds."""
+    """The unscaled actions stay as extra outputs, since the adapter scales them itself."""
     graph = OnnxGraph(onnx.load_from_string(unity.export(policy, 3)).graph)
     for name in _CONTINUOUS if bounds.low else ():
         unscaled = graph.rename_output(name, UNSCALED + name)
@@ -50,14 +49,11 @@ def _stretch(graph: OnnxGraph, actions: str, bounds: ActionBounds) -> str:
 
 
 def _verify(model: onnx.ModelProto, policy: Policy, bounds: ActionBounds) -> None:
-    """The unscaled outputs have been compared with the policy. The others must follow from them."""
+    """Checks the scaled outputs against the unscaled ones, which are verified already."""
     obs, forbidden, memory = probe(policy, torch.Generator().manual_seed(0))
     feed = make_feed([x.numpy() for x in obs], ~forbidden.numpy(), memory.numpy(), 3)
-    try:
-        onnx.checker.check_model(model, full_check=True)
+    with trial_run(model):
         outputs = Session(fix_draws(model, 1.0)).run(feed)
-    except Exception as error:  # onnx and onnxruntime have no common base class for theirs
-        raise ExportError(f"The exported model does not run: {error}") from error
     slack = _ROUNDING * np.maximum(np.abs(bounds.low), np.abs(bounds.high))
     for name in _CONTINUOUS if bounds.low else ():
         # Rounding may put an action on either side of the step between two integers.

@@ -19,7 +19,7 @@ from envbridge_trainer.settings import NetworkSettings
 _NARROWEST = 4  # one unit for each head of attention
 
 
-class Entries(NamedTuple):
+class GroupmateBatch(NamedTuple):
     """What K groupmates saw, normalized, and what they did."""
 
     obs: Sequence[Tensor]
@@ -53,7 +53,7 @@ class GroupCritic(nn.Module):
     def forward(
         self,
         obs: Sequence[Tensor],
-        entries: Entries,
+        entries: GroupmateBatch,
         groupmates: Tensor,
         memory: Tensor | None = None,
         sequence_length: int = 1,
@@ -78,7 +78,7 @@ class GroupCritic(nn.Module):
         estimates = self.heads.forward(torch.cat([x, 2 * count / self.largest_group - 1], 1))
         return torch.cat(estimates.chunk(2), 1), memory
 
-    def _embed(self, entries: Entries, groupmates: Tensor) -> Tensor:
+    def _embed(self, entries: GroupmateBatch, groupmates: Tensor) -> Tensor:
         """[2N, G, width]: without their actions, then with. Each entry is encoded once."""
         needed, places = torch.unique(groupmates.clamp(min=0), return_inverse=True)
         seen, _ = self.sensors.forward([column[needed] for column in entries.obs])

@@ -1,4 +1,4 @@
-"""A run's process: the far end of `RunProcess`. It saves and ends when its standard input does."""
+"""The child process that `RunProcess` starts. It saves and exits when its input closes."""
 
 import logging
 import os
@@ -21,18 +21,17 @@ from envbridge_trainer.run.status import RunState
 from envbridge_trainer.service.errors import status_code
 from envbridge_trainer.service.messages import (
     SAVING_SECONDS,
-    Command,
-    Ended,
-    Launch,
-    Logged,
-    NeedsRoom,
-    Opened,
-    Reply,
-    Stop,
+    DiskFull,
+    MethodCall,
+    MethodResult,
+    RunEnded,
+    RunOpened,
+    StartRequest,
+    StopRequest,
 )
 from envbridge_trainer.service.reports import report
 from envbridge_trainer.storage.folder import RunInUseError
-from envbridge_trainer.util.child import Pipe, connect_to_parent
+from envbridge_trainer.util.child import Pipe, connect_to_parent, forward_logs
 
 log = logging.getLogger(__name__)
 
@@ -44,59 +43,58 @@ def main() -> None:
     messages = pipe.messages()
     if (launch := next(messages, None)) is None:
         return
-    for package in ("envbridge_protos", "envbridge_server", "envbridge_trainer"):
-        logging.getLogger(package).addHandler(_LogsToService(pipe))
-        logging.getLogger(package).setLevel("DEBUG" if launch.settings.debug else "INFO")
-    host = _Host(launch, pipe)
+    level = logging.DEBUG if launch.settings.debug else logging.INFO
+    forward_logs(pipe.send, level, prefix=f"{launch.run_id}: ")
+    host = _RunHost(launch, pipe)
     signal.signal(signal.SIGTERM, lambda *_: host.stop(quit_games=False))
-    _in_background(host.obey, messages)
+    _in_background(host.handle_messages, messages)
     pipe.send(host.play())
     sys.stderr.flush()
     os._exit(0)  # the interpreter's own exit would wait for the thread that reads the pipe
 
 
-class _Host:
-    def __init__(self, launch: Launch, pipe: Pipe) -> None:
+class _RunHost:
+    def __init__(self, launch: StartRequest, pipe: Pipe) -> None:
         self._launch, self._pipe = launch, pipe
         self._run: Run | None = None
         self._opened = threading.Event()
-        self._stop: Stop | None = None
+        self._stop: StopRequest | None = None
         self._reporting = threading.Lock()  # so that an older status never follows a newer one
 
-    def play(self) -> Ended:
+    def play(self) -> RunEnded:
         try:
             with ExitStack() as cleanup:
                 run = self._run = self._open(cleanup)
                 if run is None or self._stop:
-                    return Ended("stopped")
+                    return RunEnded("stopped")
                 self._report(run)
-                self._pipe.send(Opened())
+                self._pipe.send(RunOpened())
                 self._opened.set()
                 cleanup.callback(self._report, run)
                 _in_background(self._keep_reporting, run)
-                return Ended("finished" if run.play() is RunState.FINISHED else "stopped")
+                return RunEnded("finished" if run.play() is RunState.FINISHED else "stopped")
         except EnvbridgeError as error:
-            return Ended("failed", status_code(error), str(error))
+            return RunEnded("failed", status_code(error), str(error))
 
     def stop(self, quit_games: bool) -> None:
-        self._stop = self._stop or Stop(quit_games)
+        self._stop = self._stop or StopRequest(quit_games)
         if self._run:
             self._run.stop(for_good=self._stop.quit_games)
 
-    def obey(self, messages: Iterator[Command | Stop]) -> None:
+    def handle_messages(self, messages: Iterator[MethodCall | StopRequest]) -> None:
         for message in messages:
-            if isinstance(message, Stop):
+            if isinstance(message, StopRequest):
                 self.stop(message.quit_games)
             else:  # a checkpoint takes a while, and must not delay a stop
-                _in_background(self._carry_out, message)
+                _in_background(self._call_method, message)
         self.stop(quit_games=False)
         time.sleep(SAVING_SECONDS)
-        while self._run and self._run.needs_room:  # its state is nowhere but in this process
+        while self._run and self._run.needs_room:  # exiting now would lose the unsaved checkpoint
             time.sleep(SAVING_SECONDS)
         os._exit(1)
 
     def _open(self, cleanup: ExitStack) -> Run | None:
-        """None if it was told to stop first."""
+        """Opens the run's folder and port. Returns None if it was told to stop first."""
         launch, waiting = self._launch, False
         deadline = time.monotonic() + SAVING_SECONDS * launch.waits_for_predecessor
         while True:
@@ -113,28 +111,30 @@ class _Host:
                     log.info("Waiting, in case its last process is still saving: %s", str(error))
                 waiting = True
                 time.sleep(_REPORT_SECONDS)
-        run.on_summary(self._pass_on)
+        run.on_summary(self._send_metrics)
         if launch.paused:
             run.pause()
         for name, value in launch.parameters.items():
             run.set_parameter(name, value)
         return run
 
-    def _carry_out(self, command: Command) -> None:
+    def _call_method(self, command: MethodCall) -> None:
         self._opened.wait()
         assert self._run is not None
-        reply = Reply(command.number)
+        reply = MethodResult(command.number)
         try:
             getattr(self._run, command.method)(*command.arguments)
         except EnvbridgeError as error:
-            reply = Reply(command.number, status_code(error), str(error))
+            reply = MethodResult(command.number, status_code(error), str(error))
         except Exception as error:  # or the caller would wait for minutes, and learn nothing
             log.exception("The command %s failed.", command.method)
-            reply = Reply(command.number, StatusCode.INTERNAL, f"{error!r}. See the service's log.")
+            reply = MethodResult(
+                command.number, StatusCode.INTERNAL, f"{error!r}. See the service's log."
+            )
         self._report(self._run)
         self._pipe.send(reply)
 
-    def _pass_on(self, summary: Summary) -> None:
+    def _send_metrics(self, summary: Summary) -> None:
         scalars = summary.scalars
         self._pipe.send(api.Metrics(behavior=summary.behavior, step=summary.step, scalars=scalars))
 
@@ -147,16 +147,7 @@ class _Host:
             time.sleep(_REPORT_SECONDS)
             self._report(run)
             if run.needs_room:
-                self._pipe.send(NeedsRoom())
-
-
-class _LogsToService(logging.Handler):
-    def __init__(self, pipe: Pipe) -> None:
-        super().__init__()
-        self._pipe = pipe
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._pipe.send(Logged(record.levelno, self.format(record)))
+                self._pipe.send(DiskFull())
 
 
 def _in_background(work: Callable[[Any], None], argument: object) -> None:

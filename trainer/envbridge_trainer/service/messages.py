@@ -1,4 +1,7 @@
-"""What the service and a run's process say to each other, beside `Run` and `Metrics` messages."""
+"""Messages between the service and a run's process.
+
+The process also sends log records, and the control API's `Run` and `Metrics`.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,22 +13,23 @@ from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.service.records import Ending
 from envbridge_trainer.settings import RunSettings
 
-SAVING_SECONDS = 120.0  # after which a run that was told to stop is taken to hang
+SAVING_SECONDS = 120.0  # a run that takes longer to stop is killed
 
 Control = Literal["pause", "resume", "checkpoint", "switch_checkpoint", "set_parameter"]
 
 
 @dataclass(frozen=True)
-class Launch:
+class StartRequest:
+    run_id: str  # in inference, `settings` has the id of the run that is served instead
     settings: RunSettings
     options: RunOptions
     paused: bool
     parameters: Mapping[str, float]
-    waits_for_predecessor: bool  # which may still be saving, and holds the folder and the port
+    waits_for_predecessor: bool  # the run's previous process may still hold its folder and port
 
 
 @dataclass(frozen=True)
-class Command:
+class MethodCall:
     """Calls a method of the run."""
 
     number: int
@@ -34,35 +38,29 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Stop:
+class StopRequest:
     quit_games: bool
 
 
 @dataclass(frozen=True)
-class Opened:
+class RunOpened:
     """The run holds its folder and its port."""
 
 
 @dataclass(frozen=True)
-class NeedsRoom:
+class DiskFull:
     """The run has ended, and holds its last checkpoint in memory until a disk has room."""
 
 
 @dataclass(frozen=True)
-class Reply:
+class MethodResult:
     number: int
     code: StatusCode = StatusCode.OK
     error: str = ""
 
 
 @dataclass(frozen=True)
-class Logged:
-    level: int
-    text: str
-
-
-@dataclass(frozen=True)
-class Ended:
+class RunEnded:
     ending: Ending
     code: StatusCode = StatusCode.OK
     error: str = ""

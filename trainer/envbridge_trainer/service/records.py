@@ -18,14 +18,14 @@ log = logging.getLogger(__name__)
 Ending = Literal["finished", "stopped", "failed"]
 
 
-class Record(BaseModel):
+class RunRecord(BaseModel):
     format: Literal[1] = 1
     run_id: str
     config: str
-    trusted: bool  # it came from the service's own command line, so it is not confined
+    trusted: bool  # from the service's own command line, so `confine` is skipped
     port: int
     realtime: bool
-    # When the checkpoints were made that the folder held already. Any other is this run's own.
+    # Creation times of the checkpoints that were in the folder before this run was submitted.
     inherited: list[float] = []
     paused: bool = False
     parameters: dict[str, float] = {}
@@ -35,8 +35,8 @@ class Record(BaseModel):
     last_status: dict[str, Any] = {}
 
 
-class Records:
-    """Apart from the runs' folders, which only a run's own processes write to."""
+class RecordStore:
+    """Records are stored outside the runs' folders, since only a run's process writes there."""
 
     def __init__(self, results: Path) -> None:
         self._folder = results / ".service"
@@ -59,23 +59,23 @@ class Records:
         finally:
             lock.release()
 
-    def read_all(self) -> Iterator[Record]:
+    def read_all(self) -> Iterator[RunRecord]:
         for path in sorted(self._folder.glob("*.json")):
             try:
-                yield Record.model_validate_json(path.read_bytes())
+                yield RunRecord.model_validate_json(path.read_bytes())
             except (OSError, ValidationError):
                 log.warning("%s cannot be read. Submit that run again, with --resume.", path)
 
-    def write(self, record: Record) -> None:
+    def write(self, record: RunRecord) -> None:
         try:
             write_atomically(self._path(record), record.model_dump_json(indent=2))
         except OSError as error:
             raise self._unwritable(error) from None
 
-    def forget(self, record: Record) -> None:
+    def forget(self, record: RunRecord) -> None:
         self._path(record).unlink(missing_ok=True)
 
-    def _path(self, record: Record) -> Path:
+    def _path(self, record: RunRecord) -> Path:
         return self._folder / f"{record.run_id}.json"
 
     def _unwritable(self, error: OSError) -> EnvbridgeError:

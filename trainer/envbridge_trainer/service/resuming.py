@@ -1,9 +1,9 @@
-"""Decides where a run's process starts from, be it the first process or a later one."""
+"""Decides which checkpoint a run's process starts from, at first and after a restart."""
 
 import logging
 from pathlib import Path
 
-from envbridge_trainer.service.records import Record
+from envbridge_trainer.service.records import RunRecord
 from envbridge_trainer.settings import RunSettings
 from envbridge_trainer.storage.checkpoint_dir import Which
 from envbridge_trainer.storage.folder import RunFolder
@@ -20,16 +20,11 @@ def folder_of(settings: RunSettings) -> RunFolder:
 
 
 def checkpoint_times(folder: RunFolder) -> list[float]:
-    kept = [
-        each
-        for directory in folder.checkpoint_dirs()
-        for each in (*directory.kept(), directory.best())
-    ]
-    return [each.info.created for each in kept if each]
+    return [each.info.created for each in folder.stored_checkpoints()]
 
 
-def starting_point(settings: RunSettings, record: Record) -> RunSettings:
-    """As submitted until the run has saved something of its own, and from there ever after."""
+def starting_point(settings: RunSettings, record: RunRecord) -> RunSettings:
+    """The submitted settings, changed to resume once the run has saved a checkpoint of its own."""
     folder = folder_of(settings)
     if settings.checkpoint_settings.inference:
         return settings.with_checkpoints(
@@ -48,10 +43,11 @@ def starting_point(settings: RunSettings, record: Record) -> RunSettings:
 
 
 def _still_kept(which: Which, folder: RunFolder) -> Which:
+    """`which`, or the nearest earlier step if that checkpoint has been removed since."""
     if not isinstance(which, int):
         return which
-    steps = [kept.info.step for directory in folder.checkpoint_dirs() for kept in directory.kept()]
-    step = max((step for step in steps if step <= which), default=None)
+    found = [stored for each in folder.checkpoint_dirs() for stored in each.candidates(which)]
+    step = max((stored.info.step for stored in found), default=None)
     if step is None:
         log.warning("%s keeps no checkpoint up to step %d. Serving its newest.", folder.path, which)
     return step

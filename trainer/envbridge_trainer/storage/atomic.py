@@ -17,7 +17,7 @@ _ATTEMPTS = 10
 def write_atomically(
     path: Path, content: bytes | str | Iterable[bytes], outdates: Path | None = None
 ) -> None:
-    """`outdates` is a file that was made from the old content. It goes just before that does."""
+    """`outdates` is a file derived from the old content. It is removed just before the swap."""
     if isinstance(content, str):
         content = content.encode()
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -28,8 +28,8 @@ def write_atomically(
             file.flush()
             os.fsync(file.fileno())
         if outdates:
-            _patiently(lambda: outdates.unlink(missing_ok=True))
-        _patiently(lambda: partial.replace(path))
+            _with_retries(lambda: outdates.unlink(missing_ok=True))
+        _with_retries(lambda: partial.replace(path))
         _sync_folder(path.parent)
     except OSError as error:
         error.filename = error.filename or str(path)  # a failed write names no file
@@ -41,7 +41,7 @@ def write_atomically(
 def remove(path: Path) -> bool:
     """Removes a file that is no longer needed. Failing to is only worth a warning."""
     try:
-        _patiently(lambda: path.unlink(missing_ok=True))
+        _with_retries(lambda: path.unlink(missing_ok=True))
     except OSError as error:
         _warn_once(f"Could not remove {describe_failure(error, path)}")
         return False
@@ -56,7 +56,7 @@ def describe_failure(error: OSError, path: Path) -> str:
 
 
 def append_whole(path: Path, content: bytes) -> None:
-    """Adds all of it or, on a full disk, none."""
+    """Appends all of `content`, or none of it if the disk is full."""
     with path.open("ab", buffering=0) as file:
         size, rest = file.tell(), memoryview(content)
         try:
@@ -69,8 +69,8 @@ def append_whole(path: Path, content: bytes) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
-    """Without this, a power cut could keep the removal of an older file and lose the new name."""
-    with suppress(OSError):  # Windows opens no folder
+    """Makes a rename durable, so that a power cut cannot lose both the old and the new file."""
+    with suppress(OSError):  # Windows cannot open a folder
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
@@ -78,7 +78,7 @@ def _sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def _patiently(change: Callable[[], object]) -> None:
+def _with_retries(change: Callable[[], object]) -> None:
     # Windows refuses while a reader, such as a virus scanner or Unity's importer, has it open.
     for _ in range(_ATTEMPTS - 1):
         try:

@@ -1,4 +1,4 @@
-"""Log lines in ML-Agents' form, in which names from games and files stay text."""
+"""Prints log lines in ML-Agents' format, with control characters escaped."""
 
 import logging
 import sys
@@ -13,7 +13,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-class _Handler(logging.Handler):
+class _ConsoleHandler(logging.Handler):
     def __init__(self, stream: str) -> None:
         super().__init__()
         self._stream = stream
@@ -32,5 +32,5 @@ class _Handler(logging.Handler):
 def show_logs(stream: Literal["stdout", "stderr"], debug: bool = False) -> None:
     for name in PACKAGES:
         logger = logging.getLogger(name)
-        logger.handlers = [_Handler(stream)]
+        logger.handlers = [_ConsoleHandler(stream)]
         logger.setLevel(logging.DEBUG if debug else logging.INFO)

@@ -40,7 +40,7 @@ from envbridge_trainer.algorithms.common.transitions import Transitions
 from envbridge_trainer.algorithms.common.values import Estimates, ValueEstimator
 from envbridge_trainer.data.segments import Groupmates, Segments
 from envbridge_trainer.networks import ActionDistribution, Actions, Critic, Policy, ValueHeads
-from envbridge_trainer.networks.group_critic import Entries, GroupCritic
+from envbridge_trainer.networks.group_critic import GroupCritic, GroupmateBatch
 from envbridge_trainer.networks.twin_q import TwinQ
 from envbridge_trainer.settings import BehaviorSettings, Hyperparameters, NetworkSettings
 
@@ -56,10 +56,10 @@ __all__ = [
     "Budget",
     "Critic",
     "DemonstrationLoader",
-    "Entries",
     "Estimates",
     "GradientDescent",
     "GroupCritic",
+    "GroupmateBatch",
     "Groupmates",
     "Hyperparameters",
     "Loss",

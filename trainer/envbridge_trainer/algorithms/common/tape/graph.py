@@ -10,7 +10,7 @@ _OPSET = 18
 _IR_VERSION = 8
 
 
-class Graph:
+class TapeGraph:
     def __init__(self) -> None:
         self._inputs: dict[str, Tensor] = {}
         self._nodes: list[NodeProto] = []

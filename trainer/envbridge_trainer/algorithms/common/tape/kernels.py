@@ -8,17 +8,17 @@ import torch
 from onnx import helper
 from torch import Tensor
 
-from envbridge_trainer.algorithms.common.tape.graph import Graph
+from envbridge_trainer.algorithms.common.tape.graph import TapeGraph
 
 Operand = Tensor | Sequence[int] | float | str | None
 Kernel = Callable[..., str]
 
 
 @dataclass(frozen=True)
-class Writer:
+class KernelWriter:
     """Writes one kernel, which gave `result`."""
 
-    graph: Graph
+    graph: TapeGraph
     name_of: Callable[[Tensor], str]
     result: Tensor
 
@@ -41,81 +41,83 @@ def _as(operator: str) -> Kernel:
     return lambda op, *operands: op(operator, *operands)
 
 
-def _scaled(op: Writer, x: Operand, factor: float) -> Operand:
+def _scaled(op: KernelWriter, x: Operand, factor: float) -> Operand:
     return x if factor == 1 else op("Mul", x, factor)
 
 
-def _product(op: Writer, a: Tensor, b: Tensor, bias: Tensor | None = None) -> str:
+def _product(op: KernelWriter, a: Tensor, b: Tensor, bias: Tensor | None = None) -> str:
     """A transposed matrix uses Gemm's transpose flag, and is not copied."""
     flip_a, flip_b = (not x.is_contiguous() and x.t().is_contiguous() for x in (a, b))
     operands = a.t() if flip_a else a, b.t() if flip_b else b, *([] if bias is None else [bias])
     return op("Gemm", *operands, transA=int(flip_a), transB=int(flip_b))
 
 
-def _times_vector(op: Writer, matrix: Tensor, vector: Tensor) -> str:
+def _times_vector(op: KernelWriter, matrix: Tensor, vector: Tensor) -> str:
     """Not MatMul, which onnxruntime fuses wrongly with a transpose when one side is a vector."""
     return op("ReduceSum", op("Mul", matrix, vector), [1], keepdims=0)
 
 
 def _reduction(operator: str) -> Kernel:
-    def reduce(op: Writer, x: Tensor, axes: Sequence[int] | None = None, keep: bool = False) -> str:
+    def reduce(
+        op: KernelWriter, x: Tensor, axes: Sequence[int] | None = None, keep: bool = False
+    ) -> str:
         return op(operator, x, axes, keepdims=int(keep))
 
     return reduce
 
 
-def _reshape(op: Writer, x: Operand, *_: object) -> str:
+def _reshape(op: KernelWriter, x: Operand, *_: object) -> str:
     return op("Reshape", x, op.result.shape)
 
 
-def _transpose(op: Writer, x: Tensor, first: int = 0, second: int = -1) -> str:
+def _transpose(op: KernelWriter, x: Tensor, first: int = 0, second: int = -1) -> str:
     order = list(range(x.ndim))
     order[first], order[second] = order[second], order[first]
     return op("Transpose", x, perm=order)
 
 
-def _slice(op: Writer, x: Tensor, axis: int, start: int, stop: int) -> str:
+def _slice(op: KernelWriter, x: Tensor, axis: int, start: int, stop: int) -> str:
     return op("Slice", x, [start], [stop], [axis])
 
 
-def _select(op: Writer, x: Tensor, axis: int, index: int) -> str:
+def _select(op: KernelWriter, x: Tensor, axis: int, index: int) -> str:
     index %= x.shape[axis]
     return _reshape(op, _slice(op, x, axis, index, index + 1))
 
 
-def _index(op: Writer, x: Tensor, indices: Sequence[Tensor]) -> str:
+def _index(op: KernelWriter, x: Tensor, indices: Sequence[Tensor]) -> str:
     (rows,) = indices
     if rows.dtype == torch.bool:
         raise TypeError("what a mask selects has no fixed shape")
     return op("Gather", x, rows)
 
 
-def _scatter_add(op: Writer, x: Tensor, axis: int, index: Operand, source: Tensor) -> str:
+def _scatter_add(op: KernelWriter, x: Tensor, axis: int, index: Operand, source: Tensor) -> str:
     return op("ScatterElements", x, index, source, axis=axis, reduction="add")
 
 
-def _index_add(op: Writer, x: Tensor, axis: int, index: Tensor, source: Tensor) -> str:
+def _index_add(op: KernelWriter, x: Tensor, axis: int, index: Tensor, source: Tensor) -> str:
     along = [size if i == axis % x.ndim else 1 for i, size in enumerate(source.shape)]
     return _scatter_add(
         op, x, axis, op("Expand", op("Reshape", index, along), source.shape), source
     )
 
 
-def _cast(op: Writer, x: Tensor, **_: object) -> str:
+def _cast(op: KernelWriter, x: Tensor, **_: object) -> str:
     return op("Cast", x, to=helper.np_dtype_to_tensor_dtype(op.result.detach().numpy().dtype))
 
 
-def _power(op: Writer, x: Operand, exponent: float) -> str:
+def _power(op: KernelWriter, x: Operand, exponent: float) -> str:
     return op("Mul", x, x) if exponent == 2 else op("Pow", x, exponent)
 
 
-def _silu_backward(op: Writer, slope: Tensor, x: Tensor) -> str:
+def _silu_backward(op: KernelWriter, slope: Tensor, x: Tensor) -> str:
     """s (1 + x (1 - s)), where s is the sigmoid."""
     s = op("Sigmoid", x)
     return op("Mul", op("Mul", slope, s), op("Add", op("Mul", x, op("Sub", 1, s)), 1))
 
 
-def _softmax_backward(op: Writer, slope: Tensor, y: Tensor, axis: int, _: object) -> str:
+def _softmax_backward(op: KernelWriter, slope: Tensor, y: Tensor, axis: int, _: object) -> str:
     return op("Mul", y, op("Sub", slope, op("ReduceSum", op("Mul", slope, y), [axis])))
 
 

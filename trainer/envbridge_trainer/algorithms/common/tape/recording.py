@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from envbridge_trainer.algorithms.common.tape.graph import Graph
-from envbridge_trainer.algorithms.common.tape.kernels import FILLS, KERNELS, Writer
+from envbridge_trainer.algorithms.common.tape.graph import TapeGraph
+from envbridge_trainer.algorithms.common.tape.kernels import FILLS, KERNELS, KernelWriter
 
 
 class RecordedGraph(NamedTuple):
@@ -28,7 +28,7 @@ class KernelTracer(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._graph = Graph()
+        self._graph = TapeGraph()
         self._fault = ""
         # Autograd wraps a tensor anew at will, so it is known by its storage and its view of that.
         self._names: defaultdict[int, dict[object, str]] = defaultdict(dict)
@@ -84,7 +84,7 @@ class KernelTracer(TorchDispatchMode):
         elif kernel in FILLS or (names <= self._constants and not random):
             self._constants.add(name := self._graph.input(_copy(result)))
         elif kernel in KERNELS:
-            name = KERNELS[kernel](Writer(self._graph, self._name, result), *args, **kwargs)
+            name = KERNELS[kernel](KernelWriter(self._graph, self._name, result), *args, **kwargs)
         else:
             raise Unrecordable("it is not in the table")
         if in_place:  # other views of it are now out of date

@@ -10,8 +10,11 @@ from envbridge_server.games import Game
 from envbridge_server.handler import Turn, Welcome
 
 
-class Mailbox:
-    """Takes the first game that joins. `arrivals` gets that game, its turns, and at last None."""
+class SingleGameHandler:
+    """Accepts the first game only.
+
+    `arrivals` gets that game, its turns, and None when it leaves.
+    """
 
     def __init__(self) -> None:
         self.game: Game | None = None

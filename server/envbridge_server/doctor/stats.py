@@ -1,4 +1,4 @@
-"""What has been seen of one behavior and team: counts and ranges, with no judgement."""
+"""Counts and value ranges of one behavior and team. `findings` interprets them."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from envbridge_server.observation_sizes import ObservationSizes
 
 
 class Ranges:
-    """The least and the greatest finite value at each place of an array."""
+    """The minimum and maximum finite value at each index of an array."""
 
     def __init__(self, shape: Sequence[int] = ()) -> None:
         self.low = np.full(math.prod(shape), np.inf, np.float32)
@@ -37,7 +37,7 @@ class Ranges:
 
     @property
     def span(self) -> tuple[float, float] | None:
-        """Over all places. None if no finite value came."""
+        """The minimum and maximum over all indices. None if no finite value came."""
         low, high = self.low.min(initial=np.inf), self.high.max(initial=-np.inf)
         return (float(low), float(high)) if low <= high else None
 
@@ -47,11 +47,11 @@ class Ranges:
 
     @property
     def constant(self) -> list[int]:
-        """The places whose value never changed."""
+        """The indices whose value never changed."""
         return [int(place) for place in np.flatnonzero(self.low == self.high)]
 
 
-class Chart:
+class BehaviorStats:
     def __init__(self, spec: BehaviorSpec) -> None:
         self.spec = spec
         self.sensors = [Ranges(sensor.shape) for sensor in spec.observation_specs]
@@ -72,12 +72,12 @@ class Chart:
         for batch in (decisions, terminals):
             if len(batch):
                 self._measure(batch)
-        news = self.episodes.follow(0, 0, exchange, steps)
+        changes = self.episodes.follow(0, 0, exchange, steps)
         self.decisions += len(decisions)
-        self.ended += filter(None, news.ended)
+        self.ended += filter(None, changes.ended)
         self.interrupted += int(terminals.interrupted.sum())
-        self.stray_endings += news.ended.count(None)
-        self.unearned_rewards += sum(0 < abs(e.unearned_reward) < math.inf for e in news.begun)
+        self.stray_endings += changes.ended.count(None)
+        self.unearned_rewards += sum(0 < abs(e.unearned_reward) < math.inf for e in changes.begun)
         for branch, forbidden in enumerate(decisions.action_mask or ()):
             self.closed[branch] += int(forbidden.all(axis=1).sum())
             self.ever_allowed[branch] |= ~forbidden.all(axis=0)
