@@ -7,7 +7,7 @@ import numpy as np
 
 from envbridge_protos.codec import GameDecoder
 from envbridge_protos.generated import communicator_objects_pb2 as pb
-from envbridge_trainer.acting.actor import Actor
+from envbridge_trainer.workers.rollout_worker import RolloutWorker
 from tests.protos import wire
 from tests.protos.wire import compressed, entry, floats, request
 from tests.reliability.support import Player, tiny
@@ -113,13 +113,13 @@ def test_a_fault_of_our_own_reaches_the_game_and_costs_no_other(live_trainer, mo
     trainer = live_trainer(tiny())
     with Player(trainer.port) as player:
         player.step()
-        for part, method in [(GameDecoder, "decode"), (Actor, "joined")]:
+        for part, method in [(GameDecoder, "decode"), (RolloutWorker, "joined")]:
             with monkeypatch.context() as patch:
                 patch.setattr(part, method, fail)
                 code, text = refusal(trainer, wire.hello(), shakes_hands=False)
             assert (code, "MemoryError" in text) == (grpc.StatusCode.INTERNAL, True)
         with monkeypatch.context() as patch:
-            patch.setattr(Actor, "left", fail)
+            patch.setattr(RolloutWorker, "left", fail)
             for _ in range(2):  # the thread that noticed the first must live to notice the second
                 caller = Caller(f"127.0.0.1:{trainer.port}").shake_hands()
                 assert caller.opening.command == pb.RESET

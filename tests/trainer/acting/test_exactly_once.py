@@ -12,25 +12,25 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from envbridge_client import ResetRequested
 from tests.support import wait_until
-from tests.trainer.acting.stage import Stage
+from tests.trainer.acting.harness import Harness
 
 ENTRY = st.sampled_from(["ask", "ask", "ask", "end", "interrupt", "end and ask", "ask with NaN"])
 
 
 class Player:
-    def __init__(self, stage, stream):
-        self.game, self.agents = stage.join(stream=stream)
+    def __init__(self, harness, stream):
+        self.game, self.agents = harness.join(stream=stream)
         self.pending = {}  # id: the observation that awaits its reward
         self.must_reset = False
 
 
 class Games(RuleBasedStateMachine):
-    stage = None
+    harness = None
 
     @initialize(horizon=st.integers(1, 5))
     def open(self, horizon):
-        self.stage = Stage(horizon)
-        self.players = [Player(self.stage, stream=False)]
+        self.harness = Harness(horizon)
+        self.players = [Player(self.harness, stream=False)]
         self.numbers = itertools.count(1)
         self.happened = []
         self.any_faults = False
@@ -38,7 +38,7 @@ class Games(RuleBasedStateMachine):
     @precondition(lambda self: len(self.players) < 3)
     @rule(stream=st.booleans())
     def join(self, stream):
-        self.players.append(Player(self.stage, stream))
+        self.players.append(Player(self.harness, stream))
 
     @precondition(lambda self: len(self.players) > 1)
     @rule(which=st.integers(0, 2))
@@ -47,8 +47,8 @@ class Games(RuleBasedStateMachine):
 
     @rule()
     def reset(self):
-        with self.stage.actor.lock:
-            self.stage.actor.broadcast(b"", reset=True)
+        with self.harness.lock:
+            self.harness.actor.broadcast(b"", reset=True)
         for player in self.players:
             player.must_reset = True
 
@@ -91,15 +91,15 @@ class Games(RuleBasedStateMachine):
         return seen, reward
 
     def teardown(self):
-        if self.stage is None:
+        if self.harness is None:
             return
-        self.stage.close()
-        wait_until(lambda: not self.stage.actor._seats)
-        received = Counter(self.stage.transitions())
-        dropped = self.stage.role.dropped_steps if self.stage.actor.roles else 0
+        self.harness.close()
+        wait_until(lambda: not self.harness.actor._games)
+        received = Counter(self.harness.transitions())
+        dropped = self.harness.behavior_actor.dropped_steps if self.harness.actor.behaviors else 0
         assert received <= Counter(self.happened)
         assert received.total() + dropped == len(self.happened)
-        assert received.total() == self.stage.steps
+        assert received.total() == self.harness.steps
         assert self.any_faults or not dropped
 
 

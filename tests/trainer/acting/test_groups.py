@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 
 from envbridge_server.episodes import LEAST_PATIENCE
-from envbridge_trainer.acting.behavior_actor import Recording
-from envbridge_trainer.acting.group_snapshot import Entry
-from tests.trainer.acting.stage import NEVER_BEHIND, Stage
+from envbridge_trainer.acting.behavior_actor import RecordingConfig
+from envbridge_trainer.acting.episodes import GroupEntry
+from tests.trainer.acting.harness import NEVER_BEHIND, Harness
 
 
-class GroupStage(Stage):
+class GroupHarness(Harness):
     """An agent sees 100 times its id plus the number of the message, and acts that out."""
 
     def __init__(self):
         super().__init__()
-        self._recording = Recording(4, NEVER_BEHIND, with_groupmates=True)
+        self._recording = RecordingConfig(4, NEVER_BEHIND, with_groupmates=True)
         self.game, self.behavior = self.join()
         self.message = 0
 
@@ -58,58 +58,58 @@ def seen(mates, entries):
 
 
 @pytest.fixture
-def stage():
-    stage = GroupStage()
-    yield stage
-    stage.close()
+def harness():
+    harness = GroupHarness()
+    yield harness
+    harness.close()
 
 
-def test_members_that_decide_at_different_times_share_each_reward_once(stage):
-    stage.step(ask=[1, 2])
-    stage.step(ask=[1], rewards={1: 1})
-    stage.step(ask=[1], rewards={1: 2})
-    stage.step(ask=[2], rewards={2: 10})
-    stage.step(end=[1, 2], rewards={1: 4, 2: 20})
-    assert stage.rows() == {
+def test_agents_that_decide_at_different_times_share_each_reward_once(harness):
+    harness.step(ask=[1, 2])
+    harness.step(ask=[1], rewards={1: 1})
+    harness.step(ask=[1], rewards={1: 2})
+    harness.step(ask=[2], rewards={2: 10})
+    harness.step(end=[1, 2], rewards={1: 4, 2: 20})
+    assert harness.rows() == {
         100: ({200}, 0),
         101: ({200}, 0),
         102: ({200}, 30),
         200: ({100}, 3),
         203: ({102}, 4),
     }
-    assert stage.ends() == {104: ({204}, False), 204: ({104}, False)}
-    assert [outcome.groupmates_reward for outcome in stage.outcomes] == [30, 7]
+    assert harness.ends() == {104: ({204}, False), 204: ({104}, False)}
+    assert [outcome.groupmates_reward for outcome in harness.outcomes] == [30, 7]
 
 
-def test_one_who_dies_early_sees_the_survivors_and_a_respawn_joins_them(stage):
-    stage.step(ask=[1, 2])
-    stage.step(ask=[2], end=[1], rewards={1: -1})
-    stage.step(ask=[2, 3], rewards={2: 5, 3: 7})  # a first decision's reward is no one's
-    stage.step(end=[2, 3], interrupted=True)
-    assert stage.rows() == {
+def test_one_who_dies_early_sees_the_survivors_and_a_respawn_joins_them(harness):
+    harness.step(ask=[1, 2])
+    harness.step(ask=[2], end=[1], rewards={1: -1})
+    harness.step(ask=[2, 3], rewards={2: 5, 3: 7})  # a first decision's reward is no one's
+    harness.step(end=[2, 3], interrupted=True)
+    assert harness.rows() == {
         100: ({200}, 0),
         200: ({100}, -1),
         201: (set(), 0),
         202: ({302}, 0),
         302: ({202}, 0),
     }
-    assert stage.ends()[101] == ({201}, True)
-    assert [outcome.outlived for outcome in stage.outcomes] == [True, False, False]
+    assert harness.ends()[101] == ({201}, True)
+    assert [outcome.outlived for outcome in harness.outcomes] == [True, False, False]
 
 
-def test_the_next_episode_in_the_same_message_is_no_survivor(stage):
-    stage.step(ask=[1, 2])
-    stage.step(end=[1, 2], ask=[1, 3], rewards={2: 1})
-    stage.step(end=[1, 3])
-    assert stage.ends()[101] == ({201}, False)
-    assert stage.rows()[101] == ({301}, 0)
+def test_the_next_episode_in_the_same_message_is_no_survivor(harness):
+    harness.step(ask=[1, 2])
+    harness.step(end=[1, 2], ask=[1, 3], rewards={2: 1})
+    harness.step(end=[1, 3])
+    assert harness.ends()[101] == ({201}, False)
+    assert harness.rows()[101] == ({301}, 0)
 
 
-def test_an_agent_that_changes_group_is_paid_by_the_one_that_it_acted_in(stage):
-    stage.step(ask=[1, 2, 3, 4], group=[1, 1, 2, 0])
-    stage.step(ask=[1, 2, 3, 4], group=[1, 2, 2, 0], rewards={1: 1, 2: 2, 3: 4, 4: 8})
-    stage.step(end=[1, 2, 3, 4], rewards={1: 16, 3: 32})
-    assert stage.rows() == {
+def test_an_agent_that_changes_group_is_paid_by_the_one_that_it_acted_in(harness):
+    harness.step(ask=[1, 2, 3, 4], group=[1, 1, 2, 0])
+    harness.step(ask=[1, 2, 3, 4], group=[1, 2, 2, 0], rewards={1: 1, 2: 2, 3: 4, 4: 8})
+    harness.step(end=[1, 2, 3, 4], rewards={1: 16, 3: 32})
+    assert harness.rows() == {
         100: ({200}, 2),
         200: ({100}, 1),
         300: (set(), 0),
@@ -121,20 +121,20 @@ def test_an_agent_that_changes_group_is_paid_by_the_one_that_it_acted_in(stage):
     }
 
 
-def test_groups_of_two_games_do_not_mix(stage):
-    other, behavior = stage.join()
+def test_groups_of_two_games_do_not_mix(harness):
+    other, behavior = harness.join()
     behavior.request([np.array([[900.0]])], ids=[9], group=1)
     other.step()
-    stage.step(ask=[1])
-    stage.step(end=[1])
-    assert stage.rows() == {100: (set(), 0)}
-    assert stage.ends() == {101: (set(), False)}
+    harness.step(ask=[1])
+    harness.step(end=[1])
+    assert harness.rows() == {100: (set(), 0)}
+    assert harness.ends() == {101: (set(), False)}
 
 
-def test_a_member_that_vanishes_is_let_go_and_memory_stays_bounded(stage):
-    stage.step(ask=[1, 2, 30_000])
+def test_an_agent_that_vanishes_is_let_go_and_memory_stays_bounded(harness):
+    harness.step(ask=[1, 2, 30_000])
     for _ in range(2 * LEAST_PATIENCE + 200):
-        stage.step(ask=[1, 2])
-    stage.step(end=[1, 2])
-    assert [outcome.outlived for outcome in stage.outcomes] == [False, False]
-    assert sum(type(each) is Entry for each in gc.get_objects()) < 100
+        harness.step(ask=[1, 2])
+    harness.step(end=[1, 2])
+    assert [outcome.outlived for outcome in harness.outcomes] == [False, False]
+    assert sum(type(each) is GroupEntry for each in gc.get_objects()) < 100

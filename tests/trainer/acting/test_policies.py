@@ -8,15 +8,18 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from envbridge_trainer.acting.graph_policy import GraphPolicy
+from envbridge_trainer.acting.policy import GraphPolicy
 from envbridge_trainer.acting.torch_policy import TorchPolicy
 from envbridge_trainer.data.weights import Weights
 from envbridge_trainer.export.acting_graph import acting_graph
+from envbridge_trainer.networks import Policy
 from envbridge_trainer.networks.devices import acts_on_gpu, resolve_device
+from envbridge_trainer.networks.distributions import Actions
 from tests.trainer.policies import (
     VARIETIES,
     behavior,
     disturbed,
+    network,
     observations,
     sensor,
     used_policy,
@@ -77,6 +80,40 @@ def test_it_draws_from_the_policys_distribution(runner):
 
 
 @pytest.mark.parametrize("runner", RUNNERS)
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize(
+    ("continuous", "branches", "options"),
+    [
+        (3, (), {}),
+        (0, (4,), {}),
+        (0, (3, 2, 5), {}),
+        (2, (3, 2), {}),
+        (2, (), {"squash": True}),
+        (2, (3, 2), {"squash": True, "conditional_sigma": True}),
+        (0, (), {}),
+    ],
+)
+def test_it_gives_the_log_probability_that_the_learner_computes_for_the_recorded_action(
+    runner, deterministic, continuous, branches, options
+):
+    torch.manual_seed(0)
+    spec = behavior(sensor(3), continuous=continuous, branches=branches)
+    policy = disturbed(Policy(spec, network(), **options))
+    acting = RUNNERS[runner](weights_of(policy), deterministic)
+    acting.load(weights_of(disturbed(policy)))
+    obs, forbidden = torch.randn(50, 3), torch.rand(50, sum(branches)) < 0.4
+    choice = acting.choose([obs.numpy()], forbidden.numpy(), None)
+    recorded = Actions(
+        torch.tensor(choice.continuous), torch.tensor(choice.for_game.discrete).long()
+    )
+    with torch.no_grad():
+        distribution = policy.action_model(policy.body(policy.normalizer([obs]))[0], forbidden)
+        parts = distribution.log_prob(recorded)
+    assert choice.log_prob.shape == (50,)
+    assert_allclose(choice.log_prob, parts.continuous.sum(1) + parts.discrete.sum(1), atol=1e-3)
+
+
+@pytest.mark.parametrize("runner", RUNNERS)
 def test_bytes_are_seen_as_the_floats_that_they_stand_for(runner):
     acting = RUNNERS[runner](weights_of(variety("simple")), True)
     pixels = np.random.default_rng(0).integers(256, size=(2, 3, 20, 29), dtype=np.uint8)
@@ -93,7 +130,7 @@ def test_a_behavior_with_no_actions_gets_none():
 
 
 def test_an_actor_needs_no_torch():
-    code = "import sys, envbridge_trainer.workers.main; sys.exit('torch' in sys.modules)"
+    code = "import sys, envbridge_trainer.workers.processes; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -63,24 +63,26 @@ def test_beating_ones_current_self_gains_nothing(league_of):
     league.note_weights(weights("A", 5))
     league.rate("A", [WIN])
     assert league.pools["A"].elo == 1200
-    assert league.advance("A", {1: 2001}).lineups[0].opponents[1].tensors["w"][0] == 5
+    assert league.advance("A", {1: 2001}).policies[0].opponents[1].tensors["w"][0] == 5
 
 
 def test_snapshots_follow_the_learners_steps_and_swaps_the_opponents(league_of):
     league = league_of({"A": [0, 1]}, save_steps=10, swap_steps=5, window=3)
     for version in range(1, 11):
         league.note_weights(weights("A", version))
-        assert league.advance("A", {0: 10}).lineups == []
-    assert league.advance("A", {1: 5}).lineups == []
-    drawn = {league.advance("A", {1: 6}).lineups[0].opponents[1].tensors["w"][0] for _ in range(40)}
+        assert league.advance("A", {0: 10}).policies == []
+    assert league.advance("A", {1: 5}).policies == []
+    drawn = {
+        league.advance("A", {1: 6}).policies[0].opponents[1].tensors["w"][0] for _ in range(40)
+    }
     assert drawn == {6, 8, 10}
 
 
 def test_teams_take_turns_and_one_that_is_done_has_none(league_of):
     league = league_of({"A": [1], "B": [2], "C": [0]}, team_change=10)
     assert not league.advance("A", {1: 10}).team_changed
-    orders = league.advance("A", {1: 1})
-    assert [(each.learning_team, list(each.opponents)) for each in orders.lineups] == [
+    changes = league.advance("A", {1: 1})
+    assert [(each.learning_team, list(each.opponents)) for each in changes.policies] == [
         (2, [1]),
         (2, []),
         (2, [0]),
@@ -97,7 +99,7 @@ def test_teams_take_turns_and_one_that_is_done_has_none(league_of):
 def test_a_learning_team_that_never_comes_loses_its_turn(league_of):
     league = league_of({"A": [0, 1]}, {"learning_team": 7})
     assert not league.advance("A", {0: 5000, 1: 5000}).team_changed
-    assert league.advance("A", {0: 1}).lineups[0].learning_team == 0
+    assert league.advance("A", {0: 1}).policies[0].learning_team == 0
 
 
 def test_a_lone_team_is_warned_once_and_never_reset(league_of, caplog):
@@ -116,7 +118,7 @@ def test_a_resume_keeps_late_behaviors_and_skips_a_damaged_snapshot(league_of, t
 
     resumed = league_of({"A": [0, 1]}, league.state())
     assert "A-1.safetensors is damaged" in caplog.text
-    assert resumed.advance("A", {1: 2001}).lineups[0].opponents[1].tensors["w"][0] == 5
+    assert resumed.advance("A", {1: 2001}).policies[0].opponents[1].tensors["w"][0] == 5
     SnapshotFiles(RunFolder(tmp_path)).keep_only([{"self_play": resumed.state()}])
     assert sorted(path.stem for path in files.iterdir()) == ["A-2", "Late-1"]
 

@@ -99,7 +99,7 @@ def test_episodes_of_one_lesson_do_not_pass_the_next(live_trainer):
     trainer = live_trainer(config, sync=False, actors=2)
     with Player(trainer.run.ports[0]) as player:
         player.play(1)
-        with trainer.run._actors.lock:  # so that the run hears of all these episodes late
+        with trainer.run._controller._lock:  # so that the run hears of all these episodes late
             for _ in range(3):
                 player.agents.end(player.noise(), ids=range(AGENTS), reward=np.full(AGENTS, 10))
                 player.play(1)

@@ -1,1 +1,1 @@
-"""Answers the games, and writes down what happened. Knows nothing of losses."""
+"""Turns the games' steps into actions and segments. Plain synchronous code, with no locks."""

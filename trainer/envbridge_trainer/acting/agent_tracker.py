@@ -1,4 +1,4 @@
-"""The agents that one policy plays, in all games."""
+"""Runs one policy for its agents in all games, and follows each agent's episode."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -10,20 +10,25 @@ from envbridge_protos.limits import Limits
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_protos.steps import BehaviorSteps, DecisionSteps, TerminalSteps
 from envbridge_server.episodes import Absences, Episodes, endings_first
-from envbridge_trainer.acting.decisions import ActingPolicy, Choice, Request, choose_together
-from envbridge_trainer.acting.episodes import Episode, Outcome
+from envbridge_trainer.acting.episodes import Outcome, TrackedEpisode
 from envbridge_trainer.acting.groups import Groups
-from envbridge_trainer.acting.screening import Steps, find_blocked_branch, find_faults, zero_faults
+from envbridge_trainer.acting.policy import ActingPolicy, Choice, Request, choose_together
+from envbridge_trainer.acting.screening import (
+    SizeCheck,
+    Steps,
+    find_blocked_branch,
+    find_faults,
+    zero_faults,
+)
 from envbridge_trainer.acting.segment_builder import SegmentBuilder
-from envbridge_trainer.acting.size_check import SizeCheck
 from envbridge_trainer.data.segments import Array
 from envbridge_trainer.util.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
 
-class Part(NamedTuple):
-    """One team's share of one game's message."""
+class TeamSteps(NamedTuple):
+    """The steps of one team in one message of a game."""
 
     game: int
     team: int
@@ -33,7 +38,7 @@ class Part(NamedTuple):
 
 class Decided(NamedTuple):
     replies: list[ActionBuffers | None]  # for each part; None for one with only endings
-    record: Callable[[], None]  # due once they are sent, before the cast is used again
+    record: Callable[[], None]  # call it once the replies are sent, before any other method
 
 
 class _Asking(NamedTuple):
@@ -44,40 +49,40 @@ class _Asking(NamedTuple):
 
 class _Ending(NamedTuple):
     steps: TerminalSteps
-    episodes: list[Episode | None]  # None for an agent that ended before it decided
+    episodes: list[TrackedEpisode | None]  # None for an agent that ended before it decided
     faulty: list[int]
 
 
 class AgentTracker:
-    """Decides for them, and passes their episodes on to the groups and the recorder."""
+    """With a `builder`, the agents' steps are also recorded as segments."""
 
     def __init__(
         self,
         behavior: str,
         spec: BehaviorSpec,
         policy: ActingPolicy,
-        recorder: SegmentBuilder | None,
+        builder: SegmentBuilder | None,
         follows_groups: bool = False,
         limits: Limits | None = None,
     ) -> None:
         self.policy = policy
-        self.recorder = recorder
+        self.builder = builder
         self.outcomes: list[Outcome] = []
         self.transitions = 0
         self._behavior = behavior
         self._spec = spec
         self.limits = limits
         self.size_check: SizeCheck | None = None
-        self._episodes = Episodes(Episode, behavior, limits, policy.memory_size)
-        if recorder:
-            self._episodes.weigh_entries(recorder.row_bytes)
-        self._absent: dict[Episode, None] = {}  # with a pending decision, the longest absent first
+        self._episodes = Episodes(TrackedEpisode, behavior, limits, policy.memory_size)
+        if builder:
+            self._episodes.weigh_entries(builder.row_bytes)
+        self._absent: dict[TrackedEpisode, None] = {}  # the longest absent first
         self._warnings, self._mask_warnings = Throttle(), Throttle()
-        with_groupmates = bool(recorder and recorder.with_groupmates)
+        with_groupmates = bool(builder and builder.with_groupmates)
         self._groups = Groups(with_groupmates) if follows_groups or with_groupmates else None
 
-    def decide(self, parts: Sequence[Part]) -> Decided:
-        """One forward pass for all parts. Whatever the games need not wait for is put off."""
+    def decide(self, parts: Sequence[TeamSteps]) -> Decided:
+        """One forward pass for all parts. All work that the replies do not need is in `record`."""
         for part in parts:
             if part.steps.ended_after_deciding is not None:
                 parts = [each._replace(steps=endings_first(each.steps)) for each in parts]
@@ -94,51 +99,51 @@ class AgentTracker:
 
     def cut(self, game: int) -> None:
         """Closes a game's open segments, while its episodes go on."""
-        if self.recorder:
+        if self.builder:
             for episode in self._episodes.of(game):
-                self.recorder.cut(episode)
+                self.builder.cut(episode)
 
     def forget(self, game: int | None = None) -> None:
-        """Closes the episodes of one game or of all, which have no ending and so no outcome."""
+        """Closes the unfinished episodes of one game, or of all. They give no `Outcome`."""
         for episode in self._episodes.forget(game):
             self._abandon(episode)
 
     def sweep(self, game: int, exchange: int) -> None:
-        """Deals with agents that have not been heard of for long."""
-        self._let_go(self._episodes.sweep(game, exchange))
+        """Looks for agents that have been absent from the game's messages for long."""
+        self._release_absent(self._episodes.sweep(game, exchange))
 
-    def _let_go(self, found: Absences[Episode]) -> None:
-        """Absent agents' steps go to the learner. Their pending decisions stay, up to a limit."""
-        recorder = self.recorder
+    def _release_absent(self, found: Absences[TrackedEpisode]) -> None:
+        """Closes absent agents' segments. Their pending decisions are kept, up to a byte limit."""
+        builder = self.builder
         for episode in found.absent:
-            if recorder:
-                recorder.cut(episode)
+            if builder:
+                builder.cut(episode)
                 self._absent[episode] = None
             if self._groups:
                 self._groups.hide(episode)
         for episode in found.forgotten:
             self._abandon(episode)
-        if recorder and found.absent:
-            excess = len(self._absent) - self._episodes.share_bytes // recorder.row_bytes
+        if builder and found.absent:
+            excess = len(self._absent) - self._episodes.share_bytes // builder.row_bytes
             for episode in list(islice(self._absent, max(0, excess))):
                 self._episodes.warn("absent_bytes")
                 del self._absent[episode]
-                recorder.give_up(episode)
+                builder.evict(episode)
 
-    def _abandon(self, episode: Episode) -> None:
+    def _abandon(self, episode: TrackedEpisode) -> None:
         self._absent.pop(episode, None)
-        if self.recorder:
-            self.recorder.close(episode)
+        if self.builder:
+            self.builder.close(episode)
         if self._groups:
             self._groups.remove(episode)
 
-    def _ask(self, part: Part) -> _Asking:
+    def _ask(self, part: TeamSteps) -> _Asking:
         steps, faulty = self._screen(part, part.steps.decisions)
         size = self.policy.memory_size
         memory = self._episodes.memories(part.game, part.team, part.steps, size) if size else None
         return _Asking(steps, faulty, Request(steps.compact_obs, steps.forbidden, memory))
 
-    def _record(self, part: Part, asked: _Asking | None, choice: Choice | None) -> None:
+    def _record(self, part: TeamSteps, asked: _Asking | None, choice: Choice | None) -> None:
         steps, faulty_endings = part.steps, None
         if len(steps.terminals.agent_id):
             terminals, faulty_endings = self._screen(part, steps.terminals)
@@ -155,19 +160,19 @@ class AgentTracker:
         if self._groups:
             _update_groups(self._groups, ended, episodes, asked)
         if ended:
-            self._end(ended)
+            self._record_endings(ended)
         if asked and choice:
-            self._continue(part, episodes, asked, choice)
+            self._record_decisions(part, episodes, asked, choice)
         if news.crowded:
-            self._relieve()
+            self._free_memory()
 
-    def _relieve(self) -> None:
-        if self.recorder:
-            self._episodes.weigh_entries(self.recorder.row_bytes)
-        self._let_go(self._episodes.relieve())
+    def _free_memory(self) -> None:
+        if self.builder:
+            self._episodes.weigh_entries(self.builder.row_bytes)
+        self._release_absent(self._episodes.relieve())
 
-    def _continue(
-        self, part: Part, episodes: list[Episode], asked: _Asking, choice: Choice
+    def _record_decisions(
+        self, part: TeamSteps, episodes: list[TrackedEpisode], asked: _Asking, choice: Choice
     ) -> None:
         if (blocked := find_blocked_branch(asked.steps, self._spec)) and self._mask_warnings.due():
             log.warning(
@@ -176,17 +181,17 @@ class AgentTracker:
                 *(part.game, self._behavior, *blocked),
             )
         if self.size_check:
-            self.size_check.look(asked.steps)
+            self.size_check.check(asked.steps)
         if choice.memory is not None:
             for episode, row in zip(episodes, choice.memory, strict=True):
                 episode.memory = row
         if self._groups:
             self._groups.acted(episodes, choice.continuous, choice.for_game.discrete)
-        if self.recorder:
-            decided = self._decided(part, choice, asked.request.memory)
-            self.recorder.add_decisions(episodes, asked.steps, decided, asked.faulty)
+        if self.builder:
+            decided = self._policy_columns(part, choice, asked.request.memory)
+            self.builder.add_decisions(episodes, asked.steps, decided, asked.faulty)
 
-    def _end(self, ended: _Ending) -> None:
+    def _record_endings(self, ended: _Ending) -> None:
         steps, episodes, faulty = ended
         columns = steps.reward.tolist(), steps.group_reward.tolist(), steps.interrupted.tolist()
         for episode, reward, group_reward, interrupted in zip(episodes, *columns, strict=True):
@@ -199,14 +204,14 @@ class AgentTracker:
                         episode.decisions,
                         reward + group_reward,
                         interrupted,
-                        episode.company.outlived,
+                        episode.group_snapshot.outlived,
                         episode.groupmates_reward,
                     )
                 )
-        if self.recorder:
-            self.recorder.add_endings(episodes, steps, faulty)
+        if self.builder:
+            self.builder.add_endings(episodes, steps, faulty)
 
-    def _screen(self, part: Part, steps: Steps) -> tuple[Steps, list[int]]:
+    def _screen(self, part: TeamSteps, steps: Steps) -> tuple[Steps, list[int]]:
         faults = find_faults(steps, self._spec)
         if faults is None:
             return steps, []
@@ -218,8 +223,12 @@ class AgentTracker:
             )
         return zero_faults(steps), faults.agents
 
-    def _decided(self, part: Part, choice: Choice, memory: Array | None) -> dict[str, Array | int]:
+    def _policy_columns(
+        self, part: TeamSteps, choice: Choice, memory: Array | None
+    ) -> dict[str, Array | int]:
+        assert choice.log_prob is not None
         decided: dict[str, Array | int] = {
+            "log_prob": choice.log_prob,
             "exchange": part.exchange,
             "version": self.policy.version,
         }
@@ -233,7 +242,7 @@ class AgentTracker:
 
 
 def _update_groups(
-    groups: Groups, ended: _Ending | None, episodes: list[Episode], asked: _Asking | None
+    groups: Groups, ended: _Ending | None, episodes: list[TrackedEpisode], asked: _Asking | None
 ) -> None:
     if ended:
         groups.note(ended.episodes, ended.steps)

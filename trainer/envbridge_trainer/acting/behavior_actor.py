@@ -1,13 +1,13 @@
-"""One behavior on the acting side: its policy, its agents, and its experience on the way out."""
+"""One behavior on the acting side: when it may act, and when its segments are sent."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from envbridge_protos.limits import Limits
 from envbridge_protos.specs import BehaviorSpec
-from envbridge_trainer.acting.agent_tracker import AgentTracker, Decided, Part
-from envbridge_trainer.acting.decisions import ActingPolicy
-from envbridge_trainer.acting.episodes import Outcome
+from envbridge_trainer.acting.agent_tracker import AgentTracker, Decided, TeamSteps
+from envbridge_trainer.acting.events import StepsTaken
+from envbridge_trainer.acting.policy import ActingPolicy
 from envbridge_trainer.acting.rate_limiter import RateLimiter
 from envbridge_trainer.acting.segment_builder import SegmentBuilder
 from envbridge_trainer.acting.teams import Teams
@@ -15,98 +15,90 @@ from envbridge_trainer.data.credits import Credits
 from envbridge_trainer.data.segments import Segments
 
 
-class Recording(NamedTuple):
-    """How a behavior that is being trained is recorded."""
+class RecordingConfig(NamedTuple):
+    """How the steps of a behavior in training are recorded."""
 
     time_horizon: int
-    pace: Credits
+    credits: Credits  # the first ones
     realtime: bool = False  # drop experience when the learner is behind, rather than wait
     with_groupmates: bool = False
 
 
-class Progress(NamedTuple):
-    """What a behavior has done since it last reported."""
-
-    steps: int  # as ML-Agents counts: a segment's steps count when it closes
-    outcomes: list[Outcome]
-    segments: Segments | None
-    team_steps: Mapping[int, int] = {}  # in self-play; the opponents' too, and counted at once
-    greeting: int | None = None  # the number of the one in force, from an actor that may lag
-
-
 class BehaviorActor:
-    """All teams of a behavior share one policy, unless it is given `teams`, for self-play."""
+    """All teams of a behavior share one policy, unless `teams` is set for self-play."""
 
     def __init__(
         self,
         name: str,
         spec: BehaviorSpec,
         policy: ActingPolicy,
-        recording: Recording | None,
+        recording: RecordingConfig | None,
         follows_groups: bool = False,
         limits: Limits | None = None,
     ) -> None:
-        recorder = None
+        builder = None
         if recording:
-            recorder = SegmentBuilder(
+            builder = SegmentBuilder(
                 spec, policy.memory_size, recording.time_horizon, recording.with_groupmates
             )
-        self.cast = AgentTracker(name, spec, policy, recorder, follows_groups, limits)
+        self.tracker = AgentTracker(name, spec, policy, builder, follows_groups, limits)
         self.teams: Teams | None = None
-        self.pacer = RateLimiter(recording.pace) if recording else None
+        self.limiter = RateLimiter(recording.credits) if recording else None
         self.dropped_steps = 0
-        self.realtime = bool(recording and recording.realtime)
-        self.discarding = False
-        self._reported = 0
+        self.paused = False
+        self._name = name
+        self._realtime = bool(recording and recording.realtime)
+        self._counted = 0  # steps that are in a `StepsTaken` already
 
     @property
     def may_act(self) -> bool:
-        return self.pacer is None or self.realtime or self.pacer.may_act
+        return self.limiter is None or self._realtime or self.limiter.may_act
 
     @property
-    def casts(self) -> list[AgentTracker]:
-        return [self.cast, *self.teams.opponents.values()] if self.teams else [self.cast]
+    def trackers(self) -> list[AgentTracker]:
+        return [self.tracker, *self.teams.opponents.values()] if self.teams else [self.tracker]
 
-    def decide(self, parts: Sequence[Part]) -> Decided:
+    def decide(self, parts: Sequence[TeamSteps]) -> Decided:
         teams = self.teams
-        if self.pacer and not self.realtime:
+        if self.limiter and not self._realtime:
             recorded = [part for part in parts if part.team == teams.learning] if teams else parts
-            self.pacer.acted(sum(len(part.steps.decisions) for part in recorded))
-        return (teams or self.cast).decide(parts)
+            self.limiter.acted(sum(len(part.steps.decisions) for part in recorded))
+        return (teams or self.tracker).decide(parts)
 
     def stop_recording(self) -> None:
-        self.cast.recorder = self.pacer = None
-        self._reported = self.cast.transitions
+        self.tracker.builder = self.limiter = None
+        self._counted = self.tracker.transitions
 
-    def progress(self, flush: bool = False) -> Progress | None:
-        """News, if there is any. `flush` gives up closed segments however few they are."""
-        if self.cast.recorder and self.pacer:
-            steps, segments = self._recorded(self.cast.recorder, self.pacer, flush)
+    def take_steps(self, flush: bool = False) -> StepsTaken | None:
+        """What is new, if anything. `flush` includes closed segments that do not fill a batch."""
+        tracker = self.tracker
+        if tracker.builder and self.limiter:
+            steps, segments = self._take_recorded(tracker.builder, self.limiter, flush)
         else:
-            steps, segments = self.cast.transitions - self._reported, None
-            self._reported = self.cast.transitions
+            steps, segments = tracker.transitions - self._counted, None
+            self._counted = tracker.transitions
         team_steps = self.teams.take_steps() if self.teams else {}
-        if not (steps or segments or self.cast.outcomes or team_steps):
+        if not (steps or segments or tracker.outcomes or team_steps):
             return None
-        outcomes, self.cast.outcomes = self.cast.outcomes, []
-        return Progress(steps, outcomes, segments, team_steps)
+        outcomes, tracker.outcomes = tracker.outcomes, []
+        return StepsTaken(self._name, steps, outcomes, segments, team_steps)
 
-    def _recorded(
-        self, recorder: SegmentBuilder, pacer: RateLimiter, flush: bool
+    def _take_recorded(
+        self, builder: SegmentBuilder, limiter: RateLimiter, flush: bool
     ) -> tuple[int, Segments | None]:
-        self.dropped_steps += recorder.dropped_steps
-        recorder.dropped_steps = 0
-        closed = recorder.closed_steps
+        self.dropped_steps += builder.dropped_steps
+        builder.dropped_steps = 0
+        closed = builder.closed_steps
         if not closed:
             return 0, None
-        if self.realtime:  # which steps count is known only as they are sent
-            if self.discarding or not pacer.may_act:
-                self.dropped_steps += len(recorder.take())
+        if self._realtime:  # a segment is sent or dropped as soon as it closes
+            if self.paused or not limiter.may_act:
+                self.dropped_steps += len(builder.take())
                 return 0, None
-            pacer.acted(closed)
-        elif not (flush or pacer.worth_sending(closed)):
-            steps, self._reported = closed - self._reported, closed
+            limiter.acted(closed)
+        elif not (flush or limiter.should_send(closed)):
+            steps, self._counted = closed - self._counted, closed
             return steps, None
-        steps, self._reported = closed - self._reported, 0
-        pacer.sent(closed)
-        return steps, recorder.take()
+        steps, self._counted = closed - self._counted, 0
+        limiter.sent(closed)
+        return steps, builder.take()

@@ -1,23 +1,46 @@
-"""What is kept of each agent between its decisions."""
+"""What is kept of each agent between its decisions, and of its episode when that ends."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from envbridge_server import episodes
-from envbridge_trainer.acting.group_snapshot import ALONE, GroupSnapshot
+from envbridge_server.episodes import Episode
+from envbridge_trainer.data.segments import Array
 
 _serials = itertools.count()
 
 
 @dataclass(slots=True, eq=False)
-class Episode(episodes.Episode):
-    """With what training needs besides."""
+class GroupEntry:
+    """One observation of an agent in a group, and its action. A final observation has none."""
+
+    obs: list[Array]  # per sensor, [1, ...]
+    continuous: Array | int = 0
+    discrete: Array | int = 0
+
+
+@dataclass(slots=True, eq=False)
+class GroupSnapshot:
+    """An agent's group at one of its steps. The snapshots of groupmates share their entries."""
+
+    entries: Sequence[GroupEntry] = ()  # the latest of each agent in the group
+    own: GroupEntry | None = None
+    reward: float = 0.0  # what the others have earned since the agent's previous decision
+    outlived: bool = False  # the agent's episode has ended, and its group goes on
+
+
+ALONE = GroupSnapshot()
+
+
+@dataclass(slots=True, eq=False)
+class TrackedEpisode(Episode):
+    """An episode in progress, with its open segment and its group."""
 
     serial: int = field(default_factory=_serials.__next__)
-    # The open segment. Its last row is the pending decision, whose reward has not come yet.
+    # The open segment's rows. The last is the pending decision, whose reward has not come yet.
     rows: list[int] = field(default_factory=list)
-    company: GroupSnapshot = ALONE  # at its latest entry, where groups are followed
+    group_snapshot: GroupSnapshot = ALONE  # at its latest step, if groups are tracked
     groupmates_reward: float = 0.0
 
     @property
@@ -31,7 +54,7 @@ class Outcome(NamedTuple):
     reward: float
     group_reward: float
     transitions: int
-    final_reward: float = 0.0  # of the last step, with the group's: who won
+    final_reward: float = 0.0  # of the last step, with the group's; its sign says who won
     interrupted: bool = False
     outlived: bool = False  # its group went on without it
     groupmates_reward: float = 0.0

@@ -1,120 +1,156 @@
-"""Who is in which group, while members decide at their own times, die, respawn and change over."""
+"""Tracks which agents are in which group, and what each sees of its groupmates, for POCA."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from envbridge_protos.specs import BehaviorSpec
 from envbridge_protos.steps import DecisionSteps, TerminalSteps
-from envbridge_trainer.acting.episodes import Episode
-from envbridge_trainer.acting.group_snapshot import ALONE, Entry, GroupSnapshot
-from envbridge_trainer.data.segments import Array
+from envbridge_trainer.acting.episodes import ALONE, GroupEntry, GroupSnapshot, TrackedEpisode
+from envbridge_trainer.data.segments import Array, Groupmates, join_observations, no_observations
 
 
 @dataclass(slots=True, eq=False)
 class _Group:
     key: tuple[int, int, int]  # game, team, group id
-    members: dict[Episode, Entry] = field(default_factory=dict)  # each with its latest entry
-    earned: float = 0.0  # the sum of all its members' own rewards so far
-    size: int = 0  # with those that are hidden
+    entries: dict[TrackedEpisode, GroupEntry] = field(default_factory=dict)  # each agent's latest
+    earned: float = 0.0  # the sum of all its agents' own rewards so far
+    size: int = 0  # including absent agents, which have no entry
 
 
 @dataclass(slots=True)
-class _Membership:
+class _AgentInGroup:
     group: _Group
-    credited: float  # how much of the group's `earned` the agent has had, or came too late for
+    credited: float  # the part of the group's `earned` that is not, or no longer, due to the agent
 
 
 class Groups:
-    """Sets each episode's `company`. For one message: `note` all entries, then `end`, `regroup`.
+    """Sets each episode's `group_snapshot`. For one message, call `note`, `end`, then `regroup`.
 
-    Each reward of a member reaches each of its groupmates exactly once, however seldom they decide.
+    An agent's reward reaches each of its groupmates exactly once, however seldom they decide.
     """
 
     def __init__(self, keeps_observations: bool) -> None:
         self._keeps_observations = keeps_observations
         self._groups: dict[tuple[int, int, int], _Group] = {}
-        self._memberships: dict[Episode, _Membership] = {}
+        self._agents: dict[TrackedEpisode, _AgentInGroup] = {}
 
     def note(
-        self, episodes: Sequence[Episode | None], steps: DecisionSteps | TerminalSteps
+        self, episodes: Sequence[TrackedEpisode | None], steps: DecisionSteps | TerminalSteps
     ) -> None:
         """Rewards and observations go to the group in which the agent last acted."""
         for row, (episode, reward) in enumerate(zip(episodes, steps.reward.tolist(), strict=True)):
-            if episode is not None and (membership := self._memberships.get(episode)):
-                membership.group.earned += reward
-                membership.credited += reward
-                membership.group.members[episode] = self._entry(steps, row)
+            if episode is not None and (agent := self._agents.get(episode)):
+                agent.group.earned += reward
+                agent.credited += reward
+                agent.group.entries[episode] = self._entry(steps, row)
 
-    def end(self, episodes: Sequence[Episode | None]) -> None:
-        """Those who join in the same message begin the group's next episode, and do not count."""
+    def end(self, episodes: Sequence[TrackedEpisode | None]) -> None:
+        """Takes agents out of their groups. One that joins in the same message is no survivor."""
         ended = [episode for episode in episodes if episode is not None]
-        groups = {m.group for m in map(self._memberships.get, ended) if m}
-        members = {group: list(group.members.values()) for group in groups}
+        groups = {m.group for m in map(self._agents.get, ended) if m}
+        entries = {group: list(group.entries.values()) for group in groups}
         ending = set(ended)
-        goes_on = {group: not ending.issuperset(group.members) for group in groups}
+        goes_on = {group: not ending.issuperset(group.entries) for group in groups}
         for episode in ended:
-            episode.company = ALONE
-            if membership := self._memberships.get(episode):
-                group, reward = membership.group, self._collect(episode)
-                own = group.members[episode]
-                episode.company = GroupSnapshot(members[group], own, reward, goes_on[group])
+            episode.group_snapshot = ALONE
+            if agent := self._agents.get(episode):
+                group, reward = agent.group, self._collect(episode)
+                own = group.entries[episode]
+                episode.group_snapshot = GroupSnapshot(entries[group], own, reward, goes_on[group])
                 self.remove(episode)
 
-    def regroup(self, episodes: Sequence[Episode], steps: DecisionSteps) -> None:
+    def regroup(self, episodes: Sequence[TrackedEpisode], steps: DecisionSteps) -> None:
         """Puts the agents that are about to decide into the groups that they now name."""
         rewards = [self._collect(episode) for episode in episodes]
         for row, (episode, number) in enumerate(
             zip(episodes, steps.group_id.tolist(), strict=True)
         ):
             key = episode.game, episode.team, number
-            membership = self._memberships.get(episode)
-            if membership and membership.group is self._groups.get(key):
+            agent = self._agents.get(episode)
+            if agent and agent.group is self._groups.get(key):
                 continue
             self.remove(episode)
             if number > 0:
                 group = self._groups.setdefault(key, _Group(key))
-                group.members[episode] = self._entry(steps, row)
+                group.entries[episode] = self._entry(steps, row)
                 group.size += 1
-                self._memberships[episode] = _Membership(group, group.earned)
-        members: dict[_Group, list[Entry]] = {}
+                self._agents[episode] = _AgentInGroup(group, group.earned)
+        entries: dict[_Group, list[GroupEntry]] = {}
         for episode, reward in zip(episodes, rewards, strict=True):
-            if membership := self._memberships.get(episode):
-                group = membership.group
-                if group not in members:
-                    members[group] = list(group.members.values())
-                episode.company = GroupSnapshot(members[group], group.members[episode], reward)
+            if agent := self._agents.get(episode):
+                group = agent.group
+                if group not in entries:
+                    entries[group] = list(group.entries.values())
+                episode.group_snapshot = GroupSnapshot(
+                    entries[group], group.entries[episode], reward
+                )
             else:
-                episode.company = GroupSnapshot(reward=reward) if reward else ALONE
+                episode.group_snapshot = GroupSnapshot(reward=reward) if reward else ALONE
 
-    def acted(self, episodes: Sequence[Episode], continuous: Array, discrete: Array) -> None:
+    def acted(self, episodes: Sequence[TrackedEpisode], continuous: Array, discrete: Array) -> None:
         if self._keeps_observations:
             for row, episode in enumerate(episodes):
-                if entry := episode.company.own:
+                if entry := episode.group_snapshot.own:
                     entry.continuous, entry.discrete = continuous[row].copy(), discrete[row].copy()
 
-    def hide(self, episode: Episode) -> None:
-        """Its groupmates stop seeing an agent, until it is heard of again."""
-        if membership := self._memberships.get(episode):
-            membership.group.members.pop(episode, None)
-            episode.company = ALONE  # it would keep its groupmates' entries alive
+    def hide(self, episode: TrackedEpisode) -> None:
+        """Leaves an absent agent out of its groupmates' snapshots until its next step."""
+        if agent := self._agents.get(episode):
+            agent.group.entries.pop(episode, None)
+            episode.group_snapshot = ALONE  # it would keep its groupmates' entries alive
 
-    def remove(self, episode: Episode) -> None:
-        if membership := self._memberships.pop(episode, None):
-            group = membership.group
-            group.members.pop(episode, None)
+    def remove(self, episode: TrackedEpisode) -> None:
+        if agent := self._agents.pop(episode, None):
+            group = agent.group
+            group.entries.pop(episode, None)
             group.size -= 1
             if not group.size:
                 del self._groups[group.key]
 
-    def _collect(self, episode: Episode) -> float:
-        """What its groupmates have earned since the agent's previous entry."""
-        if not (membership := self._memberships.get(episode)):
+    def _collect(self, episode: TrackedEpisode) -> float:
+        """What its groupmates have earned since the agent's previous step."""
+        if not (agent := self._agents.get(episode)):
             return 0.0
-        reward = membership.group.earned - membership.credited
-        membership.credited = membership.group.earned
+        reward = agent.group.earned - agent.credited
+        agent.credited = agent.group.earned
         episode.groupmates_reward += reward
         return reward
 
-    def _entry(self, steps: DecisionSteps | TerminalSteps, row: int) -> Entry:
+    def _entry(self, steps: DecisionSteps | TerminalSteps, row: int) -> GroupEntry:
         # Copies, since a view would keep the whole message alive.
         sensors = steps.compact_obs if self._keeps_observations else ()
-        return Entry([batch[row : row + 1].copy() for batch in sensors])
+        return GroupEntry([batch[row : row + 1].copy() for batch in sensors])
+
+
+def groupmate_columns(
+    spec: BehaviorSpec,
+    before: Sequence[GroupSnapshot],
+    after: Sequence[GroupSnapshot],
+    last: Sequence[GroupSnapshot],
+) -> Groupmates:
+    """Columns, from the snapshots before and after each transition and at each segment's end."""
+    numbers: dict[GroupEntry, int] = {}
+    lists = [
+        [numbers.setdefault(e, len(numbers)) for e in snapshot.entries if e is not snapshot.own]
+        for snapshot in (*before, *last)
+    ]
+    width = max(map(len, lists))
+    entries = np.array([each + [-1] * (width - len(each)) for each in lists], np.int32)
+    continuous = np.zeros((len(numbers), spec.action_spec.continuous_size), np.float32)
+    discrete = np.zeros((len(numbers), spec.action_spec.discrete_size), np.int32)
+    for entry, number in numbers.items():
+        continuous[number], discrete[number] = entry.continuous, entry.discrete
+    return Groupmates(
+        obs=tuple(
+            join_observations([entry.obs[index] for entry in numbers] or [no_observations(s.shape)])
+            for index, s in enumerate(spec.observation_specs)
+        ),
+        continuous=continuous,
+        discrete=discrete,
+        entries=entries[: len(before)],
+        reward=np.array([snapshot.reward for snapshot in after], np.float32),
+        last_entries=entries[len(before) :],
+        outlived=np.array([snapshot.outlived for snapshot in last]),
+    )

@@ -4,34 +4,38 @@ from envbridge_trainer.data.credits import Credits
 
 
 class RateLimiter:
-    """A token bucket that the learner's progress fills, and that counts only while it is behind."""
+    """A token bucket, which applies only once more steps were sent than the learner wants.
 
-    def __init__(self, pace: Credits) -> None:
-        self._pace = pace
+    Each step then spends one credit, and the learner earns credits as its update advances.
+    """
+
+    def __init__(self, credits: Credits) -> None:
+        self._credits = credits
         self._sent = 0
         self._spent = 0.0
 
     @property
     def may_act(self) -> bool:
-        return not self._behind or self._spent < self._pace.earned + self._pace.batch
+        return not self._throttled or self._spent < self._credits.earned + self._credits.batch
 
-    def worth_sending(self, steps: int) -> bool:
-        """Whether this many closed steps fill a message, or give an idle learner work."""
-        completes = not self._behind and self._sent + steps > self._pace.wanted
-        return completes or steps >= self._pace.batch
+    def should_send(self, steps: int) -> bool:
+        """Whether this many steps fill a batch, or are all that the learner still waits for."""
+        completes = not self._throttled and self._sent + steps > self._credits.wanted
+        return completes or steps >= self._credits.batch
 
-    def follow(self, pace: Credits) -> None:
-        self._pace = pace
-        if not self._behind:
-            self._spent = pace.earned
+    def follow(self, credits: Credits) -> None:
+        """Takes the learner's latest credits. None are saved up while there is no throttling."""
+        self._credits = credits
+        if not self._throttled:
+            self._spent = credits.earned
 
     def acted(self, steps: int) -> None:
-        if self._behind:
+        if self._throttled:
             self._spent += steps
 
     def sent(self, steps: int) -> None:
         self._sent += steps
 
     @property
-    def _behind(self) -> bool:
-        return self._sent > self._pace.wanted
+    def _throttled(self) -> bool:
+        return self._sent > self._credits.wanted

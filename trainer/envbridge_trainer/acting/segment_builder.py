@@ -1,17 +1,22 @@
-"""Turns agents' entries into segments."""
+"""Writes each agent's steps as rows of a table, and gathers the rows into segments."""
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from envbridge_protos.specs import BehaviorSpec
-from envbridge_protos.steps import DecisionSteps, TerminalSteps
-from envbridge_trainer.acting.episodes import Episode
-from envbridge_trainer.acting.group_snapshot import ALONE, groupmates, no_observations
-from envbridge_trainer.acting.rows import Rows
-from envbridge_trainer.data.segments import Array, Groupmates, Segments
+from envbridge_protos.steps import DecisionSteps, TerminalSteps, widen
+from envbridge_trainer.acting.episodes import ALONE, TrackedEpisode
+from envbridge_trainer.acting.groups import groupmate_columns
+from envbridge_trainer.acting.screening import finite
+from envbridge_trainer.data.segments import Array, Groupmates, Segments, no_observations
+
+_FIRST_CAPACITY = 64
+# numpy's code leaves the CPU cache between two messages, so rows are written in batches.
+_ROWS_PER_WRITE = 256
 
 
 class _Closed(NamedTuple):
@@ -40,7 +45,7 @@ class SegmentBuilder:
         self._horizon = time_horizon
         self._sensors = [f"obs {index}" for index in range(len(spec.observation_specs))]
         self._closed: list[_Closed] = []
-        self._spent_rows: list[int] = []
+        self._rows_to_free: list[int] = []
         actions = spec.action_spec
         self._rows = Rows(
             {
@@ -52,30 +57,31 @@ class SegmentBuilder:
                 "memory": np.zeros((0, memory_size), np.float32),
                 "continuous": np.zeros((0, actions.continuous_size), np.float32),
                 "discrete": np.zeros((0, actions.discrete_size), np.int32),
+                "log_prob": np.zeros(0, np.float32),
                 "reward": np.zeros(0, np.float32),
                 "group_reward": np.zeros(0, np.float32),
                 "group": np.zeros(0, np.int32),
                 "exchange": np.zeros(0, np.int64),
                 "version": np.zeros(0, np.int64),
             }
-            | ({"company": np.zeros(0, object)} if with_groupmates else {})
+            | ({"group_snapshot": np.zeros(0, object)} if with_groupmates else {})
         )
 
     @property
     def row_bytes(self) -> int:
-        """With its copy for groupmates. It grows if an image stops being exact in 8 bits."""
+        """Counts the groupmates' copy too. It grows if an image has to be kept as floats."""
         return self._rows.row_bytes * (2 if self.with_groupmates else 1)
 
     def add_decisions(
         self,
-        episodes: Sequence[Episode],
+        episodes: Sequence[TrackedEpisode],
         steps: DecisionSteps,
         decided: dict[str, Array | int],
         faulty: Sequence[int] = (),
     ) -> None:
-        """`decided` holds the policy's columns. `faulty` lists entries not to be learned from."""
+        """`decided` holds the policy's columns. `faulty` lists the agents with bad values."""
         forbidden = 0 if steps.forbidden is None else steps.forbidden
-        columns = self._entries(episodes, steps) | decided | {"forbidden": forbidden}
+        columns = self._columns_of(episodes, steps) | decided | {"forbidden": forbidden}
         rows = self._rows.add(len(episodes), columns)
         for position in faulty:
             self._drop(episodes[position])
@@ -83,7 +89,7 @@ class SegmentBuilder:
         for episode, row in zip(episodes, rows, strict=True):
             own = episode.rows
             if not own and episode.decisions > 1:
-                self.dropped_steps += 1  # the transition from an entry that was faulty or given up
+                self.dropped_steps += 1  # the row of its previous decision was dropped
             own.append(row)
             if len(own) > horizon:
                 self.cut(episode)
@@ -91,13 +97,16 @@ class SegmentBuilder:
             self._drop(episodes[position])
 
     def add_endings(
-        self, episodes: Sequence[Episode | None], steps: TerminalSteps, faulty: Sequence[int] = ()
+        self,
+        episodes: Sequence[TrackedEpisode | None],
+        steps: TerminalSteps,
+        faulty: Sequence[int] = (),
     ) -> None:
-        """An ending with no episode had no decision before it."""
-        rows = self._rows.add(len(steps), self._entries(episodes, steps))
+        """None stands for an agent that ended before its first decision."""
+        rows = self._rows.add(len(steps), self._columns_of(episodes, steps))
         for position, (episode, row) in enumerate(zip(episodes, rows, strict=True)):
             if episode is None:
-                self._spent_rows.append(row)
+                self._rows_to_free.append(row)
                 continue
             episode.rows.append(row)
             if len(episode.rows) == 1:
@@ -106,23 +115,23 @@ class SegmentBuilder:
                 self._drop(episode)
             else:
                 self.close(episode, terminated=not steps.interrupted[position])
-        self._release_if_idle()
+        self._free_rows()
 
-    def cut(self, episode: Episode) -> None:
+    def cut(self, episode: TrackedEpisode) -> None:
         """Closes the open segment. The pending decision begins the next one."""
         if len(episode.rows) > 1:
-            self._hand_over(episode, terminated=False, episode_over=False)
-            self._spent_rows += episode.rows[:-1]
+            self._add_closed(episode, terminated=False, episode_over=False)
+            self._rows_to_free += episode.rows[:-1]
             episode.rows = episode.rows[-1:]
 
-    def close(self, episode: Episode, terminated: bool = False) -> None:
+    def close(self, episode: TrackedEpisode, terminated: bool = False) -> None:
         """Closes the episode's last segment."""
         if len(episode.rows) > 1:
-            self._hand_over(episode, terminated, episode_over=True)
+            self._add_closed(episode, terminated, episode_over=True)
         self._release(episode)
 
-    def give_up(self, episode: Episode) -> None:
-        """Frees the pending decision too. If the agent comes back, that one step is dropped."""
+    def evict(self, episode: TrackedEpisode) -> None:
+        """Like `cut`, but frees the pending decision too, so that one transition is lost."""
         self.cut(episode)
         self._release(episode)
 
@@ -152,27 +161,30 @@ class SegmentBuilder:
             episode=np.array(episode),
             game=np.array(game),
             team=np.array(team),
+            log_prob=finite(read("log_prob", before)),
             groupmates=self._groupmates(before, after, rows[lasts]),
         )
         self._closed, self.closed_steps = [], 0
-        self._release_if_idle()
+        self._free_rows()
         return segments
 
     def _groupmates(self, *row_lists: Array) -> Groupmates | None:
         if not self.with_groupmates:
             return None
-        return groupmates(self._spec, *(self._rows.read("company", r).tolist() for r in row_lists))
+        snapshots = (self._rows.read("group_snapshot", rows).tolist() for rows in row_lists)
+        return groupmate_columns(self._spec, *snapshots)
 
-    def _entries(
-        self, episodes: Sequence[Episode | None], steps: DecisionSteps | TerminalSteps
+    def _columns_of(
+        self, episodes: Sequence[TrackedEpisode | None], steps: DecisionSteps | TerminalSteps
     ) -> dict[str, Array | int]:
         columns: dict[str, Array | int] = dict(zip(self._sensors, steps.compact_obs, strict=True))
         columns.update(reward=steps.reward, group_reward=steps.group_reward, group=steps.group_id)
         if self.with_groupmates:
-            columns["company"] = np.array([e.company if e else ALONE for e in episodes], object)
+            snapshots = [each.group_snapshot if each else ALONE for each in episodes]
+            columns["group_snapshot"] = np.array(snapshots, object)
         return columns
 
-    def _hand_over(self, episode: Episode, terminated: bool, episode_over: bool) -> None:
+    def _add_closed(self, episode: TrackedEpisode, terminated: bool, episode_over: bool) -> None:
         self._closed.append(
             _Closed(
                 episode.rows, terminated, episode_over, episode.serial, episode.game, episode.team
@@ -180,17 +192,76 @@ class SegmentBuilder:
         )
         self.closed_steps += len(episode.rows) - 1
 
-    def _drop(self, episode: Episode) -> None:
+    def _drop(self, episode: TrackedEpisode) -> None:
         self.dropped_steps += max(0, len(episode.rows) - 1)
         self._release(episode)
 
-    def _release(self, episode: Episode) -> None:
-        self._spent_rows += episode.rows
+    def _release(self, episode: TrackedEpisode) -> None:
+        self._rows_to_free += episode.rows
         episode.rows = []
-        self._release_if_idle()
+        self._free_rows()
 
-    def _release_if_idle(self) -> None:
-        """A closed segment shares its last row with the next, so rows wait until it is taken."""
+    def _free_rows(self) -> None:
+        """A closed segment shares its last row with the next, so no row is freed before `take`."""
         if not self._closed:
-            self._rows.release(self._spent_rows)
-            self._spent_rows = []
+            self._rows.release(self._rows_to_free)
+            self._rows_to_free = []
+
+
+class Rows:
+    """A table whose rows are reused, and which doubles when none is free."""
+
+    def __init__(self, blanks: Mapping[str, Array]) -> None:
+        """`blanks` gives each column's type and shape, as an array of no rows."""
+        self._columns = dict(blanks)
+        self._capacity = 0
+        self._free: list[int] = []
+        self._unwritten: list[tuple[list[int], Mapping[str, Array | int]]] = []
+        self._unwritten_rows = 0
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(c.itemsize * math.prod(c.shape[1:]) for c in self._columns.values())
+
+    def add(self, count: int, values: Mapping[str, Array | int]) -> list[int]:
+        """Returns the new rows' numbers. `values` is read later, so it must not change."""
+        if len(self._free) < count:
+            self._grow(count)
+        rows = self._free[-count:]
+        del self._free[-count:]
+        self._unwritten.append((rows, values))
+        self._unwritten_rows += count
+        if self._unwritten_rows >= _ROWS_PER_WRITE:
+            self._write()
+        return rows
+
+    def read(self, name: str, rows: Array) -> Array:
+        self._write()
+        return self._columns[name].take(rows, axis=0)
+
+    def release(self, rows: Sequence[int]) -> None:
+        self._free += rows
+
+    def _write(self) -> None:
+        for rows, values in self._unwritten:
+            index = np.array(rows)
+            for name, value in values.items():
+                column = self._columns[name]
+                if (
+                    column.ndim == 4
+                    and isinstance(value, np.ndarray)
+                    and value.dtype != column.dtype
+                ):
+                    # An image is kept as bytes until a step has values that need floats.
+                    column, value = widen(column), widen(value)
+                    self._columns[name] = column
+                column[index] = value
+        self._unwritten, self._unwritten_rows = [], 0
+
+    def _grow(self, count: int) -> None:
+        capacity = max(_FIRST_CAPACITY, 2 * self._capacity, self._capacity + count)
+        for name, column in self._columns.items():
+            self._columns[name] = np.zeros((capacity, *column.shape[1:]), column.dtype)
+            self._columns[name][: self._capacity] = column
+        self._free += range(self._capacity, capacity)
+        self._capacity = capacity

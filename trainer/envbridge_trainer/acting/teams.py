@@ -6,42 +6,46 @@ from functools import partial
 
 from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.specs import BehaviorSpec
-from envbridge_trainer.acting.agent_tracker import AgentTracker, Decided, Part
-from envbridge_trainer.acting.decisions import LoadablePolicy
-from envbridge_trainer.data.weights import Lineup, Weights
+from envbridge_trainer.acting.agent_tracker import AgentTracker, Decided, TeamSteps
+from envbridge_trainer.acting.policy import LoadablePolicy
+from envbridge_trainer.data.weights import TeamPolicies, Weights
 
 PolicyMaker = Callable[[Weights], LoadablePolicy]
 
 
 class Teams:
-    """Follows the run's lineups, and counts each team's steps. It decides nothing."""
+    """Gives each team the policy that the run has chosen for it, and counts each team's steps."""
 
     def __init__(
-        self, lineup: Lineup, spec: BehaviorSpec, learners: AgentTracker, make_policy: PolicyMaker
+        self,
+        policies: TeamPolicies,
+        spec: BehaviorSpec,
+        learning_tracker: AgentTracker,
+        make_policy: PolicyMaker,
     ) -> None:
-        self.learning = lineup.learning_team
+        self.learning = policies.learning_team
         self.opponents: dict[int, AgentTracker] = {}
-        self._behavior, self._spec = lineup.behavior, spec
-        self._learners = learners
+        self._behavior, self._spec = policies.behavior, spec
+        self._learning_tracker = learning_tracker
         self._make_policy = make_policy
         self._frozen: dict[int, LoadablePolicy] = {}
         self._steps: Counter[int] = Counter()
-        self.follow(lineup)
+        self.follow(policies)
 
-    def follow(self, lineup: Lineup) -> None:
-        """New weights take over in mid-episode. A new learning team starts with new episodes."""
-        if lineup.learning_team != self.learning:
-            self.learning = lineup.learning_team
-            self._learners.forget()
+    def follow(self, policies: TeamPolicies) -> None:
+        """New weights apply at once. If the learning team changes, its episodes start anew."""
+        if policies.learning_team != self.learning:
+            self.learning = policies.learning_team
+            self._learning_tracker.forget()
             self.opponents.pop(self.learning, None)
-        for team, weights in lineup.opponents.items():
+        for team, weights in policies.opponents.items():
             if team in self._frozen:
                 self._frozen[team].load(weights)
             else:
                 self._frozen[team] = self._make_policy(weights)
-            self._cast_of(team).policy = self._frozen[team]
+            self._tracker_of(team).policy = self._frozen[team]
 
-    def decide(self, parts: Sequence[Part]) -> Decided:
+    def decide(self, parts: Sequence[TeamSteps]) -> Decided:
         """One forward pass for each team."""
         places: defaultdict[int, list[int]] = defaultdict(list)
         for place, part in enumerate(parts):
@@ -49,30 +53,30 @@ class Teams:
         replies: dict[int, ActionBuffers | None] = {}
         decisions: dict[int, Decided] = {}
         for team, own in sorted(places.items()):
-            decisions[team] = self._cast_of(team).decide([parts[place] for place in own])
+            decisions[team] = self._tracker_of(team).decide([parts[place] for place in own])
             replies.update(zip(own, decisions[team].replies, strict=True))
-        in_order = [replies[place] for place in range(len(parts))]
-        return Decided(in_order, partial(self._record, decisions))
+        ordered = [replies[place] for place in range(len(parts))]
+        return Decided(ordered, partial(self._record, decisions))
 
     def take_steps(self) -> dict[int, int]:
-        """By team, since the last call. A team that has only just asked is there with 0."""
+        """By team, since the last call. A team that has only made its first decision has 0."""
         steps, self._steps = self._steps, Counter()
         return dict(steps)
 
     def _record(self, decisions: dict[int, Decided]) -> None:
         for team, decided in decisions.items():
-            cast = self._cast_of(team)
-            before = cast.transitions
+            tracker = self._tracker_of(team)
+            before = tracker.transitions
             decided.record()
-            self._steps[team] += cast.transitions - before
-            if cast is not self._learners:
-                cast.outcomes.clear()
+            self._steps[team] += tracker.transitions - before
+            if tracker is not self._learning_tracker:
+                tracker.outcomes.clear()
 
-    def _cast_of(self, team: int) -> AgentTracker:
+    def _tracker_of(self, team: int) -> AgentTracker:
         if team == self.learning:
-            return self._learners
+            return self._learning_tracker
         if team not in self.opponents:
-            policy, limits = self._learners.policy, self._learners.limits
+            policy, limits = self._learning_tracker.policy, self._learning_tracker.limits
             self.opponents[team] = AgentTracker(
                 self._behavior, self._spec, policy, None, limits=limits
             )

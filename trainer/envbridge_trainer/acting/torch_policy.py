@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from envbridge_protos.actions import ActionBuffers
-from envbridge_trainer.acting.decisions import Choice
+from envbridge_trainer.acting.policy import Choice
 from envbridge_trainer.acting.screening import finite
 from envbridge_trainer.data.segments import Array
 from envbridge_trainer.data.weights import Weights
@@ -15,7 +15,7 @@ from envbridge_trainer.networks.loading import as_tensors, policy_from
 
 
 class TorchPolicy:
-    """A `LoadablePolicy` for those with convolutions, which alone repay the trip to a GPU."""
+    """A `LoadablePolicy` for networks with convolutions. Only those are faster on a GPU."""
 
     def __init__(self, weights: Weights, deterministic: bool, device: str | None) -> None:
         self._policy = policy_from(weights.blueprint, weights.tensors).requires_grad_(False)
@@ -30,18 +30,24 @@ class TorchPolicy:
         self.version = weights.version
 
     def choose(self, obs: Sequence[Array], forbidden: Array | None, memory: Array | None) -> Choice:
+        policy = self._policy
         with torch.inference_mode():
-            actions, next_memory = self._policy.act(
-                [self._tensor(batch) for batch in obs],
-                None if forbidden is None else self._tensor(forbidden),
+            encoding, next_memory = policy.body(
+                policy.normalizer([self._tensor(batch) for batch in obs]),
                 None if memory is None else self._tensor(memory),
-                self._deterministic,
             )
-            for_game = self._policy.action_model.to_game(actions.continuous)
+            mask = None if forbidden is None else self._tensor(forbidden)
+            distribution = policy.action_model(encoding, mask)
+            actions = distribution.mode() if self._deterministic else distribution.sample()
+            for_game = policy.action_model.to_game(actions.continuous)
+            # A copy, so that a squashed action is scored as recorded, as the learner scores it.
+            recorded = actions._replace(continuous=actions.continuous.clone())
+            log_prob = torch.cat(distribution.log_prob(recorded), 1).sum(1)
         return Choice(
             ActionBuffers(finite(_array(for_game)), _array(actions.discrete)),
             finite(_array(actions.continuous)),
             None if next_memory is None else finite(_array(next_memory)),
+            _array(log_prob),
         )
 
     def _tensor(self, array: Array) -> torch.Tensor:

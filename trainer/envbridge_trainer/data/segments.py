@@ -1,4 +1,4 @@
-"""Experience as columns."""
+"""Experience as columns, which is how actors send it to the learner."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -14,17 +14,17 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True)
 class Groupmates:
-    """What the rest of its group saw and did at each of N transitions, as K entries.
+    """What an agent's groupmates saw and did at each of N transitions, as a table of K entries.
 
-    A groupmate that did not decide in the same message stands there with its latest decision.
+    A groupmate that did not decide in the same message is represented by its latest decision.
     """
 
     obs: tuple[Array, ...]  # per sensor, [K, ...]
     continuous: Array  # [K, c]
     discrete: Array  # [K, b]
-    entries: Array  # [N, G], those of each decision's groupmates; -1 fills up
+    entries: Array  # [N, G], the table's rows for each decision's groupmates, padded with -1
     reward: Array  # [N], the sum of their own rewards since that decision
-    last_entries: Array  # [S, G], those that go with each segment's last_obs
+    last_entries: Array  # [S, G], the same for each segment's last_obs
     outlived: Array  # [S], the agent has ended, and its group goes on
 
     @staticmethod
@@ -49,20 +49,20 @@ class Groupmates:
 
 @dataclass(frozen=True)
 class Segments:
-    """S stretches of one behavior's episodes, end to end, with N transitions in all.
+    """S segments of one behavior, concatenated, with N transitions in all.
 
     A segment is one agent's consecutive decisions. Those of one episode arrive in order.
     """
 
-    obs: tuple[Array, ...]  # per sensor, [N, ...]; raw, and 8-bit where that is exact
-    forbidden: Array  # [N, choices]
+    obs: tuple[Array, ...]  # per sensor, [N, ...]; not normalized; images as bytes if that is exact
+    forbidden: Array  # [N, choices], the action mask
     memory: Array  # [N, M], the policy's, before each decision
     continuous: Array  # [N, c], as sampled: not clipped or scaled for the game
     discrete: Array  # [N, b]
     reward: Array  # [N], earned since that action
     group_reward: Array  # [N]
     group: Array  # [N], 0 for none
-    exchange: Array  # [N], the number of the game's message that asked
+    exchange: Array  # [N], the number of the game's message that asked for the decision
     version: Array  # [N], of the weights that decided
 
     lengths: Array  # [S]
@@ -74,6 +74,9 @@ class Segments:
     team: Array  # [S]
 
     groupmates: Groupmates | None = None  # only for an algorithm that learns from them
+    # [N], the joint log-probability of the action, over all its dimensions and branches, under the
+    # weights that chose it. None for demonstrations.
+    log_prob: Array | None = None
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -91,7 +94,7 @@ def _joined_columns(parts: Sequence[Segments] | Sequence[Groupmates]) -> dict[st
             columns[field.name] = tuple(map(join_observations, zip(*values, strict=True)))
         elif isinstance(values[0], Groupmates):
             columns[field.name] = Groupmates.join(values)
-        elif values[0] is not None:
+        elif all(value is not None for value in values):
             columns[field.name] = np.concatenate(values)
     return columns
 
@@ -103,3 +106,8 @@ def join_observations(batches: Sequence[Array]) -> Array:
     if any(batch.dtype != batches[0].dtype for batch in batches):
         batches = [widen(batch) for batch in batches]
     return np.concatenate(batches)
+
+
+def no_observations(shape: Sequence[int]) -> Array:
+    """An empty batch of a sensor's most compact type."""
+    return np.zeros((0, *shape), np.uint8 if len(shape) == 3 else np.float32)

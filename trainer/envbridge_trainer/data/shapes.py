@@ -1,4 +1,4 @@
-"""Compares and describes behaviors by what a network can tell of them: not by sensor names."""
+"""Compares and describes behaviors by the shapes of their observations and actions."""
 
 from envbridge_protos.specs import BehaviorSpec
 

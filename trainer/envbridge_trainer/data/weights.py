@@ -17,11 +17,11 @@ class Weights:
 
 
 @dataclass(frozen=True)
-class Lineup:
-    """Self-play, from the run to the actor: which team is recorded, and whom the others play as.
+class TeamPolicies:
+    """In self-play, which team of a behavior learns, and which frozen weights the others use.
 
-    A team keeps its frozen weights until it is given others. One that has none yet plays the
-    current policy, unrecorded.
+    A team keeps its frozen weights until it is given others. One that has none yet uses the
+    current policy, and its steps are not recorded.
     """
 
     behavior: str

@@ -13,8 +13,7 @@ from envbridge_protos.specs import BehaviorSpec
 from envbridge_protos.steps import BehaviorSteps
 from envbridge_server import Game, Turn, Welcome
 from envbridge_server.episodes import SWEEP_EVERY, Episode, Episodes, endings_first
-from envbridge_trainer.acting.decisions import ActingPolicy
-from envbridge_trainer.acting.idle import idle_actions
+from envbridge_trainer.acting.policy import ActingPolicy, idle_actions
 from envbridge_trainer.acting.screening import Steps, find_faults, zero_faults
 from envbridge_trainer.data.segments import Array
 from envbridge_trainer.evaluation.policies import EvalPolicy

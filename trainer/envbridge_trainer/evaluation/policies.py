@@ -12,8 +12,7 @@ import numpy as np
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_protos.steps import widen
-from envbridge_trainer.acting.decisions import ActingPolicy, Choice
-from envbridge_trainer.acting.graph_policy import GraphPolicy, policy_rng
+from envbridge_trainer.acting.policy import ActingPolicy, Choice, GraphPolicy, policy_rng
 from envbridge_trainer.data.segments import Array
 from envbridge_trainer.evaluation.choosing import choose_checkpoints, find_run, require_behavior
 from envbridge_trainer.settings import BehaviorSettings, RunSettings, read_config

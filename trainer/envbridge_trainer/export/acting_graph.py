@@ -1,4 +1,4 @@
-"""A policy as the graph that actors run. It holds no weights, and takes its chance as inputs."""
+"""A policy as the ONNX graph that actors run. Weights and random numbers are given at run time."""
 
 import torch
 from onnx import TensorProto
@@ -14,10 +14,10 @@ from envbridge_trainer.networks.loading import policy_from
 
 
 def acting_graph(weights: Weights) -> bytes:
-    """For any weights of this shape. They are external data, named as in the `state_dict`.
+    """A graph for any weights of this shape. They are external data, named as in the `state_dict`.
 
-    Its outputs are those that the policy has of `for_game`, `continuous` (the same as sampled),
-    `discrete` and `memory`.
+    Its outputs, as far as the policy has them, are `continuous` (as sampled), `for_game` (the same,
+    scaled to -1..1), `discrete`, `log_prob` (of the whole action) and `memory`.
     """
     graph, policy = OnnxGraph(), policy_from(weights.blueprint, weights.tensors)
     trace = Trace(graph, OPERATORS | _FOR_ONNXRUNTIME, policy.state_dict(keep_vars=True))
@@ -40,16 +40,23 @@ def _decide(trace: Trace, policy: Policy) -> dict[str, Tensor]:
     encoding, memory = policy.body(policy.normalizer(obs), memory)
     distribution = policy.action_model(encoding, forbidden)
     results = {} if memory is None else {"memory": memory}
+    log_probs = []
     if gaussian := distribution.gaussian:
         gaussian.log_sigma = trace.follow(gaussian.log_sigma)
         results["continuous"] = gaussian.sample()
         results["for_game"] = policy.action_model.to_game(results["continuous"])
+        # A copy, so that a squashed action is scored as recorded, as the learner scores it.
+        log_probs.append(gaussian.log_prob(results["continuous"].clone()))
     if distribution.branches:
         results["discrete"] = distribution.branches.sample()
+        log_probs.append(distribution.branches.log_prob(results["discrete"]))
+    if log_probs:
+        joined = torch.cat(log_probs, 1) if len(log_probs) > 1 else log_probs[0]
+        results["log_prob"] = joined.sum(1)
     return results or {"nothing": encoding}  # a graph must have an output
 
 
-def _drawn_by_the_actor(name: str) -> Operator:
+def _random_input(name: str) -> Operator:
     return lambda op, like: op.graph.input(name, like.shape[1:])
 
 
@@ -62,16 +69,34 @@ def _index_select(op: Writer, x: Value, axis: int, index: Tensor) -> str:
     return op("Gather", x, op.graph.constant(index.numpy(), "int64"), axis=axis)
 
 
-# What no game could import.
+def _addcmul(op: Writer, x: Value, a: Value, b: Value, value: float = 1) -> str:
+    product = op("Mul", a, b)
+    return op("Add", x, product if value == 1 else op("Mul", product, value))
+
+
+def _gather(op: Writer, x: Value, axis: int, index: Value) -> str:
+    """One element of the last axis. This opset has no GatherElements."""
+    positions = op.graph.constant(torch.arange(x.shape[axis]).numpy(), "int64")
+    chosen = op("Where", op("Equal", index, positions), x, 0.0)
+    return op("ReduceSum", chosen, axes=[axis], keepdims=1)
+
+
+# onnxruntime runs these, but game engines cannot import them, so exported models do without.
 _FOR_ONNXRUNTIME: dict[str, Operator] = {
+    "addcmul": _addcmul,
     "advance": _advance_memory,
     "argmin": lambda op, x, axis: op("ArgMin", x, axis=axis, keepdims=0),
+    "atanh": lambda op, x: op("Atanh", x),
     "bool": lambda op, x: op("Cast", x, to=TensorProto.BOOL),
+    "clone": OPERATORS["contiguous"],
+    "gather": _gather,
     "index_select": _index_select,
     "log": lambda op, x: op("Log", x),
     "masked_fill": lambda op, x, mask, fill: op("Where", mask, fill, x),
     "nan_to_num": lambda op, x: op("Where", op("IsNaN", x), 0.0, x),
-    "rand_like": _drawn_by_the_actor(UNIFORM),
-    "randn_like": _drawn_by_the_actor(NORMAL),
+    "rand_like": _random_input(UNIFORM),
+    "randn_like": _random_input(NORMAL),
+    "softplus": lambda op, x: op("Softplus", x),
+    "sub": lambda op, a, b: op("Sub", a, b),
     "view": OPERATORS["reshape"],
 }

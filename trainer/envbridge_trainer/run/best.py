@@ -19,8 +19,8 @@ class Score(BaseModel, frozen=True):
 
     mean: float
     error: float = 0.0  # the standard error of the mean
-    # Whether long and short episodes are in it in their true proportions. While many agents are in
-    # the middle of long episodes, only the short ones have ended.
+    # False if short episodes are over-represented, as they are while many agents are still in the
+    # middle of long ones.
     fair: bool = True
 
     def beats(self, other: "Score | None") -> bool:
@@ -39,7 +39,7 @@ class Score(BaseModel, frozen=True):
 
 @dataclass
 class _Totals:
-    """Of the episodes that ended in some time."""
+    """Sums over the episodes that ended in one or more summary periods."""
 
     steps: int = 0  # taken in that time, by all agents
     episode_steps: int = 0
@@ -97,7 +97,7 @@ class BestTracker:
     def rewards_changed(self) -> bool:
         """Whether the same policy now earns far less than before the game was restarted.
 
-        If so, the contest starts afresh. If it earns far more, it is the best anyway.
+        If so, the best score is forgotten. If it earns far more, it becomes the best anyway.
         """
         if (before := self._before_restart) is None:
             return False
@@ -121,15 +121,15 @@ class BestTracker:
         if not score.beats(self.best):
             return None
         # The score includes earlier periods, and the policy may have got worse since those.
-        has_a_rival = rating is None and self.best and self.best.fair == score.fair
-        if has_a_rival and self.best and period.returns / period.episodes < self.best.mean:
+        comparable = rating is None and self.best and self.best.fair == score.fair
+        if comparable and self.best and period.returns / period.episodes < self.best.mean:
             return None
         self.best = score
         return score
 
 
 def _score(periods: Iterable[_Totals]) -> Score | None:
-    """Of the fewest latest periods that hold enough episodes and are fair, if any are."""
+    """Scores as few of the latest periods as hold enough episodes, fairly if possible."""
     totals, fair, enough = _Totals(), None, None
     for period in periods:
         totals.add(period)

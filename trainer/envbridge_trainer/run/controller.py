@@ -1,46 +1,67 @@
-"""What training and inference share: welcoming games, statistics and the curriculum."""
+"""The run's event loop, and what training and inference share: statistics and the curriculum."""
 
 import logging
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
-from envbridge_protos.errors import EnvbridgeError
+from envbridge_protos.errors import EnvbridgeError, ProtocolError
 from envbridge_protos.side_channels import StatsAggregationMethod
-from envbridge_trainer.acting.behavior_actor import Progress, Recording
+from envbridge_trainer.acting.behavior_actor import RecordingConfig
+from envbridge_trainer.acting.events import (
+    ActorEvent,
+    BehaviorFound,
+    FirstGameJoined,
+    SideChannelData,
+    StepsTaken,
+)
 from envbridge_trainer.data.shapes import describe
-from envbridge_trainer.data.weights import Lineup, Weights
+from envbridge_trainer.data.weights import TeamPolicies, Weights
+from envbridge_trainer.learner.messages import FromLearner
 from envbridge_trainer.run.channels import Channels
 from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.run.progress import BehaviorProgress
 from envbridge_trainer.run.start import RunStart, restore_curriculum
 from envbridge_trainer.run.statistics import Summary
+from envbridge_trainer.run.writer import Written
 from envbridge_trainer.settings import BehaviorSettings, RunSettings
 from envbridge_trainer.storage.folder import RunFolder
-from envbridge_trainer.workers.commands import Assign, Broadcast, Found, Greeting, Pause, Reject
-from envbridge_trainer.workers.config import WorkerConfig
-from envbridge_trainer.workers.placement import make_actors
+from envbridge_trainer.workers.messages import (
+    Assign,
+    Broadcast,
+    Pause,
+    RefuseGame,
+    Reject,
+    SetWelcome,
+)
+from envbridge_trainer.workers.placement import make_workers
 
 log = logging.getLogger(__name__)
 
+Event = ActorEvent | FromLearner | Written
+
 
 class Controller(ABC):
-    """The actors' `Listener`. Other threads hold `actors.lock` to call it."""
+    """Polls the workers, the learner and the writer, and answers their events with commands.
+
+    It has no thread: whichever thread has news runs `handle_events`. Any thread may call the public
+    methods. The others need the lock, which is always taken before a worker's.
+    """
 
     def __init__(
-        self,
-        settings: RunSettings,
-        options: RunOptions,
-        folder: RunFolder,
-        start: RunStart,
-        core: int | None = None,
+        self, settings: RunSettings, options: RunOptions, folder: RunFolder, start: RunStart
     ) -> None:
         seed = self.seed = start.seed
+        self._lock = threading.RLock()  # a user's side channel or listener may call the run
+        self._worker_events: deque[ActorEvent] = deque()
         logs = None if settings.checkpoint_settings.inference else folder.logs
-        self.actors = make_actors(WorkerConfig(settings, options, seed, logs, core=core), self)
+        config = options.worker_config(settings, seed, logs)
+        self.workers = make_workers(config, options.actors, self.handle_events)
         self.paused = False
-        self._greetings = 0
+        self._parameters_version = 0
         self.behaviors: dict[str, BehaviorProgress] = {}
         self.ended = threading.Event()
         self.failure: str | None = None
@@ -52,7 +73,7 @@ class Controller(ABC):
         engine = None if options.realtime else settings.engine_settings
         self._channels = Channels(engine, options.side_channels)
         self.curriculum = restore_curriculum(settings, seed, start.run_state)
-        self.actors.send(Greeting(self._channels.opening + self.curriculum.side_channel()))
+        self.workers.send(SetWelcome(self._channels.opening + self.curriculum.side_channel()))
 
     @abstractmethod
     def start(self) -> None:
@@ -64,80 +85,117 @@ class Controller(ABC):
 
     @abstractmethod
     def close(self, seconds: Mapping[str, float]) -> None:
-        """Waits for the saves. `seconds` says where the time went. Called without the lock."""
+        """Waits for the saves. `seconds` says where the time went."""
 
-    @abstractmethod
-    def _begin(self, progress: BehaviorProgress, found: Found) -> None:
-        """Sees to it that `_assign` or `_refuse` is called for the behavior."""
-
-    def found(self, found: Found) -> None:
-        name = found.behavior
-        log.info("Connected new behavior %s, with %s.", name, describe(found.spec))
-        try:
-            self.behaviors[name] = BehaviorProgress(name, found.spec, self._behavior_settings(name))
-            self._begin(self.behaviors[name], found)
-        except EnvbridgeError as error:
-            self._refuse(name, str(error))
-
-    def first_game_joined(self) -> None:
-        for progress in self.behaviors.values():
-            progress.best.note_game_restart()
-
-    def side_channel(self, data: bytes) -> None:
-        for tag, entries in self._channels.receive(data).items():
-            for progress in self.behaviors.values():
-                for value, method in entries:
-                    progress.statistics.add_from_game(tag, value, method)
-        self._send_custom_messages()
+    def handle_events(self) -> None:
+        """The event loop. It returns when no event is left."""
+        with self._lock:
+            while events := self._poll():
+                for event in events:
+                    self._handle(event)
 
     def tick(self) -> None:
         """Called ten times a second."""
-        self._send_custom_messages()
+        with self._between_events():
+            self._send_custom_messages()
 
-    def _send_custom_messages(self) -> None:
-        if data := self._channels.outgoing():
-            self.actors.send(Broadcast(data))
+    def set_parameter(self, name: str, value: float) -> None:
+        with self._between_events():
+            before = self.curriculum.overrides
+            self.curriculum.override(name, value)
+            if self.curriculum.overrides != before:
+                self._send_parameters()
+        log.info("Parameter '%s' is now pinned to %g.", name, value)
 
-    def progressed(self, name: str, report: Progress) -> None:
-        progress = self.behaviors[name]
-        # Episodes that ended before their actor heard of a new lesson must not pass that one too.
-        in_lesson = report.greeting in (None, self._greetings)
-        progress.add(report.steps, report.outcomes, in_lesson)
+    def set_paused(self, paused: bool) -> None:
+        with self._between_events():
+            self.paused = paused
+            self.workers.send(Pause(paused))
+
+    def fail(self, message: str) -> None:
+        self.failure = self.failure or message
+        self.ended.set()
+
+    @contextmanager
+    def _between_events(self) -> Iterator[None]:
+        """Holds the lock. Earlier events are handled first, and those that result afterwards."""
+        with self._lock:
+            self.handle_events()
+            yield
+            self.handle_events()
+
+    def _poll(self) -> Sequence[Event]:
+        """The workers' events one at a time, so that training can put the learner's in between."""
+        if not self._worker_events:
+            self._worker_events.extend(self.workers.poll())
+        return [self._worker_events.popleft()] if self._worker_events else ()
+
+    def _handle(self, event: Event) -> None:
+        match event:
+            case StepsTaken():
+                self._on_steps(event)
+            case SideChannelData():
+                self._on_side_channel(event)
+            case BehaviorFound():
+                self._on_behavior(event)
+            case FirstGameJoined():
+                for progress in self.behaviors.values():
+                    progress.best.note_game_restart()
+
+    def _on_steps(self, taken: StepsTaken) -> None:
+        progress = self.behaviors[taken.behavior]
+        # Episodes that ended before their worker heard of a new lesson do not count towards it.
+        in_lesson = taken.parameters_version in (None, self._parameters_version)
+        progress.add(taken.steps, taken.outcomes, in_lesson)
         if in_lesson:
-            self.curriculum.record(name, [outcome.reward for outcome in report.outcomes])
+            self.curriculum.record(progress.name, [outcome.reward for outcome in taken.outcomes])
         if progress.summary_is_due():
             for parameter, lesson in self.curriculum.lessons.items():
                 tag = f"Environment/Lesson Number/{parameter}"
                 progress.statistics.add(tag, [lesson], StatsAggregationMethod.MOST_RECENT)
-            self._summarized(progress, progress.summarize(time.monotonic() - self.started))
+            self._on_summary(progress, progress.summarize(time.monotonic() - self.started))
         if advance := self.curriculum.advance({n: c.fraction for n, c in self.behaviors.items()}):
             for parameter in advance.parameters:
                 lesson_name = self.curriculum.lesson_name(parameter)
                 log.info("Parameter '%s' is now in lesson '%s'.", parameter, lesson_name)
             self._send_parameters(advance.reset)
 
-    def set_parameter(self, name: str, value: float) -> None:
-        before = self.curriculum.overrides
-        self.curriculum.override(name, value)
-        if self.curriculum.overrides != before:
-            self._send_parameters()
-        log.info("Parameter '%s' is now pinned to %g.", name, value)
+    def _on_side_channel(self, event: SideChannelData) -> None:
+        try:
+            statistics = self._channels.receive(event.data)
+        except ProtocolError as error:
+            self.workers.send(RefuseGame(event.game, str(error)))
+            return
+        for tag, entries in statistics.items():
+            for progress in self.behaviors.values():
+                for value, method in entries:
+                    progress.statistics.add_from_game(tag, value, method)
+        self._send_custom_messages()
 
-    def set_paused(self, paused: bool) -> None:
-        self.paused = paused
-        self.actors.send(Pause(paused))
+    def _on_behavior(self, found: BehaviorFound) -> None:
+        name = found.behavior
+        log.info("Connected new behavior %s, with %s.", name, describe(found.spec))
+        try:
+            self.behaviors[name] = BehaviorProgress(name, found.spec, self._behavior_settings(name))
+            self._begin(self.behaviors[name], found)
+        except EnvbridgeError as error:
+            self._reject(name, str(error))
 
-    def fail(self, message: str) -> None:
-        self.failure = self.failure or message
-        self.ended.set()
+    @abstractmethod
+    def _begin(self, progress: BehaviorProgress, found: BehaviorFound) -> None:
+        """Starts a new behavior. This must lead to `_assign` or `_reject`, now or later."""
+
+    def _send_custom_messages(self) -> None:
+        if data := self._channels.outgoing():
+            self.workers.send(Broadcast(data))
 
     def _send_parameters(self, reset: bool = False) -> None:
         for each in self.behaviors.values():
             each.begin_lesson()
         parameters = self.curriculum.side_channel()
-        self._greetings += 1
-        self.actors.send(Greeting(self._channels.opening + parameters, self._greetings))
-        self.actors.send(Broadcast(parameters, reset))
+        self._parameters_version += 1
+        self.workers.send(SetWelcome(self._channels.opening + parameters, self._parameters_version))
+        self.workers.send(Broadcast(parameters, reset))
 
     def _behavior_settings(self, name: str) -> BehaviorSettings:
         """Looked up once, since the lookup may warn."""
@@ -145,7 +203,7 @@ class Controller(ABC):
             self._settings_by_behavior[name] = self._settings.behavior(name)
         return self._settings_by_behavior[name]
 
-    def _summarized(self, progress: BehaviorProgress, summary: Summary) -> None:
+    def _on_summary(self, progress: BehaviorProgress, summary: Summary) -> None:
         log.info("%s", summary.line())
         for listener in self.summary_listeners:
             listener(summary)
@@ -155,19 +213,19 @@ class Controller(ABC):
         progress: BehaviorProgress,
         weights: Weights,
         graph: bytes | None,
-        recording: Recording | None,
-        lineup: Lineup | None = None,
+        recording: RecordingConfig | None,
+        teams: TeamPolicies | None = None,
     ) -> None:
         deterministic = progress.settings.network_settings.deterministic
         # A match is rated once it is over for the whole group.
-        groups = progress.learns_in_groups or lineup is not None
+        groups = progress.learns_in_groups or teams is not None
         name, spec = progress.name, progress.spec
-        self.actors.send(
-            Assign(name, spec, weights, graph, deterministic, groups, recording, lineup)
+        self.workers.send(
+            Assign(name, spec, weights, graph, deterministic, groups, recording, teams)
         )
 
-    def _refuse(self, name: str, message: str) -> None:
+    def _reject(self, name: str, message: str) -> None:
         self.behaviors.pop(name, None)
-        self.actors.send(Reject(name, message))
+        self.workers.send(Reject(name, message))
         if not (self.behaviors or self._options.outlasts_refusals):
             self.fail(message)

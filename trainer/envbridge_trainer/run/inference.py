@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from importlib import import_module
 
 from envbridge_protos.errors import EnvbridgeError
+from envbridge_trainer.acting.events import BehaviorFound
 from envbridge_trainer.data.weights import Weights
 from envbridge_trainer.run.controller import Controller
 from envbridge_trainer.run.options import RunOptions
@@ -13,7 +14,6 @@ from envbridge_trainer.run.start import RunStart, restore_curriculum
 from envbridge_trainer.settings import RunSettings
 from envbridge_trainer.storage.checkpoint_dir import Which
 from envbridge_trainer.storage.folder import RunFolder
-from envbridge_trainer.workers.commands import Found
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Inference(Controller):
         pass
 
     def switch(self, which: Which) -> None:
-        """Goes over to another checkpoint between two decisions. On an error, nothing changes."""
+        """Switches to another checkpoint between two decisions. On an error, nothing changes."""
         from envbridge_trainer.algorithms.serving import serving_weights
 
         settings = self._settings.with_checkpoints(resume_from=None)
@@ -60,18 +60,18 @@ class Inference(Controller):
                     "Start a new run to serve another network."
                 )
             changes.append((progress, weights))
-        with self.actors.lock:
+        with self._between_events():
             before, self._start = self.curriculum, start
             state = start.run_state | {"overrides": before.overrides}
             self.curriculum = restore_curriculum(settings, start.seed, state)
             if self.curriculum.lessons != before.lessons:
                 self._send_parameters()
             for progress, weights in changes:
-                self.actors.send(weights)
+                self.workers.send(weights)
                 progress.checkpoint_step = weights.version
                 log.info("%s is now served from step %d.", progress.name, weights.version)
 
-    def _begin(self, progress: BehaviorProgress, found: Found) -> None:
+    def _begin(self, progress: BehaviorProgress, found: BehaviorFound) -> None:
         from envbridge_trainer.algorithms.serving import serving_weights
         from envbridge_trainer.export.acting_graph import acting_graph
         from envbridge_trainer.networks.devices import acts_on_gpu, resolve_device

@@ -8,11 +8,13 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from envbridge_trainer.acting.episodes import Outcome
-from envbridge_trainer.data.weights import Lineup, Weights
+from envbridge_trainer.acting.events import StepsTaken
+from envbridge_trainer.data.weights import TeamPolicies, Weights
 from envbridge_trainer.run.opponent_pool import OpponentPool, PoolState
 from envbridge_trainer.run.progress import BehaviorProgress
 from envbridge_trainer.storage.checkpoint import Checkpoint
 from envbridge_trainer.storage.snapshots import SnapshotFiles
+from envbridge_trainer.workers.messages import Broadcast, Command
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +29,8 @@ class _State(BaseModel):
     behaviors: dict[str, PoolState] = {}
 
 
-class Orders(NamedTuple):
-    """For the actors."""
-
-    lineups: list[Lineup]
+class LeagueChanges(NamedTuple):
+    policies: list[TeamPolicies]
     team_changed: bool = False
 
 
@@ -40,7 +40,7 @@ def expected_result(rating: float, opponent: float) -> float:
 
 
 class League:
-    """One team learns at a time, across all behaviors with `self_play`. It knows no actor."""
+    """One team learns at a time, across all behaviors with `self_play`."""
 
     def __init__(self, files: SnapshotFiles, state: object, seed: int) -> None:
         """`state` is what `state()` gave an earlier run, or None."""
@@ -57,8 +57,8 @@ class League:
         self._steps_without_learner = 0
         self._warned_of_one_team = False
 
-    def enter(self, progress: BehaviorProgress, weights: Weights, team: int) -> Lineup:
-        """A behavior begins, first seen in `team`."""
+    def enter(self, progress: BehaviorProgress, weights: Weights, team: int) -> TeamPolicies:
+        """Adds a behavior that was first seen in `team`."""
         if self.learning_team is None:
             self.learning_team = team
         pool = OpponentPool(progress, weights, self._earlier.get(progress.name), self._files)
@@ -70,8 +70,16 @@ class League:
         if pool := self.pools.get(weights.behavior):
             pool.latest = weights
 
+    def follow(self, taken: StepsTaken, realtime: bool) -> list[Command]:
+        """Takes a behavior's latest steps, and gives the commands for the workers that result."""
+        self.rate(taken.behavior, taken.outcomes)
+        changes = self.advance(taken.behavior, taken.team_steps)
+        if changes.team_changed and not realtime:  # a match with people in it is not cut short
+            return [*changes.policies, Broadcast(b"", reset=True)]
+        return [*changes.policies]
+
     def rate(self, name: str, outcomes: Sequence[Outcome]) -> None:
-        """The sign of the last reward says who won. K is 1, and the opponents share the loss."""
+        """Elo with K = 1. The last reward's sign says who won. Opponents share the change."""
         pool = self.pools[name]
         opponents = [each for other in self.pools.values() for each in other.playing.values()]
         for outcome in outcomes:
@@ -86,7 +94,7 @@ class League:
         for other in self.pools.values():
             other.progress.elo = other.elo
 
-    def advance(self, name: str, team_steps: Mapping[int, int]) -> Orders:
+    def advance(self, name: str, team_steps: Mapping[int, int]) -> LeagueChanges:
         """Counts a behavior's steps, and says what changes."""
         pool = self.pools[name]
         learned = sum(steps for team, steps in team_steps.items() if team == self.learning_team)
@@ -99,12 +107,14 @@ class League:
         self._steps_without_learner = 0 if learned else self._steps_without_learner + opposed
 
         if pool.since_snapshot > pool.settings.save_steps:
-            pool.take_snapshot()
+            pool.add_opponent()
         if self._turn_is_over(pool) and self._change_team():
-            return Orders([self._draw(each) for each in self.pools.values()], team_changed=True)
+            return LeagueChanges(
+                [self._draw(each) for each in self.pools.values()], team_changed=True
+            )
         if newcomers or pool.since_swap > pool.settings.swap_steps:
-            return Orders([self._draw(pool)])
-        return Orders([])
+            return LeagueChanges([self._draw(pool)])
+        return LeagueChanges([])
 
     def state(self) -> dict[str, Any] | None:
         """Plain JSON."""
@@ -113,8 +123,8 @@ class League:
         return _State(learning_team=self.learning_team, behaviors=behaviors).model_dump(mode="json")
 
     def snapshots(self) -> list[Checkpoint]:
-        """Those that `state` names, but for behaviors that have not appeared in this run."""
-        return [each.checkpoint for pool in self.pools.values() for each in pool.snapshots]
+        """The opponents' checkpoints, for the behaviors that have appeared in this run."""
+        return [each.checkpoint for pool in self.pools.values() for each in pool.opponents]
 
     def _pool_states(self) -> dict[str, PoolState]:
         return self._earlier | {name: pool.state() for name, pool in self.pools.items()}
@@ -128,7 +138,7 @@ class League:
         return absent or pool.since_team_change > turn
 
     def _change_team(self) -> bool:
-        """To the next that still has something to learn. False if there is no other."""
+        """Lets the next team that is still training learn. False if there is no other."""
         self._steps_without_learner = 0
         for pool in self.pools.values():
             pool.since_team_change = 0
@@ -147,10 +157,10 @@ class League:
             )
         return bool(others)
 
-    def _draw(self, pool: OpponentPool) -> Lineup:
+    def _draw(self, pool: OpponentPool) -> TeamPolicies:
         assert self.learning_team is not None
         pool.since_swap = 0
         pool.playing.clear()
         others = sorted(pool.teams - {self.learning_team})
         opponents = {team: pool.draw(team, self._rng) for team in others}
-        return Lineup(pool.progress.name, self.learning_team, opponents)
+        return TeamPolicies(pool.progress.name, self.learning_team, opponents)

@@ -1,4 +1,4 @@
-"""One behavior in self-play: its rating, its past selves, and which of them are playing."""
+"""One behavior in self-play: its rating, its earlier policies, and which of them are playing."""
 
 import logging
 import time
@@ -28,7 +28,7 @@ class PoolState(BaseModel):
 
 
 @dataclass
-class Snapshot:
+class Opponent:
     checkpoint: Checkpoint  # of a policy alone
     elo: float
 
@@ -51,20 +51,20 @@ class OpponentPool:
         state = state or PoolState(elo=self.settings.initial_elo)
         self.progress, self.latest, self.elo = progress, latest, state.elo
         self.teams: set[int] = set()
-        self.playing: dict[
-            int, Snapshot | OpponentPool
-        ] = {}  # by team; the pool stands for the latest
+        # By team. The pool itself stands for the latest policy.
+        self.playing: dict[int, Opponent | OpponentPool] = {}
         self.since_snapshot, self.since_team_change = state.since_snapshot, state.since_team_change
         self.since_swap = 0
         self._files = files
         self._serial = max([files.last_serial(progress.name), *state.snapshots])
-        self.snapshots: deque[Snapshot] = deque(maxlen=self.settings.window)
+        self.opponents: deque[Opponent] = deque(maxlen=self.settings.window)
         for serial, elo in sorted(state.snapshots.items()):
             self._restore(serial, elo)
-        if not self.snapshots:
-            self.take_snapshot()
+        if not self.opponents:
+            self.add_opponent()
 
-    def take_snapshot(self) -> None:
+    def add_opponent(self) -> None:
+        """Freezes the latest policy."""
         self._serial += 1
         info = CheckpointInfo(
             behavior=self.progress.name,
@@ -77,7 +77,7 @@ class OpponentPool:
             created=time.time(),
         )
         tensors = {f"policy.{name}": tensor for name, tensor in self.latest.tensors.items()}
-        self.snapshots.append(Snapshot(Checkpoint(info, tensors), self.elo))
+        self.opponents.append(Opponent(Checkpoint(info, tensors), self.elo))
         self.since_snapshot = 0
 
     def draw(self, team: int, rng: np.random.Generator) -> Weights:
@@ -85,25 +85,25 @@ class OpponentPool:
         if rng.random() < self.settings.play_against_latest_model_ratio:
             self.playing[team] = self
             return self.latest
-        snapshot = self.playing[team] = self.snapshots[int(rng.integers(len(self.snapshots)))]
-        return snapshot.weights
+        opponent = self.playing[team] = self.opponents[int(rng.integers(len(self.opponents)))]
+        return opponent.weights
 
     def state(self) -> PoolState:
         return PoolState(
             elo=self.elo,
-            snapshots={each.checkpoint.info.serial: each.elo for each in self.snapshots},
+            snapshots={each.checkpoint.info.serial: each.elo for each in self.opponents},
             since_snapshot=self.since_snapshot,
             since_team_change=self.since_team_change,
         )
 
     def _restore(self, serial: int, elo: float) -> None:
         try:
-            snapshot = Snapshot(self._files.read(self.progress.name, serial), elo)
+            opponent = Opponent(self._files.read(self.progress.name, serial), elo)
         except EnvbridgeError as error:
             log.warning("%s Self-play goes on without that opponent.", str(error))
             return
-        if _shapes(snapshot.weights) == _shapes(self.latest):
-            self.snapshots.append(snapshot)
+        if _shapes(opponent.weights) == _shapes(self.latest):
+            self.opponents.append(opponent)
         else:
             log.warning("A past %s has another network, and leaves self-play.", self.progress.name)
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from envbridge_protos.codec import ImageOrder
 from envbridge_protos.side_channels import SideChannel
 from envbridge_server import Security
+from envbridge_trainer.settings import RunSettings
+from envbridge_trainer.workers.config import WorkerConfig
 from envbridge_trainer.workers.engine import EDITOR_PORT, Engine
 
 __all__ = ["EDITOR_PORT", "RunOptions"]
@@ -23,14 +26,27 @@ class RunOptions:
     checkpoint_seconds: float = 60.0  # between interim checkpoints; 0 for none
     image_order: ImageOrder | None = None
     side_channels: Sequence[SideChannel] = ()
-    # Otherwise a first behavior that cannot start ends the run, since scripts wait for its exit.
+    # Keep running when the only behavior cannot start. By default that ends the run with an error.
     outlasts_refusals: bool = False
     engine: Engine = field(default_factory=Engine)
     # Acting processes. None is one, in the run's own process, or on Ray one for each node.
     actors: int | None = None
     ray: str | None = None  # the address of the cluster to place them on
 
-    @property
-    def has_one_actor(self) -> bool:
-        """In the run's own process."""
-        return self.ray is None and self.actors in (None, 1)
+    def worker_config(self, settings: RunSettings, seed: int, logs: Path | None) -> WorkerConfig:
+        port = self.port
+        if port is None and (self.host or self.engine.program(settings.env_settings) is None):
+            port = self.engine.editor_port
+        return WorkerConfig(
+            settings,
+            seed,
+            logs,
+            engine=self.engine,
+            port=port,
+            host=self.host,
+            security=self.security,
+            image_order=self.image_order,
+            sync=self.sync,
+            realtime=self.realtime,
+            ray=self.ray,
+        )

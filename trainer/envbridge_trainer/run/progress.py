@@ -1,5 +1,6 @@
-"""One behavior's way through a run: its counts, and when something is due."""
+"""One behavior's counts and scores in a run, and when its summaries and checkpoints are due."""
 
+import logging
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from pydantic import BaseModel
 
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.acting.episodes import Outcome
+from envbridge_trainer.data.segments import Segments
 from envbridge_trainer.learner.messages import Updated
 from envbridge_trainer.run.best import BestTracker, Score
 from envbridge_trainer.run.statistics import ELO_TAG, Statistics, Summary, score_of
@@ -15,6 +17,8 @@ from envbridge_trainer.run.status import BehaviorStatus
 from envbridge_trainer.settings import BehaviorSettings, POCASettings
 from envbridge_trainer.storage.checkpoint import CheckpointInfo
 from envbridge_trainer.storage.summaries import SummaryRecord
+
+log = logging.getLogger(__name__)
 
 _SUMMARIES_SHOWN = 60
 
@@ -28,7 +32,7 @@ class _State(BaseModel):
     samples: int = 0
     target_mean: float | None = None  # what `target_reward` was last compared with
     score: Score | None = None  # the latest or, in a best checkpoint, the one that made it best
-    measure: str | None = None  # what that score is of
+    measure: str | None = None  # what that score measures: elo, group or reward
 
 
 def describe_finished(info: CheckpointInfo, settings: BehaviorSettings) -> str:
@@ -63,10 +67,11 @@ class BehaviorProgress:
         self._returns: deque[float] = deque(maxlen=settings.target_episodes)
         self._curve: tuple[float, ...] = ()
         self._summarized = self._checkpointed = 0
+        self._warned_of_group_rewards = False
 
     @property
     def fraction(self) -> float:
-        """Of `max_steps`."""
+        """The share of `max_steps` that is done."""
         return self.step / self.settings.max_steps
 
     @property
@@ -112,7 +117,7 @@ class BehaviorProgress:
             strength = extrinsic.strength if extrinsic else None
             self.statistics.add_outcomes(outcomes, strength, self.learns_in_groups)
             self.episodes += len(outcomes)
-            if self.learns_in_groups:  # one who left early has not seen what its group earned
+            if self.learns_in_groups:  # an agent that ended early missed later group rewards
                 returns = [o.reward + o.group_reward for o in outcomes if not o.outlived]
             else:
                 returns = [outcome.reward for outcome in outcomes]
@@ -121,6 +126,19 @@ class BehaviorProgress:
             if returns:
                 self._returns.extend(returns)
                 self.recent_reward = sum(self._returns) / len(self._returns)
+
+    def note_segments(self, segments: Segments) -> None:
+        """Called as they go to the learner."""
+        self.changed = True
+        if self.learns_in_groups or self._warned_of_group_rewards:
+            return
+        if segments.group_reward.any():
+            self._warned_of_group_rewards = True
+            log.warning(
+                "%s gets group rewards, which %s only adds to each agent's own. To credit agents "
+                "for what they do for their group, set trainer_type: poca.",
+                *(self.name, self.settings.trainer_type),
+            )
 
     def add_update(self, update: Updated) -> None:
         self.changed = True
@@ -152,6 +170,21 @@ class BehaviorProgress:
             self._curve = (*self._curve, summary.score)[-_SUMMARIES_SHOWN:]
         self.last_summary = summary
         return summary
+
+    def new_best(self) -> tuple[Score, bool] | None:
+        """Ends a scoring period. For a new best, gives its score and `sets_best_aside`."""
+        if self.elo is None and self.best.rewards_changed():
+            log.info(
+                "%s earns far less than before the game was restarted, so its rewards seem to "
+                "have changed. The best checkpoint is chosen afresh.",
+                self.name,
+            )
+        # A best checkpoint whose score cannot be compared may be no worse, so it is kept.
+        sets_best_aside = self.best.best is None and self.has_best
+        if (score := self.best.end_period(self.elo)) is None:
+            return None
+        self.has_best = True
+        return score, sets_best_aside
 
     def take_due_checkpoint(self) -> bool:
         due = _crossed(self._checkpointed, self.step, self.settings.checkpoint_interval)

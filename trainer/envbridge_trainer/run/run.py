@@ -1,4 +1,4 @@
-"""A run from start to end: its folder and its actors, and the controls that others may use."""
+"""A run from start to end: its folder and its workers, and the controls that others may use."""
 
 import logging
 import time
@@ -20,7 +20,7 @@ from envbridge_trainer.storage.checkpoint_dir import Which
 from envbridge_trainer.storage.folder import RunFolder, RunLock
 from envbridge_trainer.storage.names import run_path
 from envbridge_trainer.storage.rescue import bring_back
-from envbridge_trainer.workers.commands import Tally
+from envbridge_trainer.workers.messages import WorkerStats
 
 log = logging.getLogger(__name__)
 
@@ -48,13 +48,13 @@ class Run:
     def __enter__(self) -> "Run":
         with ExitStack() as cleanup:
             controller = self._controller = self._open(cleanup)
-            self._actors = controller.actors
-            cleanup.callback(self._actors.close, finished=False)
+            self._workers = controller.workers
+            cleanup.callback(self._workers.close, finished=False)
             log.info("envbridge %s. Run %s, seed %d.", VERSION, self.folder.path, controller.seed)
             if isinstance(controller, Training) and controller.has_nothing_left():
                 self._state = RunState.FINISHED
             else:
-                self.ports = self._actors.open()
+                self.ports = self._workers.open()
                 self.port = self.ports[0] if self.ports else None
             self._cleanup = cleanup.pop_all()
         return self
@@ -78,7 +78,7 @@ class Run:
         if self._state is RunState.FINISHED:
             return self._state
         try:
-            self._actors.launch_builds()
+            self._workers.launch_builds()
             controller.start()
             self._state = None
             while not (self._stop_asked or controller.ended.wait(_TICK_SECONDS)):
@@ -87,7 +87,7 @@ class Run:
             controller.fail(str(error))
         finally:
             finished = controller.ended.is_set() and not controller.failure
-            self._wind_down(finished)
+            self._shut_down(finished)
         if controller.failure:
             self._state = RunState.FAILED
             raise EnvbridgeError(controller.failure)
@@ -103,17 +103,14 @@ class Run:
         self._stop_asked = True
 
     def pause(self) -> None:
-        with self._actors.lock:
-            self._controller.set_paused(True)
+        self._controller.set_paused(True)
 
     def resume(self) -> None:
-        with self._actors.lock:
-            self._controller.set_paused(False)
+        self._controller.set_paused(False)
 
     def set_parameter(self, name: str, value: float) -> None:
         """Pins an environment parameter, for the games that are here and those to come."""
-        with self._actors.lock:
-            self._controller.set_parameter(name, value)
+        self._controller.set_parameter(name, value)
 
     def checkpoint(self) -> None:
         """Saves every behavior that is training, and returns when that is on disk."""
@@ -127,7 +124,7 @@ class Run:
             self._controller.writer.save_elsewhere(place)
 
     def switch_checkpoint(self, which: Which = None) -> None:
-        """In inference, goes over to the checkpoint of a step, the best one or the newest."""
+        """In inference, switches to the checkpoint of a step, the best one or the newest."""
         if not isinstance(self._controller, Inference):
             raise EnvbridgeError("Only a run in inference mode can switch to another checkpoint.")
         self._controller.switch(which)
@@ -138,21 +135,21 @@ class Run:
 
     def status(self) -> RunStatus:
         """Takes no lock that an update could hold."""
-        rate, tally = self._rates.per_second, self._actors.tally()
+        rate, stats = self._rates.per_second, self._workers.stats()
         decoding, acting, learning = rate("decoding"), rate("acting"), min(1.0, rate("learning"))
         held = min(1.0, rate("held") + learning * self.options.sync)
         curriculum = self._controller.curriculum
         return RunStatus(
             run_id=self.settings.checkpoint_settings.run_id,
-            state=self._state or self._running_state([game.state for game in tally.games]),
+            state=self._state or self._running_state([game.state for game in stats.games]),
             port=self.port,
             elapsed=time.monotonic() - self._controller.started,
             behaviors=tuple(
-                progress.status(rate(f"steps of {name}"), tally.dropped_steps.get(name, 0))
+                progress.status(rate(f"steps of {name}"), stats.dropped_steps.get(name, 0))
                 for name, progress in list(self._controller.behaviors.items())
                 if progress.begun
             ),
-            games=tally.games,
+            games=stats.games,
             time=TimeShares(
                 max(0.0, 1 - decoding - acting - held), decoding, acting, held, learning
             ),
@@ -193,27 +190,24 @@ class Run:
         return RunState.TRAINING if isinstance(self._controller, Training) else RunState.SERVING
 
     def _tick(self) -> None:
-        self._actors.tick()
-        with self._actors.lock:
-            self._controller.tick()
-            tally = self._actors.tally()
-            steps = {f"steps of {name}": count for name, count in tally.transitions.items()}
-            if steps:  # the wait for the first game and weights would only blur the rates
-                self._rates.sample(self._seconds(tally) | steps)
+        self._workers.tick()
+        self._controller.tick()
+        stats = self._workers.stats()
+        steps = {f"steps of {name}": count for name, count in stats.transitions.items()}
+        if steps:  # the wait for the first game and weights would distort the rates
+            self._rates.sample(self._seconds(stats) | steps)
 
-    def _seconds(self, tally: Tally) -> dict[str, float]:
-        learning = sum(
-            progress.learning_seconds for progress in self._controller.behaviors.values()
-        )
-        return {**tally.seconds, "learning": learning}
+    def _seconds(self, stats: WorkerStats) -> dict[str, float]:
+        behaviors = list(self._controller.behaviors.values())
+        learning = sum(progress.learning_seconds for progress in behaviors)
+        return {**stats.seconds, "learning": learning}
 
-    def _wind_down(self, finished: bool) -> None:
-        """The learner saves while the games are sent away."""
+    def _shut_down(self, finished: bool) -> None:
+        """The learner saves while the games are disconnected."""
         self._state = RunState.SAVING
         controller = self._controller
         with ExitStack() as remaining:
-            remaining.callback(lambda: controller.close(self._seconds(self._actors.tally())))
+            remaining.callback(lambda: controller.close(self._seconds(self._workers.stats())))
             asked_to_quit = self._stop_asked and self._tell_games_to_quit
-            remaining.callback(self._actors.close, finished or asked_to_quit)
-            with self._actors.lock:
-                controller.stop()
+            remaining.callback(self._workers.close, finished or asked_to_quit)
+            controller.stop()

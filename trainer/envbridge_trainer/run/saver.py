@@ -1,16 +1,16 @@
-"""Takes each checkpoint on its way: from a request, through the learner's snapshot, to the disk."""
+"""Saves a checkpoint in steps: the learner's snapshot, the files, then the replay buffer."""
 
 import itertools
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import Any
 
 from envbridge_trainer.learner.handle import LearnerHandle
 from envbridge_trainer.learner.messages import ReplaySaved, SaveReplay, Snapshot, TakeSnapshot
 from envbridge_trainer.run.best import Score
 from envbridge_trainer.run.progress import BehaviorProgress
+from envbridge_trainer.run.save_schedule import SaveReason
 from envbridge_trainer.run.writer import RunWriter, Written
 from envbridge_trainer.storage.checkpoint import Checkpoint
 from envbridge_trainer.storage.checkpointer import Save
@@ -19,24 +19,14 @@ from envbridge_trainer.storage.folder import RunFolder
 log = logging.getLogger(__name__)
 
 
-class Occasion(Enum):
-    """Why a checkpoint is saved."""
-
-    INTERIM = auto()  # by the clock; the next save replaces it
-    ROUTINE = auto()  # by `checkpoint_interval`, or on request
-    BEST = auto()
-    STOP = auto()  # at once; no more learning follows
-    FINISH = auto()  # after the updates that are due; no more learning follows
-
-
 @dataclass(frozen=True)
 class SaveRequest:
     progress: BehaviorProgress
-    occasion: Occasion
+    reason: SaveReason
     run_state: dict[str, Any]
     opponents: Sequence[Checkpoint] = ()
     score: Score | None = None  # of a best checkpoint
-    sets_best_aside: bool = False
+    sets_best_aside: bool = False  # keep the best checkpoint on disk, under another name
 
 
 class Saver:
@@ -63,13 +53,13 @@ class Saver:
 
     def request(self, request: SaveRequest, when_done: Callable[[str], None] | None = None) -> None:
         """`when_done` gets what went wrong, or an empty string."""
-        number, occasion = next(self._numbers), request.occasion
+        number, reason = next(self._numbers), request.reason
         self._requests[number] = request
         if when_done:
             self._waiters[number] = when_done
-        last = occasion in (Occasion.STOP, Occasion.FINISH)
+        last = reason in (SaveReason.STOP, SaveReason.FINISH)
         name = request.progress.name
-        self._learner.send(TakeSnapshot(name, number, last, occasion is Occasion.FINISH))
+        self._learner.send(TakeSnapshot(name, number, last, reason is SaveReason.FINISH))
 
     def handle(self, message: Snapshot | Written | ReplaySaved) -> None:
         match message:
@@ -88,22 +78,22 @@ class Saver:
         rated = progress.elo is not None
         checkpoint = snapshot.checkpoint.with_info(
             reward=score.mean if score and not rated else progress.recent_reward,
-            interim=request.occasion is Occasion.INTERIM,
+            interim=request.reason is SaveReason.INTERIM,
             run_state=request.run_state,
             progress=progress.state(score),
             environment=self._environment,
         )
-        keep, best = progress.settings.keep_checkpoints, request.occasion is Occasion.BEST
+        keep, best = progress.settings.keep_checkpoints, request.reason is SaveReason.BEST
         aside, opponents = request.sets_best_aside, request.opponents
         return Save(checkpoint, snapshot.model, keep, best, aside, opponents)
 
     def _written(self, written: Written) -> None:
         request = self._requests[written.number]
         name = request.progress.name
-        if not written.error and request.occasion is not Occasion.BEST:
+        if not written.error and request.reason is not SaveReason.BEST:
             self.saved_any, request.progress.checkpoint_step = True, written.step
             # Not for an interim save: the learner stands still while it writes gigabytes.
-            if request.occasion is not Occasion.INTERIM:
+            if request.reason is not SaveReason.INTERIM:
                 self._replays.append(written.number)
                 self._learner.send(SaveReplay(name, self._folder.checkpoints(name).replay_buffer))
                 return

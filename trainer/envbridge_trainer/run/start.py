@@ -2,7 +2,8 @@
 
 import logging
 import random
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.run.curriculum import Curriculum
 from envbridge_trainer.settings import RunSettings
 from envbridge_trainer.settings.review import all_behaviors
-from envbridge_trainer.storage.checkpoint import Checkpoint
+from envbridge_trainer.storage.checkpoint import Checkpoint, CheckpointInfo
 from envbridge_trainer.storage.checkpoint_dir import Which
 from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.rescue import find_rescue
@@ -65,10 +66,10 @@ def check_run(settings: RunSettings, folder: RunFolder) -> None:
 
 
 class RunStart:
-    """The checkpoints that a run goes on from, loaded once, so that they decide everything."""
+    """The checkpoints that a run goes on from, and the seed and run state that they hold."""
 
     def __init__(self, settings: RunSettings, folder: RunFolder, which: Which = None) -> None:
-        """`which` chooses in inference, by a step that need not be a checkpoint's own."""
+        """`which` is for inference. A step there need not be exactly that of a checkpoint."""
         wanted = settings.checkpoint_settings
         self._wanted, self._earlier = wanted, earlier_run(wanted)
         # The run whose checkpoints are loaded whole. In inference it may be another one.
@@ -116,11 +117,36 @@ class RunStart:
 
 
 def restore_curriculum(settings: RunSettings, seed: int, state: Mapping[str, Any]) -> Curriculum:
-    """In the lessons, and with the pinned parameters, of a checkpoint's `run_state`."""
+    """A curriculum with the lessons and pinned parameters of a checkpoint's `run_state`."""
     curriculum = Curriculum(settings.environment_parameters, seed, state.get("lessons"))
     for name, value in state.get("overrides", {}).items():
         curriculum.override(name, value)
     return curriculum
+
+
+def same_task(
+    info: CheckpointInfo, run_state: Mapping[str, Any], environment: Mapping[str, Any]
+) -> bool:
+    """Whether a checkpoint had these lessons and parameters, so that scores can be compared."""
+    key = "environment_parameters"
+    return info.environment.get(key, environment[key]) == environment[key] and all(
+        info.run_state.get(part, {}) == run_state[part] for part in ("lessons", "overrides")
+    )
+
+
+def check_own_folder(run: RunFolder, name: str, others: Iterable[str], create: bool) -> None:
+    """Raises if two behaviors share a folder, as `Walker` and `walker` do on Windows and macOS."""
+    folder = run.checkpoints(name).folder
+    if create:
+        with suppress(OSError):  # the first save will report it
+            folder.mkdir(parents=True, exist_ok=True)
+    for other in others:
+        with suppress(OSError):
+            if folder.samefile(run.checkpoints(other).folder):
+                raise EnvbridgeError(
+                    f"The behaviors {other!r} and {name!r} would share one folder on this "
+                    "disk, and overwrite each other's checkpoints. Rename one of them."
+                )
 
 
 def _origin(settings: RunSettings, *keys: str) -> str:

@@ -64,7 +64,7 @@ class Summary:
 
 
 @dataclass
-class _Tally:
+class _Accumulator:
     method: Method
     total: float = 0.0
     count: int = 0
@@ -79,7 +79,7 @@ class _Tally:
 
 class Statistics:
     def __init__(self) -> None:
-        self._tallies: dict[str, _Tally] = {}
+        self._by_tag: dict[str, _Accumulator] = {}
         self._warnings = Throttle()
 
     def add(self, tag: str, values: Sequence[float], method: Method = Method.AVERAGE) -> None:
@@ -87,17 +87,17 @@ class Statistics:
         values = list(filter(math.isfinite, values))
         if not values:
             return
-        if tag not in self._tallies:
-            self._tallies[tag] = _Tally(method)
-        tally = self._tallies[tag]
-        tally.method, tally.last = method, values[-1]
-        tally.total += sum(values)
-        tally.count += len(values)
-        if method is Method.HISTOGRAM and len(tally.values) < _MOST_HISTOGRAM_VALUES:
-            tally.values += values
+        if tag not in self._by_tag:
+            self._by_tag[tag] = _Accumulator(method)
+        each = self._by_tag[tag]
+        each.method, each.last = method, values[-1]
+        each.total += sum(values)
+        each.count += len(values)
+        if method is Method.HISTOGRAM and len(each.values) < _MOST_HISTOGRAM_VALUES:
+            each.values += values
 
     def add_from_game(self, tag: str, value: float, method: Method) -> None:
-        if tag in self._tallies or len(self._tallies) < _MOST_TAGS:
+        if tag in self._by_tag or len(self._by_tag) < _MOST_TAGS:
             self.add(tag, [value], method)
         elif self._warnings.due():
             log.warning("Past %d statistics, new ones such as %r are left out.", _MOST_TAGS, tag)
@@ -109,7 +109,7 @@ class Statistics:
         self.add(REWARD_TAG, [each.reward for each in outcomes], Method.HISTOGRAM)
         # ML-Agents counts one decision fewer, and users compare their curves with its.
         self.add("Environment/Episode Length", [each.transitions - 1 for each in outcomes])
-        if in_groups:  # one who left early has not seen all that its group earned
+        if in_groups:  # an agent that ended early missed later group rewards
             totals = [each.group_reward for each in outcomes if not each.outlived]
             self.add(GROUP_REWARD_TAG, totals, Method.HISTOGRAM)
         if extrinsic_strength is not None:
@@ -118,7 +118,7 @@ class Statistics:
 
     def summarize(self, behavior: str, step: int, elapsed: float, training: bool) -> Summary:
         """Ends the period."""
-        tallies, self._tallies = self._tallies, {}
-        scalars = {tag: tally.result() for tag, tally in tallies.items()}
-        histograms = {f"{tag}_hist": tally.values for tag, tally in tallies.items() if tally.values}
+        by_tag, self._by_tag = self._by_tag, {}
+        scalars = {tag: each.result() for tag, each in by_tag.items()}
+        histograms = {f"{tag}_hist": each.values for tag, each in by_tag.items() if each.values}
         return Summary(behavior, step, elapsed, training, scalars, histograms)

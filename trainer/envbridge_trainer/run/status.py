@@ -50,7 +50,7 @@ class BehaviorStatus:
 
 @dataclass(frozen=True)
 class TimeShares:
-    """Of the last seconds. All but `learning`, which has a process of its own, add up to 1."""
+    """Shares of the last ten seconds. They add up to 1 without `learning`, which overlaps them."""
 
     games: float  # the games' own work, and the wire
     decoding: float
@@ -72,7 +72,7 @@ class RunStatus:
 
 
 class Rates:
-    """How fast some totals have grown of late."""
+    """How fast some totals have grown over the last ten seconds."""
 
     def __init__(self) -> None:
         self._samples: deque[tuple[float, Mapping[str, float]]] = deque()

@@ -48,12 +48,12 @@ class RunWriter:
         self._behaviors: list[str] = []
         self._unsaved: dict[tuple[str, bool], Save] = {}  # by behavior and `best`
         self._rescue = Rescue(self._folder, checkpointer.config)
-        self._rescued = False  # whether the rescue holds all that is unsaved
+        self._rescued = False  # whether the rescue folder holds all that is unsaved
         self._log_warnings, self._save_warnings = Throttle(), Throttle()
         self._error = ""  # of the last save that failed
 
     def warm_up(self) -> None:
-        """tensorboardX imports torch. That takes seconds, best spent while the learner starts."""
+        """tensorboardX imports torch. That takes seconds, so do it while the learner starts."""
         import_module("envbridge_trainer.storage.events")
 
     def begin(self, behavior: str, settings: BehaviorSettings, step: int, at_once: bool) -> None:
@@ -83,7 +83,7 @@ class RunWriter:
                 error = self._write_checkpoints()
                 if error and self._save_warnings.due():
                     log.warning(
-                        "%s Earlier checkpoints are untouched.%s", error, self._whereabouts()
+                        "%s Earlier checkpoints are untouched.%s", error, self._recovery_advice()
                     )
             finally:
                 self._answers.put(Written(number, save.checkpoint.info.step, error))
@@ -116,7 +116,7 @@ class RunWriter:
                 self.needs_room = True
             time.sleep(_RETRY_SECONDS)
         if self._unsaved:
-            raise EnvbridgeError(f"{self._error} Nothing is lost.{self._whereabouts()}")
+            raise EnvbridgeError(f"{self._error} Nothing is lost.{self._recovery_advice()}")
 
         def write_timers() -> None:
             if self._checkpointer.owns_folder:
@@ -136,7 +136,7 @@ class RunWriter:
         return future
 
     def _keep(self, save: Save) -> None:
-        """A save that replaces one which is still waiting takes over what that had to do."""
+        """Queues a save. If it replaces an unwritten one, it inherits that one's flags."""
         if waiting := self._unsaved.get((save.behavior, save.best)):
             interim = save.checkpoint.info.interim and waiting.checkpoint.info.interim
             save = replace(
@@ -153,8 +153,8 @@ class RunWriter:
             return ""
         for key, save in list(self._unsaved.items()):
             try:
-                self._mend_folder()
-                self._checkpointer.save(_stamped(save), self._behaviors)
+                self._restore_folder()
+                self._checkpointer.save(_with_time(save), self._behaviors)
                 del self._unsaved[key]
             except OSError as error:
                 self._error = f"Could not save {describe_failure(error, self._folder.path)}"
@@ -172,14 +172,14 @@ class RunWriter:
     def _write_rescue(self) -> str:
         try:
             for save in self._unsaved.values():
-                self._rescue.save(_stamped(save))
+                self._rescue.save(_with_time(save))
         except OSError as error:
             self._rescued = False
             return f"Could not save {describe_failure(error, self._rescue.folder.path)}"
         self._rescued = True
         return ""
 
-    def _whereabouts(self) -> str:
+    def _recovery_advice(self) -> str:
         if not self._rescued:
             return " The next save tries again."
         path = self._rescue.folder.path
@@ -188,7 +188,7 @@ class RunWriter:
         flags = f'--resume --results-dir "{path.parent}" --run-id "{path.name}"'
         return f" The latest state is in {path}. Go on from it with {flags}."
 
-    def _mend_folder(self) -> None:
+    def _restore_folder(self) -> None:
         if self._checkpointer.mend_folder():
             with self._logging():
                 self._logger.write_again()
@@ -196,14 +196,14 @@ class RunWriter:
     def _write_logs(self, take_over: bool = False) -> None:
         if take_over or self._checkpointer.owns_folder:
             with self._logging():
-                self._mend_folder()
+                self._restore_folder()
                 if not self._checkpointer.owns_folder:
                     self._checkpointer.take_over()
                 self._logger.flush()
 
     @contextmanager
     def _logging(self) -> Iterator[None]:
-        """Training goes on while the user makes room, and the next write catches up."""
+        """A log that cannot be written is only a warning, since the next write catches up."""
         try:
             yield
         except (OSError, EnvbridgeError) as error:
@@ -213,14 +213,14 @@ class RunWriter:
                 log.warning("Could not write the run's logs. %s", cause)
 
 
-def _stamped(save: Save) -> Save:
+def _with_time(save: Save) -> Save:
     return replace(save, checkpoint=save.checkpoint.with_info(created=time.time()))
 
 
 def _with_model(save: Save) -> Save:
     from envbridge_trainer.export.formats import export_checkpoint
 
-    with suppress(Exception):  # it may be the export that brought the learner down
+    with suppress(Exception):  # the export may be what made the learner fail
         return replace(save, model=export_checkpoint(save.checkpoint))
     return save
 

@@ -8,7 +8,7 @@ EDITOR_PORT = 5004
 
 
 class Engine:
-    """Unity's ways, which any game that speaks gRPC can follow. The CLI derives the others."""
+    """Unity's conventions, which any gRPC game can follow. The CLI has a subclass for others."""
 
     editor_port = EDITOR_PORT
     invitation = (
@@ -19,11 +19,11 @@ class Engine:
     connection_advice: str | None = None
 
     def program(self, env: EnvSettings) -> str | None:
-        """The executable to launch for each worker, if any."""
+        """The executable to launch as each build, if any."""
         return env.env_path
 
     def title(self, env: EnvSettings) -> str | None:
-        """What the user knows that program as."""
+        """The program's name in messages to the user."""
         return env.env_path
 
     def arguments(self, options: BuildOptions, worker: int, port: int) -> list[str]:
@@ -35,4 +35,4 @@ class Engine:
         return bridge.listen(port, host=host, security=security)
 
     def close(self) -> None:
-        """Called once the games have been sent away."""
+        """Called once the games have been disconnected."""

@@ -1,4 +1,4 @@
-"""Several actors in other processes, kept at work for as long as the run lasts."""
+"""Several workers in other processes. One that is lost is replaced."""
 
 import itertools
 import logging
@@ -8,217 +8,202 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-from envbridge_protos.errors import EnvbridgeError, ProtocolError
-from envbridge_trainer.util.throttle import Throttle
-from envbridge_trainer.workers.commands import (
-    Broadcast,
-    Command,
-    Found,
-    Greeting,
-    Listener,
-    Pause,
-    Tally,
-)
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_trainer.acting.events import ActorEvent, BehaviorFound, StepsTaken
+from envbridge_trainer.util.child import log_here
+from envbridge_trainer.util.mailbox import Mailbox
 from envbridge_trainer.workers.config import WorkerConfig
-from envbridge_trainer.workers.handle import WorkerHandle
+from envbridge_trainer.workers.handle import Launcher, WorkerHandle
 from envbridge_trainer.workers.messages import (
+    Broadcast,
     Close,
-    Connection,
-    FirstGameJoined,
+    Closed,
+    Command,
+    FromWorker,
     GaveUp,
-    Launch,
+    LaunchBuilds,
     Open,
     Opened,
-    Order,
-    Progressed,
-    Report,
-    SideChannelData,
+    Pause,
+    RefuseGame,
+    SetWelcome,
+    ToWorker,
+    WorkerStats,
 )
 from envbridge_trainer.workers.registry import BehaviorRegistry
 
 log = logging.getLogger(__name__)
 
-# Ticks and not the clock, which also runs while the machine sleeps.
+# Silence is counted in ticks, since the clock also runs while the machine sleeps.
 _TICKS_TO_WARN = 300
 _TICKS_TO_GIVE_UP = 3000
 _OPENING_SECONDS = 300.0
 _CLOSING_SECONDS = 20.0
 
 
-class Ground(Protocol):
-    """Where actors are started."""
-
-    def enter(self) -> int:
-        """Gives the number of machines."""
-
-    def start_actor(
-        self, on_report: Callable[[Report], None], on_exit: Callable[[str], None]
-    ) -> Connection: ...
-
-    def leave(self) -> None: ...
-
-
 class WorkerPool:
-    """The `Actors` of a run with --actors or --ray."""
+    """For --actors and --ray. Its methods are those of one `RolloutWorker`, described there."""
 
-    def __init__(self, posting: WorkerConfig, listener: Listener, ground: Ground) -> None:
-        self.lock = threading.RLock()
-        self._posting, self._listener, self._ground = posting, listener, ground
-        self._roster = BehaviorRegistry(listener, posting.settings.limits)
-        self._members: tuple[WorkerHandle, ...] = ()
-        self._everyone: tuple[WorkerHandle, ...] = ()  # those that were lost too
-        self._standing: dict[type, Order] = {}  # what a new actor is told
+    def __init__(
+        self,
+        config: WorkerConfig,
+        notify: Callable[[], None],
+        launcher: Launcher,
+        count: int | None,
+    ) -> None:
+        """With no `count`, each of the launcher's machines gets one worker."""
+        self._config, self._notify, self._launcher = config, notify, launcher
+        self._count = count or 0
+        self._lock = threading.Lock()  # for the registry, and for changing the workers
+        self._registry = BehaviorRegistry(config.settings.limits)
+        self._events = Mailbox()
+        self._workers: tuple[WorkerHandle, ...] = ()
+        self._all_workers: tuple[WorkerHandle, ...] = ()  # including those that were lost
+        self._first_commands: dict[type, Command] = {}  # for each new worker
         self._serials = itertools.count()
-        self._replacements: Counter[int] = Counter()
-        self._retried: set[int] = set()  # the actors whose last end was to give up
-        self._on_ray = posting.options.ray is not None
-        self._count = 1
-        self._closing = False
-        self._warnings = Throttle()
-
-    def open(self) -> list[int]:
-        posting, machines = self._posting, self._ground.enter()
-        self._count = posting.options.actors or min(machines, posting.all_builds)
-        with self.lock:
-            for index in range(self._count):
-                self._start(index, posting.port and posting.port + index)
-        if self._on_ray:  # a cluster may have to grow before all have a place
-            return []
-        deadline = time.monotonic() + _OPENING_SECONDS
-        for member in self._members:
-            while member.ports is None:
-                if member.ended.wait(0.02) and member.ports is None:
-                    raise EnvbridgeError(member.gave_up or f"{member} ended: {member.cause}.")
-                if time.monotonic() > deadline:
-                    raise EnvbridgeError(f"{member} did not start in {_OPENING_SECONDS:g} s.")
-        return [port for member in self._members for port in member.ports or ()]
-
-    def launch_builds(self) -> None:
-        with self.lock:
-            self._tell_all(Launch(), standing=True)
+        self._replacements: Counter[int] = Counter()  # by index
+        self._retried: set[int] = set()  # the indices whose last worker ended with `GaveUp`
+        self._on_ray = config.ray is not None
+        self._builds_launched = self._closing = False
 
     def send(self, command: Command) -> None:
-        if isinstance(command, Greeting | Pause | Broadcast):
-            self._tell_all(command, standing=not isinstance(command, Broadcast))
-        else:
-            self._roster.send(command)
+        with self._lock:
+            if isinstance(command, SetWelcome | Pause):
+                self._first_commands[type(command)] = command
+            if isinstance(command, SetWelcome | Pause | Broadcast | RefuseGame):
+                self._send_to_all(command)
+            else:
+                self._registry.send(command)
 
-    def flush(self, behavior: str) -> None:
-        """These actors flush by themselves, ten times a second."""
+    def poll(self) -> list[ActorEvent]:
+        return self._events.take()
+
+    def flush(self, behavior: str) -> list[StepsTaken]:
+        """Nothing: remote workers flush by themselves, ten times a second."""
+        return []
+
+    def open(self) -> list[int]:
+        config, machines = self._config, self._launcher.open()
+        self._count = self._count or min(machines, config.total_builds)
+        with self._lock:
+            for index in range(self._count):
+                self._start(index, config.port and config.port + index)
+        if self._on_ray:  # a cluster may have to grow before all workers can start
+            return []
+        deadline = time.monotonic() + _OPENING_SECONDS
+        for worker in self._workers:
+            while worker.ports is None:
+                if worker.ended.wait(0.02) and worker.ports is None:
+                    raise EnvbridgeError(worker.gave_up or f"{worker} ended: {worker.cause}.")
+                if time.monotonic() > deadline:
+                    raise EnvbridgeError(f"{worker} did not start in {_OPENING_SECONDS:g} s.")
+        return [port for worker in self._workers for port in worker.ports or ()]
+
+    def launch_builds(self) -> None:
+        with self._lock:
+            self._builds_launched = True
+            self._send_to_all(LaunchBuilds())
 
     def tick(self) -> None:
-        for member in self._members:
-            member.silent_ticks += 1
-            if self._on_ray and member.ports is None:
-                if member.silent_ticks == _TICKS_TO_WARN:
-                    log.warning("%s has not started yet. It waits for a free CPU on Ray.", member)
-            elif member.silent_ticks > _TICKS_TO_GIVE_UP:
-                member.end("it hung")
-            if member.ended.is_set():
-                with self.lock:
-                    self._replace(member)
+        for worker in self._workers:
+            worker.silent_ticks += 1
+            if self._on_ray and worker.ports is None:
+                if worker.silent_ticks == _TICKS_TO_WARN:
+                    log.warning("%s has not started yet. It waits for a free CPU on Ray.", worker)
+            elif worker.silent_ticks > _TICKS_TO_GIVE_UP:
+                worker.end("it hung")
+            if worker.ended.is_set():
+                with self._lock:
+                    self._replace(worker)
 
-    def tally(self) -> Tally:
-        tallies = [member.tally for member in self._everyone]
-        return Tally(
-            tuple(game for member in self._members for game in member.tally.games),
-            {name: total / self._count for name, total in _sum(t.seconds for t in tallies).items()},
-            _sum(tally.transitions for tally in tallies),
-            _sum(tally.dropped_steps for tally in tallies),
+    def stats(self) -> WorkerStats:
+        stats = [worker.stats for worker in self._all_workers]
+        seconds = _sum(each.seconds for each in stats)
+        return WorkerStats(
+            tuple(game for worker in self._workers for game in worker.stats.games),
+            {name: total / self._count for name, total in seconds.items()},
+            _sum(each.transitions for each in stats),
+            _sum(each.dropped_steps for each in stats),
         )
 
     def close(self, finished: bool) -> None:
-        with self.lock:
+        with self._lock:
             if self._closing:
                 return
             self._closing = True
-            self._tell_all(Close(finished))
+            self._send_to_all(Close(finished))
         deadline = time.monotonic() + _CLOSING_SECONDS
         try:
-            for member in self._members:
-                if member.ports is not None:
-                    member.ended.wait(max(0.0, deadline - time.monotonic()))
+            for worker in self._workers:
+                if worker.ports is not None:
+                    worker.ended.wait(max(0.0, deadline - time.monotonic()))
         finally:
-            for member in self._members:
-                member.end()
-            self._ground.leave()
+            for worker in self._workers:
+                worker.end()
+            self._launcher.close()
 
-    def _tell_all(self, order: Order, standing: bool = False) -> None:
-        if standing:
-            self._standing[type(order)] = order
-        for member in self._members:
-            member.send(order)
+    def _send_to_all(self, message: ToWorker) -> None:
+        for worker in self._workers:
+            worker.send(message)
 
     def _start(self, index: int, port: int | None) -> None:
-        posting = replace(
-            self._posting,
-            options=replace(self._posting.options, port=port, side_channels=()),
-            index=index,
-            count=self._count,
-            serial=next(self._serials),
-        )
-        orders = [Open(posting, log.getEffectiveLevel(), Path.cwd()), *self._standing.values()]
-        member = WorkerHandle(posting, self._ground.start_actor, self._receive)
-        for order in orders:
-            member.send(order)
-        self._members += (member,)
-        self._everyone += (member,)
+        serial, commands = next(self._serials), tuple(self._first_commands.values())
+        config = replace(self._config, port=port, index=index, count=self._count, serial=serial)
+        worker = WorkerHandle(config, self._launcher, self._receive)
+        worker.send(Open(config, log.getEffectiveLevel(), Path.cwd(), commands))
+        if self._builds_launched:
+            worker.send(LaunchBuilds())
+        self._workers += (worker,)
+        self._all_workers += (worker,)
 
-    def _replace(self, member: WorkerHandle) -> None:
-        self._members = tuple(other for other in self._members if other is not member)
-        self._roster.remove(member)
-        index, most = (
-            member.posting.index,
-            member.posting.settings.env_settings.max_lifetime_restarts,
-        )
-        lost = f"{member} was lost: {member.gave_up.rstrip('.') or member.cause}."
-        # What worked on one node and then fails on another may be that node's fault alone.
+    def _replace(self, worker: WorkerHandle) -> None:
+        self._workers = tuple(other for other in self._workers if other is not worker)
+        self._registry.remove(worker)
+        index, most = worker.config.index, self._config.settings.env_settings.max_lifetime_restarts
+        lost = f"{worker} was lost: {worker.gave_up.rstrip('.') or worker.cause}."
+        # If a replacement on Ray gives up, only its node may be at fault, so it gets one more try.
         retry = self._on_ray and self._replacements[index] and index not in self._retried
-        self._retried = self._retried | {index} if member.gave_up else self._retried - {index}
-        if member.gave_up and not retry:
-            fault = f"{member}: {member.gave_up}"
+        self._retried = self._retried | {index} if worker.gave_up else self._retried - {index}
+        if worker.gave_up and not retry:
+            fault = f"{worker}: {worker.gave_up}"
         elif 0 <= most <= self._replacements[index]:
             fault = f"{lost} It has reached --max-lifetime-restarts {most} (-1 lifts the limit)."
         else:
             log.warning("%s Replacing it.", lost)
             self._replacements[index] += 1
-            self._start(index, member.ports[0] if member.ports else member.posting.port)
+            self._start(index, worker.ports[0] if worker.ports else worker.config.port)
             return
-        if not self._members:
+        if not self._workers:
             raise EnvbridgeError(fault)
-        log.warning("%s Going on with %d of %d actors.", fault, len(self._members), self._count)
+        log.warning("%s Going on with %d of %d actors.", fault, len(self._workers), self._count)
 
-    def _receive(self, member: WorkerHandle, report: Report) -> None:
-        match report:
+    def _receive(self, worker: WorkerHandle, message: FromWorker) -> None:
+        """Called on the thread that reads from this worker."""
+        match message:
             case logging.LogRecord():
-                logging.getLogger(report.name).handle(report)
-            case Tally():
-                member.tally = report
+                log_here(message)
+            case WorkerStats():
+                worker.stats = message
             case Opened():
-                member.ports = report.ports
+                worker.ports = message.ports
             case GaveUp():
-                member.gave_up = report.message
+                worker.gave_up = message.message
+            case Closed():
+                worker.end()
             case _:
-                with self.lock:
-                    if not (self._closing or member.ended.is_set()):
-                        self._pass_on(member, report)
+                with self._lock:
+                    if not (self._closing or worker.ended.is_set()):
+                        self._add_event(worker, message)
+                self._notify()
 
-    def _pass_on(self, member: WorkerHandle, report: Report) -> None:
-        match report:
-            case Progressed():
-                self._roster.progressed(member, report.behavior, report.progress)
-            case FirstGameJoined():
-                self._listener.first_game_joined()
-            case Found():
-                self._roster.found(member, report)
-            case SideChannelData():
-                try:
-                    self._listener.side_channel(report.data)
-                except ProtocolError as error:
-                    if self._warnings.due():
-                        log.warning("%s: a game's side-channel data is skipped: %s", member, error)
+    def _add_event(self, worker: WorkerHandle, event: ActorEvent) -> None:
+        if isinstance(event, BehaviorFound) and not self._registry.add(worker, event):
+            return
+        if isinstance(event, StepsTaken):
+            self._registry.count(worker, event)
+        self._events.put(event)
 
 
 def _sum(tables: Iterable[Mapping[str, Any]]) -> dict[str, Any]:

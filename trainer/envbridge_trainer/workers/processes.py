@@ -1,4 +1,4 @@
-"""Actors as child processes."""
+"""Workers as child processes."""
 
 import os
 import threading
@@ -6,38 +6,38 @@ from collections.abc import Callable
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.util.child import ChildProcess, connect_to_parent
-from envbridge_trainer.workers.main import Outpost
-from envbridge_trainer.workers.messages import Report, subject
+from envbridge_trainer.workers.messages import FromWorker, replacement_key
+from envbridge_trainer.workers.remote_worker import RemoteWorker
 
 
-class Processes:
-    def enter(self) -> int:
+class ProcessLauncher:
+    def open(self) -> int:
         return 1
 
-    def start_actor(
-        self, on_report: Callable[[Report], None], on_exit: Callable[[str], None]
+    def start_worker(
+        self, on_message: Callable[[FromWorker], None], on_exit: Callable[[str], None]
     ) -> ChildProcess:
         try:
-            return ChildProcess(__name__, on_report, on_exit, key=subject)
+            return ChildProcess(__name__, on_message, on_exit, key=replacement_key)
         except OSError as error:
             raise EnvbridgeError(f"Cannot start an actor: {error}. Lower --actors.") from None
 
-    def leave(self) -> None:
+    def close(self) -> None:
         pass
 
 
 def main() -> None:
-    pipe, outpost = connect_to_parent(), Outpost()
+    """The child process. It ends as soon as the run closes the pipe."""
+    pipe, worker = connect_to_parent(), RemoteWorker()
 
-    def send_reports() -> None:
+    def send_messages() -> None:
         while True:
-            for report in outpost.collect():
-                pipe.send(report)
+            for message in worker.collect():
+                pipe.send(message)
 
-    threading.Thread(target=outpost.work, name="outpost", daemon=True).start()
-    threading.Thread(target=send_reports, name="to run", daemon=True).start()
+    threading.Thread(target=send_messages, name="to run", daemon=True).start()
     try:
-        for order in pipe.messages():
-            outpost.deliver([order])
+        for message in pipe.messages():
+            worker.deliver([message])
     finally:
         os._exit(0)

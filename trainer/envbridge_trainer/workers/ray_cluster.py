@@ -1,4 +1,4 @@
-"""Actors on the nodes of a Ray cluster."""
+"""Workers on the nodes of a Ray cluster."""
 
 import importlib
 import logging
@@ -12,20 +12,20 @@ from typing import Any
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.util.mailbox import Mailbox
-from envbridge_trainer.workers.main import Outpost
-from envbridge_trainer.workers.messages import Order, Report, subject
+from envbridge_trainer.workers.messages import FromWorker, ToWorker, replacement_key
+from envbridge_trainer.workers.remote_worker import RemoteWorker
 
 log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.5
 _ADVICE = "Give the HOST:PORT that `ray start --head` printed, or auto on one of its nodes."
-# Ray would kill the builds' watchdogs along with their actor, and what a build started would stay.
-_SPARE_CHILDREN = {"RAY_kill_child_processes_on_worker_exit": "false"}
+# Otherwise Ray kills the builds' watchdogs with their worker, and the builds' children live on.
+_KEEP_CHILDREN = {"RAY_kill_child_processes_on_worker_exit": "false"}
 
 
-class Cluster:
-    """Ray ends a driver's actors with it, however it ends. Replacing lost ones is the fleet's."""
+class RayLauncher:
+    """Each worker is a Ray actor, which Ray ends when the run's process ends, in whatever way."""
 
     def __init__(self, address: str) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -39,44 +39,43 @@ class Cluster:
         self._connected = False
         self._connections: list[_RayConnection] = []
 
-    def enter(self) -> int:
+    def open(self) -> int:
         ray = self._ray
         if not ray.is_initialized():  # a user's script may have connected already
             try:
-                _knock(self._address)
+                _check_address(self._address)
                 ray.init(self._address, logging_level=logging.ERROR, log_to_driver=False)
             except (OSError, RuntimeError, ValueError, OverflowError) as error:
                 raise EnvbridgeError(
-                    f"--ray {self._address}: cannot join that cluster: {_gist(error)}. {_ADVICE}"
+                    f"--ray {self._address}: cannot join that cluster: {_last_line(error)}. "
+                    + _ADVICE
                 ) from None
             self._connected = True
         nodes = sum(bool(node["Alive"] and node["Resources"].get("CPU")) for node in ray.nodes())
         log.info("Joined the Ray cluster at %s. Nodes with a CPU: %d.", self._address, nodes)
         return max(1, nodes)
 
-    def start_actor(
-        self, on_report: Callable[[Report], None], on_exit: Callable[[str], None]
+    def start_worker(
+        self, on_message: Callable[[FromWorker], None], on_exit: Callable[[str], None]
     ) -> "_RayConnection":
-        # One call at a time brings orders, and one waits for reports.
-        placed = self._ray.remote(num_cpus=1, scheduling_strategy="SPREAD", max_concurrency=2)
-        actor = placed(EnvbridgeActor).options(runtime_env={"env_vars": _SPARE_CHILDREN})
-        self._connections.append(_RayConnection(self._ray, actor.remote(), on_report, on_exit))
+        # One call at a time delivers messages, and another waits to collect them.
+        as_actor = self._ray.remote(num_cpus=1, scheduling_strategy="SPREAD", max_concurrency=2)
+        actor = as_actor(EnvbridgeActor).options(runtime_env={"env_vars": _KEEP_CHILDREN})
+        self._connections.append(_RayConnection(self._ray, actor.remote(), on_message, on_exit))
         return self._connections[-1]
 
-    def leave(self) -> None:
+    def close(self) -> None:
         for connection in self._connections:  # a call after the shutdown would start a local Ray
             connection.join()
         if self._connected:
             self._ray.shutdown()
 
 
-class EnvbridgeActor(Outpost):
-    def __init__(self) -> None:
-        super().__init__()
-        threading.Thread(target=self.work, name="outpost", daemon=True).start()
+class EnvbridgeActor(RemoteWorker):
+    """A worker as a Ray actor. Ray shows this name in its process list."""
 
-    def deliver_pickled(self, orders: bytes) -> None:
-        self.deliver(pickle.loads(orders))
+    def deliver_pickled(self, messages: bytes) -> None:
+        self.deliver(pickle.loads(messages))
 
     def collect_pickled(self) -> bytes:
         return pickle.dumps(self.collect(), pickle.HIGHEST_PROTOCOL)
@@ -89,21 +88,21 @@ class _RayConnection:
         self,
         ray: Any,
         actor: Any,
-        on_report: Callable[[Report], None],
+        on_message: Callable[[FromWorker], None],
         on_exit: Callable[[str], None],
     ) -> None:
         self._ray, self._actor, self._on_exit = ray, actor, on_exit
-        self._orders = Mailbox(subject)
+        self._outbox = Mailbox(replacement_key)
         self._killed = threading.Event()
 
         def deliver() -> None:
-            if orders := self._orders.take(_POLL_SECONDS):
+            if messages := self._outbox.take(_POLL_SECONDS):
                 # Pickled here, since Ray would hand arrays over read-only.
-                ray.get(actor.deliver_pickled.remote(pickle.dumps(orders)))
+                ray.get(actor.deliver_pickled.remote(pickle.dumps(messages)))
 
         def collect() -> None:
-            for report in pickle.loads(ray.get(actor.collect_pickled.remote())):
-                on_report(report)
+            for message in pickle.loads(ray.get(actor.collect_pickled.remote())):
+                on_message(message)
 
         self._threads = [
             threading.Thread(target=self._repeat, args=(call,), daemon=True)
@@ -112,8 +111,8 @@ class _RayConnection:
         for thread in self._threads:
             thread.start()
 
-    def send(self, order: Order) -> None:
-        self._orders.put(order)
+    def send(self, message: ToWorker) -> None:
+        self._outbox.put(message)
 
     def kill(self, cause: str = "") -> None:
         if not self._killed.is_set():
@@ -130,11 +129,11 @@ class _RayConnection:
             while not self._killed.is_set():
                 call()
         except Exception as error:
-            self._on_exit(f"Ray says {_gist(error)!r}")
+            self._on_exit(f"Ray says {_last_line(error)!r}")
             self.kill()
 
 
-def _knock(address: str) -> None:
+def _check_address(address: str) -> None:
     """Ray itself tries a wrong address for minutes, and starts a cluster if given none."""
     if address == "auto":
         return
@@ -144,6 +143,6 @@ def _knock(address: str) -> None:
     socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
 
 
-def _gist(error: Exception) -> str:
+def _last_line(error: Exception) -> str:
     lines = str(error).strip().splitlines() or [type(error).__name__]
     return lines[-1].strip()[:300].rstrip(".")

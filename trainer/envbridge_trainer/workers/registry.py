@@ -1,88 +1,140 @@
-"""Which of a fleet's actors play which behavior, and what one that comes late must be told."""
+"""Routes a behavior's commands to the workers of a pool that have that behavior."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from envbridge_protos.errors import ProtocolError
 from envbridge_protos.limits import Limits
 from envbridge_protos.specs import BehaviorSpec
-from envbridge_trainer.acting.actor import objection_to
-from envbridge_trainer.acting.behavior_actor import Progress
+from envbridge_trainer.acting.actor import check_behavior
+from envbridge_trainer.acting.events import BehaviorFound, StepsTaken
 from envbridge_trainer.data.credits import Credits
-from envbridge_trainer.data.weights import Lineup, Weights
-from envbridge_trainer.workers.commands import Assign, Found, Listener, Reject, StopRecording
+from envbridge_trainer.data.weights import TeamPolicies, Weights
 from envbridge_trainer.workers.handle import WorkerHandle
-from envbridge_trainer.workers.shares import Shares
+from envbridge_trainer.workers.messages import Assign, BehaviorCommand, Reject, StopRecording
 
 
 @dataclass
-class _Entry:
+class _Totals:
+    sent: int = 0
+    earned: float = 0.0
+
+
+class CreditSplitter:
+    """Splits the learner's credits for one behavior among workers, by their number of games.
+
+    The steps that the learner still wants are split anew each time, so none stay with a worker
+    that is idle or gone. While it wants any, no worker whose segments have all arrived is
+    throttled, and it answers every segment with new credits. So the two cannot deadlock.
+    """
+
+    def __init__(self, credits: Credits) -> None:
+        self._credits = credits
+        self._sent = 0
+        self._workers: dict[int, _Totals] = {}  # by serial
+
+    def join(self, worker: int) -> Credits:
+        """The worker's first credits. It gets a share at the next split."""
+        self._workers[worker] = _Totals()
+        return self._credits_for(self._workers[worker], 0.0)
+
+    def leave(self, worker: int) -> None:
+        self._workers.pop(worker, None)
+
+    def sent(self, worker: int, steps: int) -> None:
+        self._sent += steps
+        self._workers[worker].sent += steps
+
+    def split(self, credits: Credits, games: Mapping[int, int]) -> dict[int, Credits]:
+        """By worker, each in its own count of steps. `games` is how many each has, if known."""
+        growth, self._credits = credits.earned - self._credits.earned, credits
+        total = sum(games.get(worker, 0) for worker in self._workers)
+        split = {}
+        for worker, totals in self._workers.items():
+            share = games.get(worker, 0) / total if total else 1 / len(self._workers)
+            totals.earned += growth * share
+            split[worker] = self._credits_for(totals, share)
+        return split
+
+    def _credits_for(self, totals: _Totals, share: float) -> Credits:
+        credits, still_wanted = self._credits, self._credits.wanted - self._sent
+        wanted = totals.sent + (int(still_wanted * share) if still_wanted >= 0 else -1)
+        batch = max(1, credits.batch // len(self._workers))
+        return Credits(credits.behavior, wanted, totals.earned, batch)
+
+
+@dataclass
+class _Behavior:
     spec: BehaviorSpec
-    members: dict[int, WorkerHandle] = field(default_factory=dict)  # by serial
-    assignment: Assign | None = None  # kept up to date
-    shares: Shares | None = None  # while it is recorded
+    workers: dict[int, WorkerHandle] = field(default_factory=dict)  # by serial
+    assign: Assign | None = None  # kept up to date, for workers that find the behavior later
+    splitter: CreditSplitter | None = None  # while it is recorded
+
+    def send_assign(self, worker: WorkerHandle) -> None:
+        if (assign := self.assign) is None:
+            return
+        if assign.recording and self.splitter:
+            credits = self.splitter.join(worker.config.serial)
+            assign = replace(assign, recording=assign.recording._replace(credits=credits))
+        worker.send(assign)
 
 
 class BehaviorRegistry:
-    """Makes many actors look like one, which finds each behavior once."""
+    """Makes many workers look like one, which finds each behavior once."""
 
-    def __init__(self, listener: Listener, limits: Limits) -> None:
-        self._listener, self._limits = listener, limits
-        self._entries: dict[str, _Entry] = {}
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._behaviors: dict[str, _Behavior] = {}
 
-    def found(self, member: WorkerHandle, found: Found) -> None:
+    def add(self, worker: WorkerHandle, found: BehaviorFound) -> bool:
+        """Whether the behavior is new to the run. If it is not, the worker is answered here."""
         name = found.behavior
-        specs = {known: entry.spec for known, entry in self._entries.items()}
-        if objection := objection_to(name, found.spec, specs, self._limits):
-            member.send(Reject(name, str(objection)))
-            return
-        entry = self._entries.setdefault(name, _Entry(found.spec))
-        entry.members[member.posting.serial] = member
-        if name not in specs:
-            self._listener.found(found)
-        elif entry.assignment:
-            _assign(member, entry.assignment, entry.shares)
+        specs = {known: each.spec for known, each in self._behaviors.items()}
+        try:
+            check_behavior(name, found.spec, specs, self._limits)
+        except ProtocolError as error:
+            worker.send(Reject(name, str(error)))
+            return False
+        behavior = self._behaviors.setdefault(name, _Behavior(found.spec))
+        behavior.workers[worker.config.serial] = worker
+        behavior.send_assign(worker)
+        return name not in specs
 
-    def progressed(self, member: WorkerHandle, name: str, progress: Progress) -> None:
-        if progress.segments and (shares := self._entries[name].shares):
-            shares.sent(member.posting.serial, len(progress.segments))
-        self._listener.progressed(name, progress)
+    def count(self, worker: WorkerHandle, taken: StepsTaken) -> None:
+        if taken.segments and (splitter := self._behaviors[taken.behavior].splitter):
+            splitter.sent(worker.config.serial, len(taken.segments))
 
-    def remove(self, member: WorkerHandle) -> None:
-        for entry in self._entries.values():
-            entry.members.pop(member.posting.serial, None)
-            if entry.shares:
-                entry.shares.leave(member.posting.serial)
+    def remove(self, worker: WorkerHandle) -> None:
+        for behavior in self._behaviors.values():
+            behavior.workers.pop(worker.config.serial, None)
+            if behavior.splitter:
+                behavior.splitter.leave(worker.config.serial)
 
-    def send(self, command: Assign | Reject | Weights | Credits | Lineup | StopRecording) -> None:
-        entry = self._entries[command.behavior]
+    def send(self, command: BehaviorCommand) -> None:
+        behavior = self._behaviors[command.behavior]
+        workers = behavior.workers
         match command:
-            case Assign():
-                entry.assignment = command
-                entry.shares = Shares(command.recording.pace) if command.recording else None
-                for member in entry.members.values():
-                    _assign(member, command, entry.shares)
-                if command.recording:
-                    self.send(command.recording.pace)
+            case Assign(recording=recording):
+                behavior.assign = command
+                behavior.splitter = CreditSplitter(recording.credits) if recording else None
+                for worker in workers.values():
+                    behavior.send_assign(worker)
+                if recording:
+                    self.send(recording.credits)
                 return
             case Credits():
-                if entry.shares:
-                    games = {k: m.games_with(command.behavior) for k, m in entry.members.items()}
-                    for serial, pace in entry.shares.split(command, games).items():
-                        entry.members[serial].send(pace)
+                if behavior.splitter:
+                    games = {k: each.games_with(command.behavior) for k, each in workers.items()}
+                    for serial, credits in behavior.splitter.split(command, games).items():
+                        workers[serial].send(credits)
                 return
             case Reject():
-                del self._entries[command.behavior]
-            case Weights() if entry.assignment:
-                entry.assignment = replace(entry.assignment, weights=command)
-            case Lineup() if entry.assignment:
-                entry.assignment = replace(entry.assignment, lineup=command)
-            case StopRecording() if entry.assignment:
-                entry.assignment, entry.shares = replace(entry.assignment, recording=None), None
-        for member in entry.members.values():
-            member.send(command)
-
-
-def _assign(member: WorkerHandle, assignment: Assign, shares: Shares | None) -> None:
-    if assignment.recording and shares:
-        recording = assignment.recording._replace(pace=shares.join(member.posting.serial))
-        assignment = replace(assignment, recording=recording)
-    member.send(assignment)
+                del self._behaviors[command.behavior]
+            case Weights() if behavior.assign:
+                behavior.assign = replace(behavior.assign, weights=command)
+            case TeamPolicies() if behavior.assign:
+                behavior.assign = replace(behavior.assign, teams=command)
+            case StopRecording() if behavior.assign:
+                behavior.assign, behavior.splitter = replace(behavior.assign, recording=None), None
+        for worker in workers.values():
+            worker.send(command)

@@ -1,136 +1,255 @@
-"""An actor that obeys a run's commands and reports to it."""
+"""One actor with its ports and builds. This is where the games' threads and the run's meet."""
 
 import itertools
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from envbridge_protos.specs import BehaviorSpec
-from envbridge_server import Game, Welcome
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_server import Bridge, Game, PortInUseError, Turn, Welcome
+from envbridge_server.builds import BuildOptions, Builds
 from envbridge_trainer.acting.actor import Actor
-from envbridge_trainer.acting.behavior_actor import BehaviorActor, Progress
-from envbridge_trainer.acting.decisions import LoadablePolicy
-from envbridge_trainer.acting.graph_policy import GraphPolicy, policy_rng
-from envbridge_trainer.acting.size_check import SizeCheck
+from envbridge_trainer.acting.behavior_actor import BehaviorActor
+from envbridge_trainer.acting.events import ActorEvent, BehaviorFound, StepsTaken
+from envbridge_trainer.acting.policy import GraphPolicy, LoadablePolicy, policy_rng
+from envbridge_trainer.acting.screening import SizeCheck
 from envbridge_trainer.acting.teams import Teams
 from envbridge_trainer.data.credits import Credits
-from envbridge_trainer.data.weights import Lineup, Weights
+from envbridge_trainer.data.weights import TeamPolicies, Weights
 from envbridge_trainer.export.formats import model_format_for
 from envbridge_trainer.settings import BehaviorSettings
-from envbridge_trainer.util.cores import keep_to
-from envbridge_trainer.workers.commands import (
+from envbridge_trainer.workers.config import WorkerConfig
+from envbridge_trainer.workers.messages import (
     Assign,
     Broadcast,
     Command,
-    Found,
-    Greeting,
-    Listener,
     Pause,
+    RefuseGame,
     Reject,
+    SetWelcome,
     StopRecording,
+    WorkerStats,
 )
-from envbridge_trainer.workers.config import WorkerConfig
 
-_GAME_IDS_PER_ACTOR = 1_000_000
+log = logging.getLogger(__name__)
+
+_GAME_IDS_PER_WORKER = 1_000_000
 
 
 class RolloutWorker:
-    """The actor's `Director`. Others hold `actor.lock` to call it."""
+    """The bridge's `Handler`. Its owner calls `send` and `poll`, from any thread.
 
-    def __init__(self, posting: WorkerConfig, listener: Listener) -> None:
-        self._posting, self._settings = posting, posting.settings
-        self._listener = listener
+    The worker calls `notify` when there may be something to poll, and never with its lock held, so
+    `notify` may itself poll and send. `send` does not notify: poll after it.
+    """
+
+    def __init__(self, config: WorkerConfig, notify: Callable[[], None]) -> None:
+        self._config, self._settings, self._notify = config, config.settings, notify
+        self._lock = threading.Lock()  # for the actor and the events
+        self._actor = Actor(config.settings.limits, config.realtime)
+        self._events: list[ActorEvent] = []
         self._policies: dict[str, LoadablePolicy] = {}
-        self._size_checks: dict[str, SizeCheck] = {}
-        self._rng = policy_rng(posting.seed, posting.serial)
-        self._greeting = b""
-        self._guests = itertools.count(posting.all_builds + posting.index, posting.count)
-        # Bound once, since it is called for nearly every exchange.
-        self.progressed = listener.progressed
-        self.actor = Actor(self, posting.settings.limits, posting.options.realtime)
+        self._rng = policy_rng(config.seed, config.serial)
+        self._welcome_data = b""
+        # For games that join by themselves. A build's offset is its number.
+        self._seed_offsets = itertools.count(config.total_builds + config.index, config.count)
+        self._bridge: Bridge | None = None
+        self._builds: Builds | None = None
 
-    def obey(self, command: Command) -> None:
-        actor = self.actor
+    def joined(self, game: Game) -> Welcome:
+        game.id += self._config.serial * _GAME_IDS_PER_WORKER  # each bridge counts from 1
+        offset = next(self._seed_offsets) if game.worker is None else game.worker
+        with self._lock:
+            self._events += self._actor.add_game(game)
+            data = self._welcome_data
+        self._notify()
+        seed = (self._config.seed + offset) % 2**31
+        return Welcome(seed, self._settings.env_settings.num_areas, data)
+
+    def decide(self, turns: Sequence[Turn]) -> None:
+        with self._lock:
+            for turn in turns:
+                for event in self._actor.receive(turn):
+                    self._add_event(event, turn.game)
+            # The run handles these events first, so that a side channel's answer is in this reply.
+            # With --sync, it must also have finished whatever another thread has polled.
+            run_goes_first = bool(self._events) or self._config.sync
+            if not run_goes_first:
+                self._actor.serve_received()
+        if run_goes_first:
+            self._notify()
+            with self._lock:
+                self._actor.serve_received()
+        self._notify()
+
+    def left(self, game: Game) -> None:
+        with self._lock:
+            self._actor.remove_game(game)
+            self._actor.serve_held()
+        self._notify()
+
+    def send(self, command: Command) -> None:
+        with self._lock:
+            self._carry_out(command)
+            self._actor.serve_held()
+
+    def poll(self) -> list[ActorEvent]:
+        """The events since the last call, with at most one `StepsTaken` for each behavior."""
+        with self._lock:
+            events, self._events = self._events, []
+            events += self._actor.take_steps()
+        return events
+
+    def flush(self, behavior: str | None = None) -> list[StepsTaken]:
+        """The new steps of one behavior or of all, with every closed segment, however few."""
+        with self._lock:
+            return self._actor.take_steps(behavior, flush=True)
+
+    def open(self) -> list[int]:
+        """Gives the port where games may join by themselves, if any. Close it even on an error."""
+        config, engine = self._config, self._config.engine
+        self._bridge = Bridge(self, self._settings.limits, config.image_order)
+        ports = []
+        if config.port is not None:
+            ports.append(engine.listen(self._bridge, config.port, config.host, config.security))
+            log.info("Listening on port %d. %s", ports[0], engine.invitation)
+        if config.program is not None:
+            self._builds = _make_builds(self._bridge, config, config.program)
+        return ports
+
+    def launch_builds(self) -> None:
+        if self._builds:
+            self._builds.start()
+
+    def tick(self) -> None:
+        """Call it ten times a second, and poll afterwards. Raises when no build can run."""
+        if self._builds:
+            self._builds.poll()
+        with self._lock:
+            self._actor.cut_silent_games()
+
+    def stats(self) -> WorkerStats:
+        """Takes no lock."""
+        actor, bridge, behaviors = self._actor, self._bridge, dict(self._actor.behaviors)
+        return WorkerStats(
+            tuple(bridge.games()) if bridge else (),
+            {
+                "decoding": bridge.decoding_seconds if bridge else 0.0,
+                "acting": actor.acting_seconds,
+                "held": actor.held_seconds,
+            },
+            {name: each.tracker.transitions for name, each in behaviors.items()},
+            {name: each.dropped_steps for name, each in behaviors.items()},
+        )
+
+    def close(self, finished: bool) -> None:
+        """Tells games to quit or, if not `finished`, that the trainer is away. May be repeated."""
+        with ExitStack() as remaining:
+            remaining.callback(self._config.engine.close)
+            if self._builds:
+                remaining.callback(self._builds.close)
+            if self._bridge:
+                self._bridge.close(finished)
+
+    def _add_event(self, event: ActorEvent, game: Game) -> None:
+        if isinstance(event, BehaviorFound) and not self._settings.checkpoint_settings.inference:
+            # Not `settings.behavior`, which would repeat the run's warnings in every worker.
+            own = self._settings.behaviors.get(event.behavior) or self._settings.default_settings
+            network = (own or BehaviorSettings()).network_settings
+            try:
+                event = replace(event, model_format=model_format_for(game, event.behavior, network))
+            except EnvbridgeError as error:
+                self._actor.reject_behavior(event.behavior, str(error))
+                return
+        self._events.append(event)
+
+    def _carry_out(self, command: Command) -> None:
+        actor = self._actor
         match command:
             case Credits():
-                if pacer := actor.roles[command.behavior].pacer:
-                    pacer.follow(command)
-                actor.serve()
+                if limiter := actor.behaviors[command.behavior].limiter:
+                    limiter.follow(command)
             case Weights():
                 self._policies[command.behavior].load(command)
             case Assign():
-                actor.cast(command.behavior, self._role(command))
+                actor.add_behavior(command.behavior, self._make_behavior(command))
             case Reject():
-                actor.reject(command.behavior, command.message)
-                actor.serve()
-            case Lineup():
-                actor.line_up(command)
+                actor.reject_behavior(command.behavior, command.message)
+            case TeamPolicies():
+                teams = actor.behaviors[command.behavior].teams
+                assert teams is not None
+                teams.follow(command)
             case StopRecording():
-                actor.roles[command.behavior].stop_recording()
-            case Greeting():
-                self._greeting = command.side_channel
+                actor.behaviors[command.behavior].stop_recording()
+            case RefuseGame():
+                actor.refuse_game(command.game, command.message)
+            case SetWelcome():
+                self._welcome_data = command.side_channel
             case Broadcast():
                 actor.broadcast(command.side_channel, command.reset)
             case Pause():
-                actor.paused = command.paused
-                for role in actor.roles.values():
-                    role.discarding = command.paused
-                actor.serve()
+                actor.set_paused(command.paused)
 
-    def flush(self, behavior: str) -> Progress | None:
-        """What has not been reported yet, with all the segments that are closed."""
-        return self.actor.roles[behavior].progress(flush=True)
-
-    def welcome(self, game: Game) -> Welcome:
-        if self._posting.core is not None:  # this is the thread that will serve the game
-            keep_to(self._posting.core)
-        if not self.actor.has_games:
-            self._listener.first_game_joined()
-        game.id += self._posting.serial * _GAME_IDS_PER_ACTOR  # each bridge counts from 1
-        offset = next(self._guests) if game.worker is None else game.worker
-        seed = (self._posting.seed + offset) % 2**31
-        return Welcome(seed, self._settings.env_settings.num_areas, self._greeting)
-
-    def behavior_found(self, name: str, spec: BehaviorSpec, game: Game) -> None:
-        model_format: dict[str, Any] = {}
-        if not self._settings.checkpoint_settings.inference:
-            # Not `settings.behavior`, whose warnings and refusals are the run's to give, once.
-            own = self._settings.behaviors.get(name) or self._settings.default_settings
-            network = (own or BehaviorSettings()).network_settings
-            model_format = model_format_for(game, name, network)
-        self._listener.found(Found(name, spec, self.actor.first_teams[name], model_format))
-
-    def side_channel(self, game: Game, data: bytes) -> None:
-        self._listener.side_channel(data)
-
-    def _role(self, order: Assign) -> BehaviorActor:
-        make_policy = partial(self._policy, order)
-        policy = self._policies[order.behavior] = make_policy(order.weights)
-        name, limits = order.behavior, self._settings.limits
-        role = BehaviorActor(
-            name, order.spec, policy, order.recording, order.follows_groups, limits
+    def _make_behavior(self, assign: Assign) -> BehaviorActor:
+        name, spec, make_policy = assign.behavior, assign.spec, partial(self._make_policy, assign)
+        policy = self._policies[name] = make_policy(assign.weights)
+        behavior = BehaviorActor(
+            name, spec, policy, assign.recording, assign.follows_groups, self._settings.limits
         )
-        if self._checks_sizes(order):
-            role.cast.size_check = self._size_checks.setdefault(name, SizeCheck(name, order.spec))
-        if order.lineup:
-            role.teams = Teams(order.lineup, order.spec, role.cast, make_policy)
-        role.discarding = self.actor.paused
-        return role
+        if self._checks_sizes(assign):
+            behavior.tracker.size_check = SizeCheck(name, spec)
+        if assign.teams:
+            behavior.teams = Teams(assign.teams, spec, behavior.tracker, make_policy)
+        return behavior
 
-    def _checks_sizes(self, order: Assign) -> bool:
-        """Builds are all alike, so only the actor that has the first one looks at them."""
-        if order.recording is None or order.weights.blueprint["network_settings"]["normalize"]:
+    def _checks_sizes(self, assign: Assign) -> bool:
+        """Builds are all alike, so only the worker that has the first one checks them."""
+        if assign.recording is None or assign.weights.blueprint["network_settings"]["normalize"]:
             return False
-        return self._posting.program is None or 0 in self._posting.workers
+        return self._config.program is None or 0 in self._config.builds
 
-    def _policy(self, order: Assign, weights: Weights) -> LoadablePolicy:
-        if order.graph is not None:
-            return GraphPolicy(order.graph, weights, None if order.deterministic else self._rng)
+    def _make_policy(self, assign: Assign, weights: Weights) -> LoadablePolicy:
+        if assign.graph is not None:
+            return GraphPolicy(assign.graph, weights, None if assign.deterministic else self._rng)
         import torch
 
         from envbridge_trainer.acting.torch_policy import TorchPolicy
 
-        if not self._posting.options.sync:  # where the learner has seeded it
+        if not self._config.sync:  # with --sync, the learner has seeded torch in this process
             torch.manual_seed(int(self._rng.integers(2**62)))
-        # The setting names a device of the learner's machine. Another node takes what it has.
-        device = None if self._posting.options.ray else self._settings.torch_settings.device
-        return TorchPolicy(weights, order.deterministic, device)
+        # The setting names a device of the learner's machine. A Ray node chooses its own.
+        device = None if self._config.ray else self._settings.torch_settings.device
+        return TorchPolicy(weights, assign.deterministic, device)
+
+
+def _make_builds(bridge: Bridge, config: WorkerConfig, program: str) -> Builds:
+    settings, engine = config.settings, config.engine
+    env, display = settings.env_settings, settings.engine_settings
+    try:
+        ports = [
+            bridge.listen(env.base_port and env.base_port + build, worker=build)
+            for build in config.builds
+        ]
+    except PortInUseError as error:
+        raise PortInUseError(error.port, "--base-port") from None
+    options = BuildOptions(
+        program,
+        env.env_args or (),
+        display.no_graphics,
+        display.no_graphics_monitor,
+        config.logs,
+        settings.debug,
+        env.timeout_wait,
+        env.max_lifetime_restarts,
+        env.restarts_rate_limit_n,
+        env.restarts_rate_limit_period_s,
+        config.seed,
+        engine.output_is_log,
+        engine.connection_advice,
+    )
+    log.info("Launching %s, %d in all, from port %d.", engine.title(env), len(ports), ports[0])
+    first = config.builds.start
+    return Builds(bridge, options, ports, arguments=engine.arguments, first_worker=first)

@@ -1,4 +1,6 @@
-"""A real actor on a real bridge, with a policy that echoes and a director that only listens."""
+"""A real actor on a real bridge, with a policy that echoes what it sees."""
+
+import threading
 
 import numpy as np
 
@@ -6,8 +8,9 @@ from envbridge_client import Game, Sensor
 from envbridge_protos import ActionBuffers, Limits
 from envbridge_server import Bridge, Welcome
 from envbridge_trainer.acting.actor import Actor
-from envbridge_trainer.acting.behavior_actor import BehaviorActor, Recording
-from envbridge_trainer.acting.decisions import Choice
+from envbridge_trainer.acting.behavior_actor import BehaviorActor, RecordingConfig
+from envbridge_trainer.acting.events import BehaviorFound
+from envbridge_trainer.acting.policy import Choice
 from envbridge_trainer.data.credits import Credits
 from envbridge_trainer.data.segments import Segments
 
@@ -23,43 +26,54 @@ class Echo:
 
     def choose(self, obs, forbidden, memory):
         seen = obs[0].reshape(len(obs[0]), -1)[:, :1].astype(np.float32)
-        return Choice(ActionBuffers(seen, np.zeros((len(seen), 0))), seen, memory + 1)
+        return Choice(ActionBuffers(seen, np.zeros((len(seen), 0))), seen, memory + 1, -seen[:, 0])
 
 
-class Stage:
-    def __init__(self, horizon=100, pace=NEVER_BEHIND, realtime=False, **limits):
+class Harness:
+    def __init__(self, horizon=100, credits=NEVER_BEHIND, realtime=False, **limits):
         self.parts, self._outcomes, self.steps = [], [], 0
-        self._recording = Recording(horizon, pace, realtime)
+        self._recording = RecordingConfig(horizon, credits, realtime)
         self._limits = Limits(**limits)
-        self.actor = Actor(self, self._limits, realtime)
-        self.bridge = Bridge(self.actor)
+        self.actor = Actor(self._limits, realtime)
+        self.lock = threading.RLock()
+        self.bridge = Bridge(self)
         self.port = self.bridge.listen(0)
         self._games = []
 
-    def welcome(self, game):
+    def joined(self, game):
+        with self.lock:
+            self.actor.add_game(game)
         return Welcome()
 
-    def behavior_found(self, name, spec, game):
-        self.actor.cast(
-            name, BehaviorActor(name, spec, Echo(), self._recording, limits=self._limits)
-        )
+    def decide(self, turns):
+        with self.lock:
+            for event in [event for turn in turns for event in self.actor.receive(turn)]:
+                if isinstance(event, BehaviorFound):
+                    name, spec = event.behavior, event.spec
+                    new = BehaviorActor(name, spec, Echo(), self._recording, limits=self._limits)
+                    self.actor.add_behavior(name, new)
+            self.actor.serve_received()
+            self.collect()
 
-    def side_channel(self, game, data):
-        pass
+    def left(self, game):
+        with self.lock:
+            self.actor.remove_game(game)
+            self.collect()
 
-    def progressed(self, name, progress):
-        self.steps += progress.steps
-        self._outcomes += progress.outcomes
-        self.parts += [progress.segments] if progress.segments else []
+    def collect(self, flush=False):
+        for taken in self.actor.take_steps(flush=flush):
+            self.steps += taken.steps
+            self._outcomes += taken.outcomes
+            self.parts += [taken.segments] if taken.segments else []
 
     @property
     def outcomes(self):
-        with self.actor.lock:  # a game has its reply before its step is recorded
+        with self.lock:  # a game has its reply before its step is recorded
             return self._outcomes
 
     @property
-    def role(self):
-        return self.actor.roles[NAME]
+    def behavior_actor(self):
+        return self.actor.behaviors[NAME]
 
     def join(self, sensor=None, stream=False):
         game = Game(self.port, stream=stream)
@@ -68,9 +82,8 @@ class Stage:
 
     def segments(self):
         """All that has been closed so far, or None."""
-        with self.actor.lock:
-            if self.actor.roles and (progress := self.role.progress(flush=True)):
-                self.progressed(NAME, progress)
+        with self.lock:
+            self.collect(flush=True)
         return Segments.join(self.parts) if self.parts else None
 
     def transitions(self):
@@ -80,6 +93,7 @@ class Stage:
             return []
         obs, lasts = segments.obs[0][:, 0], np.cumsum(segments.lengths) - 1
         assert (segments.continuous[:, 0] == obs).all(), "an action left its observation"
+        assert (segments.log_prob == -obs).all(), "a log-probability left its action"
         following, terminated = np.roll(obs, -1), np.zeros(len(obs), bool)
         following[lasts], terminated[lasts] = segments.last_obs[0][:, 0], segments.terminated
         columns = obs, segments.reward, following, terminated

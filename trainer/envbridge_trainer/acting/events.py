@@ -1,0 +1,45 @@
+"""What an actor has to tell its run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from envbridge_protos.specs import BehaviorSpec
+from envbridge_trainer.acting.episodes import Outcome
+from envbridge_trainer.data.segments import Segments
+
+
+@dataclass(frozen=True)
+class FirstGameJoined:
+    """A game has joined an actor that had none."""
+
+
+@dataclass(frozen=True)
+class BehaviorFound:
+    """A game has announced a new behavior. Its turns wait until the run accepts or rejects it."""
+
+    behavior: str
+    spec: BehaviorSpec
+    team: int
+    model_format: dict[str, Any] = field(default_factory=dict)  # what the game's engine imports
+
+
+@dataclass(frozen=True)
+class SideChannelData:
+    game: int
+    data: bytes
+
+
+class StepsTaken(NamedTuple):
+    """What a behavior's agents have done since the last such event."""
+
+    behavior: str
+    steps: int  # as in ML-Agents, a recorded step counts when its segment closes
+    outcomes: list[Outcome]
+    segments: Segments | None  # None until enough have closed to fill a batch
+    team_steps: Mapping[int, int] = {}  # in self-play, for every team, counted as they are taken
+    # Which environment parameters the games had. None means the run's current ones.
+    parameters_version: int | None = None
+
+
+ActorEvent = FirstGameJoined | BehaviorFound | SideChannelData | StepsTaken
