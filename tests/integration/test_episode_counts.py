@@ -10,7 +10,7 @@ from envbridge_trainer.evaluation.policies import EvalPolicy
 from envbridge_trainer.settings import RunSettings
 from tests.protos import wire
 from tests.server.test_bridge import Caller
-from tests.trainer.acting.stage import NAME, Echo, Stage
+from tests.trainer.acting.harness import NAME, Echo, Harness
 
 FULL_NAME = f"{NAME}?team=0"
 
@@ -50,13 +50,13 @@ def evaluator(**limits):
 
 
 def test_training():
-    stage = Stage()
+    harness = Harness()
     try:
-        play(stage.port)
-        assert [(o.reward, o.transitions) for o in stage.outcomes] == EPISODES
-        assert stage.segments().memory[:, 0].tolist() == [0, 0, 1, 0]
+        play(harness.port)
+        assert [(o.reward, o.transitions) for o in harness.outcomes] == EPISODES
+        assert harness.segments().memory[:, 0].tolist() == [0, 0, 1, 0]
     finally:
-        stage.close()
+        harness.close()
 
 
 def test_eval():

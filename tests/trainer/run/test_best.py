@@ -94,4 +94,5 @@ def test_a_run_chooses_afresh_when_its_task_changes_and_keeps_the_former_best(li
     assert train({"resume": True}, 900) == (1000, False)
     assert train({"resume": True}, 10) == (10, 1000)
     assert train({"resume": True}, 9, level=2) == (9, 10)
-    assert train({"force": True}, 500, 5) == (5, 500)
+    # --force saves nothing before the first update, which takes the whole first game.
+    assert train({"force": True}, 500, 500, 5) == (5, 500)

@@ -49,7 +49,7 @@ class Groups:
     def end(self, episodes: Sequence[TrackedEpisode | None]) -> None:
         """Takes agents out of their groups. One that joins in the same message is no survivor."""
         ended = [episode for episode in episodes if episode is not None]
-        groups = {m.group for m in map(self._agents.get, ended) if m}
+        groups = {agent.group for agent in map(self._agents.get, ended) if agent}
         entries = {group: list(group.entries.values()) for group in groups}
         ending = set(ended)
         goes_on = {group: not ending.issuperset(group.entries) for group in groups}
