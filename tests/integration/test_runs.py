@@ -91,8 +91,8 @@ def test_the_folder_is_laid_out_as_ml_agents_lays_it_out(live_trainer):
 
 def test_steps_between_the_last_save_and_the_goodbye_do_not_count(live_trainer):
     trainer, played_on = live_trainer(config_for(max_steps=100, summary_freq=200)), Future()
-    wind_down = trainer.run._wind_down
-    trainer.run._wind_down = lambda finished: (played_on.result(), wind_down(finished))
+    shut_down = trainer.run._shut_down
+    trainer.run._shut_down = lambda finished: (played_on.result(), shut_down(finished))
     try:
         assert play("hybrid", trainer.port, steps=500).steps >= 500
     finally:
@@ -252,7 +252,8 @@ def test_lessons_advance_reset_the_game_and_are_restored_before_the_first_reset(
         assert (values[0], values[-1]) == (0, last)
     assert scalars(trainer.folder, "Pupil/Shots")[640] == 320  # a sum, not a mean
 
-    resumed = live_trainer(config | {"checkpoint_settings": {"resume": True}})
+    longer = config_for("curriculum", checkpoints={"resume": True}, max_steps=10_000)
+    resumed = live_trainer(longer | parameters)  # a run with nothing left to train opens no port
     with Game(resumed.port) as game:
         assert game.parameters.get("difficulty", -1) == 1.5
 

@@ -25,7 +25,7 @@ def training_status(folder):
 
 
 def league_state(folder):
-    return training_status(folder)["metadata"]["envbridge"]["self_play"]
+    return only_checkpoints(folder).kept()[-1].info.run_state["self_play"]
 
 
 def snapshot_files(folder):
@@ -144,8 +144,13 @@ def test_the_league_survives_a_kill_and_force_removes_it(train, live_trainer):
     assert league_state(resumed.folder) == state
     assert snapshot_files(resumed.folder) == files
 
-    live_trainer(config | {"checkpoint_settings": {"force": True}}).stop()
-    assert snapshot_files(resumed.folder) == {}
+    forced = live_trainer(config | {"checkpoint_settings": {"force": True}})
+    with MockGame(Nim(), forced.port) as game:  # the old run stays until the new one has trained
+        while not any(behavior.updates for behavior in forced.status().behaviors):
+            game.run(steps=game.steps + 100)
+    forced.stop()
+    assert snapshot_files(forced.folder)
+    assert not snapshot_files(forced.folder).keys() & files.keys()
 
 
 @pytest.mark.parametrize("sync", [True, False])
