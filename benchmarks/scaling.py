@@ -4,12 +4,13 @@ These are CPU times and counts, over whole updates, so other work on the machine
 """
 
 import argparse
+import pickle
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -21,7 +22,7 @@ from envbridge_client.mock import make_scene
 from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.run.run import Run
 from envbridge_trainer.settings import RunSettings
-from envbridge_trainer.workers import processes
+from envbridge_trainer.workers.handle import WorkerHandle
 
 _ACTORS = 2
 _WARM_UPDATES = 2
@@ -32,18 +33,16 @@ _PARTS = ("game", "actor", "run", "learner")
 def counting_bytes() -> Iterator[Counter[str]]:
     """Of the messages to and from the actors, which are the same on Ray."""
     counts: Counter[str] = Counter()
-    read, write = processes.Pipes.read, processes.Pipes.write
 
-    def counted_read(pipes: processes.Pipes) -> bytes:
-        reports = read(pipes)
-        counts["up"] += len(reports)
-        return reports
+    def counting(direction: str, method: Callable[..., None]) -> Callable[..., None]:
+        def counted(worker: WorkerHandle, message: object) -> None:
+            counts[direction] += len(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+            method(worker, message)
 
-    def counted_write(pipes: processes.Pipes, orders: bytes) -> None:
-        counts["down"] += len(orders)
-        write(pipes, orders)
+        return counted
 
-    with patch.multiple(processes.Pipes, read=counted_read, write=counted_write):
+    down, up = counting("down", WorkerHandle.send), counting("up", WorkerHandle._receive)
+    with patch.multiple(WorkerHandle, send=down, _receive=up):
         yield counts
 
 

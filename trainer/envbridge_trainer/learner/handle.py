@@ -128,7 +128,7 @@ class LearnerHandle:
                 behavior.version = message.version
             case Began() if behavior.snapshot:  # after a restart
                 behavior.version = message.weights.version
-                return [message.weights, message.pace]
+                return [message.weights, message.credits]
             case Began():
                 behavior.snapshot = message.snapshot
                 behavior.first_step = message.snapshot.checkpoint.info.step

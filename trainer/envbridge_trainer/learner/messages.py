@@ -18,7 +18,6 @@ class LearnerConfig:
     seed: int
     device: str | None
     device_origin: str = "--torch-device"  # where the user set it, for error messages
-    core: int | None = None  # the only CPU core to run on
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ class Began:
     behavior: str
     weights: Weights
     graph: bytes | None  # as in `Assign`
-    pace: Credits
+    credits: Credits
     snapshot: Snapshot
 
 

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 import yaml
 
@@ -15,11 +15,9 @@ from envbridge_server.version import VERSION
 from envbridge_trainer.run.statistics import Summary
 from envbridge_trainer.settings import BehaviorSettings
 from envbridge_trainer.storage.atomic import append_whole, write_atomically
+from envbridge_trainer.storage.events import EventFile
 from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.summaries import SummaryRecord, parse_summaries, rewind_summaries
-
-if TYPE_CHECKING:
-    from envbridge_trainer.storage.events import EventFile
 
 _MOST_UNWRITTEN = 1000
 
@@ -105,9 +103,7 @@ class RunLogger:
         if history:
             history.close()
 
-    def _new_event_file(self, behavior: str, settings: BehaviorSettings, step: int) -> "EventFile":
-        from envbridge_trainer.storage.events import EventFile
-
+    def _new_event_file(self, behavior: str, settings: BehaviorSettings, step: int) -> EventFile:
         text = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
         events = EventFile(self._folder.checkpoints(behavior).folder, step)
         events.add_text(0, "Hyperparameters", textwrap.indent(text, "    "))

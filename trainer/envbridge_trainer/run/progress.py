@@ -14,7 +14,7 @@ from envbridge_trainer.learner.messages import Updated
 from envbridge_trainer.run.best import BestTracker, Score
 from envbridge_trainer.run.statistics import ELO_TAG, Statistics, Summary, score_of
 from envbridge_trainer.run.status import BehaviorStatus
-from envbridge_trainer.settings import BehaviorSettings, POCASettings
+from envbridge_trainer.settings import BehaviorSettings
 from envbridge_trainer.storage.checkpoint import CheckpointInfo
 from envbridge_trainer.storage.summaries import SummaryRecord
 
@@ -51,7 +51,7 @@ class BehaviorProgress:
     def __init__(self, name: str, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         self.name, self.spec, self.settings = name, spec, settings
         self.statistics = Statistics()
-        self.learns_in_groups = isinstance(settings.hyperparameters, POCASettings)
+        self.learns_in_groups = settings.hyperparameters.learns_in_groups
         self.elo: float | None = None
         self.begun = self.training = False
         self.changed = False  # since its last checkpoint

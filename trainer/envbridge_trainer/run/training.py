@@ -90,11 +90,8 @@ class Training(Controller):
         return not others
 
     def start(self) -> None:
-        if self._options.sync:  # seconds of imports, which need not hold the lock
-            self.writer.warm_up()
         with self._between_events():
             self._learner.start()
-        self.writer.warm_up()
 
     def tick(self) -> None:
         super().tick()
@@ -219,7 +216,7 @@ class Training(Controller):
         if finished and not self._stopping:
             log.info("%s", finished)
         realtime, groups = self._options.realtime, progress.learns_in_groups
-        recording = RecordingConfig(settings.time_horizon, began.pace, realtime, groups)
+        recording = RecordingConfig(settings.time_horizon, began.credits, realtime, groups)
         teams = None
         if settings.self_play:
             teams = self._league.enter(progress, began.weights, self._first_teams[name])

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
 
 from envbridge_protos.errors import EnvbridgeError
@@ -51,10 +50,6 @@ class RunWriter:
         self._rescued = False  # whether the rescue folder holds all that is unsaved
         self._log_warnings, self._save_warnings = Throttle(), Throttle()
         self._error = ""  # of the last save that failed
-
-    def warm_up(self) -> None:
-        """tensorboardX imports torch. That takes seconds, so do it while the learner starts."""
-        import_module("envbridge_trainer.storage.events")
 
     def begin(self, behavior: str, settings: BehaviorSettings, step: int, at_once: bool) -> None:
         """Logs are written `at_once` into an empty folder, and otherwise from the first save."""

@@ -4,13 +4,14 @@ import itertools
 import logging
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from envbridge_protos.errors import EnvbridgeError
+from envbridge_server.restarts import RestartPolicy
 from envbridge_trainer.acting.events import ActorEvent, BehaviorFound, StepsTaken
 from envbridge_trainer.util.child import log_here
 from envbridge_trainer.util.mailbox import Mailbox
@@ -63,7 +64,10 @@ class WorkerPool:
         self._all_workers: tuple[WorkerHandle, ...] = ()  # including those that were lost
         self._first_commands: dict[type, Command] = {}  # for each new worker
         self._serials = itertools.count()
-        self._replacements: Counter[int] = Counter()  # by index
+        most = config.settings.env_settings.max_lifetime_restarts
+        self._restarts: defaultdict[int, RestartPolicy] = defaultdict(
+            lambda: RestartPolicy(in_a_row=-1, lifetime=most)
+        )  # by index
         self._retried: set[int] = set()  # the indices whose last worker ended with `GaveUp`
         self._on_ray = config.ray is not None
         self._builds_launched = self._closing = False
@@ -161,18 +165,18 @@ class WorkerPool:
     def _replace(self, worker: WorkerHandle) -> None:
         self._workers = tuple(other for other in self._workers if other is not worker)
         self._registry.remove(worker)
-        index, most = worker.config.index, self._config.settings.env_settings.max_lifetime_restarts
+        index = worker.config.index
+        policy = self._restarts[index]
         lost = f"{worker} was lost: {worker.gave_up.rstrip('.') or worker.cause}."
         # If a replacement on Ray gives up, only its node may be at fault, so it gets one more try.
-        retry = self._on_ray and self._replacements[index] and index not in self._retried
+        retry = self._on_ray and policy.restarts and index not in self._retried
         self._retried = self._retried | {index} if worker.gave_up else self._retried - {index}
         if worker.gave_up and not retry:
             fault = f"{worker}: {worker.gave_up}"
-        elif 0 <= most <= self._replacements[index]:
-            fault = f"{lost} It has reached --max-lifetime-restarts {most} (-1 lifts the limit)."
+        elif not policy.allows_restart():
+            fault = f"{lost} It has reached {policy.limit_reached}."
         else:
             log.warning("%s Replacing it.", lost)
-            self._replacements[index] += 1
             self._start(index, worker.ports[0] if worker.ports else worker.config.port)
             return
         if not self._workers:

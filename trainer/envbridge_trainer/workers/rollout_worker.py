@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import partial
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_server import Bridge, Game, PortInUseError, Turn, Welcome
-from envbridge_server.builds import BuildOptions, Builds
+from envbridge_server import Bridge, Game, Turn, Welcome
+from envbridge_server.builds import Builds
 from envbridge_trainer.acting.actor import Actor
 from envbridge_trainer.acting.behavior_actor import BehaviorActor
 from envbridge_trainer.acting.events import ActorEvent, BehaviorFound, StepsTaken
@@ -21,6 +21,7 @@ from envbridge_trainer.data.credits import Credits
 from envbridge_trainer.data.weights import TeamPolicies, Weights
 from envbridge_trainer.export.formats import model_format_for
 from envbridge_trainer.settings import BehaviorSettings
+from envbridge_trainer.workers.builds import prepare_builds
 from envbridge_trainer.workers.config import WorkerConfig
 from envbridge_trainer.workers.messages import (
     Assign,
@@ -116,8 +117,9 @@ class RolloutWorker:
         if config.port is not None:
             ports.append(engine.listen(self._bridge, config.port, config.host, config.security))
             log.info("Listening on port %d. %s", ports[0], engine.invitation)
-        if config.program is not None:
-            self._builds = _make_builds(self._bridge, config, config.program)
+        self._builds = prepare_builds(
+            self._bridge, self._settings, engine, config.builds, config.seed, config.logs
+        )
         return ports
 
     def launch_builds(self) -> None:
@@ -223,33 +225,3 @@ class RolloutWorker:
         # The setting names a device of the learner's machine. A Ray node chooses its own.
         device = None if self._config.ray else self._settings.torch_settings.device
         return TorchPolicy(weights, assign.deterministic, device)
-
-
-def _make_builds(bridge: Bridge, config: WorkerConfig, program: str) -> Builds:
-    settings, engine = config.settings, config.engine
-    env, display = settings.env_settings, settings.engine_settings
-    try:
-        ports = [
-            bridge.listen(env.base_port and env.base_port + build, worker=build)
-            for build in config.builds
-        ]
-    except PortInUseError as error:
-        raise PortInUseError(error.port, "--base-port") from None
-    options = BuildOptions(
-        program,
-        env.env_args or (),
-        display.no_graphics,
-        display.no_graphics_monitor,
-        config.logs,
-        settings.debug,
-        env.timeout_wait,
-        env.max_lifetime_restarts,
-        env.restarts_rate_limit_n,
-        env.restarts_rate_limit_period_s,
-        config.seed,
-        engine.output_is_log,
-        engine.connection_advice,
-    )
-    log.info("Launching %s, %d in all, from port %d.", engine.title(env), len(ports), ports[0])
-    first = config.builds.start
-    return Builds(bridge, options, ports, arguments=engine.arguments, first_worker=first)
