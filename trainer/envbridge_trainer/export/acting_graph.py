@@ -69,12 +69,12 @@ def _index_select(op: OperatorWriter, x: Value, axis: int, index: Tensor) -> str
     return op("Gather", x, op.graph.constant(index.numpy(), "int64"), axis=axis)
 
 
-def _addcmul(op: Writer, x: Value, a: Value, b: Value, value: float = 1) -> str:
+def _addcmul(op: OperatorWriter, x: Value, a: Value, b: Value, value: float = 1) -> str:
     product = op("Mul", a, b)
     return op("Add", x, product if value == 1 else op("Mul", product, value))
 
 
-def _gather(op: Writer, x: Value, axis: int, index: Value) -> str:
+def _gather(op: OperatorWriter, x: Value, axis: int, index: Value) -> str:
     """One element of the last axis. This opset has no GatherElements."""
     positions = op.graph.constant(torch.arange(x.shape[axis]).numpy(), "int64")
     chosen = op("Where", op("Equal", index, positions), x, 0.0)
