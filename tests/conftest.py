@@ -3,9 +3,16 @@ import uuid
 
 import pytest
 
-from tests.support import SHARED, needs_shared
+from tests.support import ROOT, SHARED, needs_shared
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some tests import onnxruntime themselves
+
+WHOLE_RUNS = [ROOT / "tests" / name for name in ("integration", "reliability", "trainer/workers")]
+
+
+def pytest_itemcollected(item):
+    if any(item.path.is_relative_to(folder) for folder in WHOLE_RUNS):
+        item.add_marker("slow")
 
 
 @pytest.fixture(autouse=True)

@@ -10,12 +10,14 @@ import torch
 
 from envbridge_client.mock import play
 from envbridge_trainer.algorithms.factory import make_algorithm
+from envbridge_trainer.learner.learner import failure_report
 from envbridge_trainer.settings import ConfigError, SACSettings, dump_config, parse_config
 from tests.support import ROOT
 from tests.trainer.algorithms.segments import make_segments
 from tests.trainer.policies import behavior, sensor
 
 PLUGIN = Path(__file__).with_name("reinforce.py").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs" / "methods" / "plugins.md").read_text(encoding="utf-8")
 MORE_PLUGINS = """
 class Declaring(Reinforce):
     uses = ("hyperparameters.buffer_size", "reward_signals.extrinsic", "network_settings.memory")
@@ -31,6 +33,7 @@ broken = reinforce:Missing
 bare = reinforce:ReinforceSettings
 declaring = reinforce:Declaring
 mistaken = reinforce:Mistaken
+a2c = a2c:A2C
 """
 
 
@@ -41,9 +44,31 @@ def site(tmp_path, monkeypatch):
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: reinforce\nVersion: 1.0", "utf-8")
     (info / "entry_points.txt").write_text(ENTRY_POINTS, "utf-8")
     (info.parent / "reinforce.py").write_text(PLUGIN + MORE_PLUGINS, "utf-8")
+    a2c = MANUAL.partition("## A whole example")[2].split("```")[1].removeprefix("python")
+    (info.parent / "a2c.py").write_text(a2c, "utf-8")
     monkeypatch.syspath_prepend(info.parent)
     yield info.parent
     sys.modules.pop("reinforce", None)
+    sys.modules.pop("a2c", None)
+
+
+def test_the_manuals_a2c_trains(site, live_trainer):
+    settings = {
+        "trainer_type": "a2c",
+        "hyperparameters": {"buffer_size": 128, "batch_size": 128, "learning_rate": 0.01},
+        "network_settings": {"hidden_units": 16, "num_layers": 1},
+    }
+    trainer = live_trainer({"behaviors": {"Hybrid": settings}}, sync=True)
+    assert play("hybrid", trainer.port, target=0.6, steps=50_000).reached
+
+
+def test_a_crash_names_the_plugins_own_line(site):
+    settings = parse_config("default_settings: {trainer_type: reinforce}").behavior("Any")
+    algorithm = make_algorithm(behavior(sensor(3)), settings, torch.device("cpu"))
+    with pytest.raises((IndexError, ValueError)) as raised:
+        next(algorithm.update(0))  # it has no segments to join
+    assert raised.traceback[-1].path.name != "reinforce.py"
+    assert f"at {site / 'reinforce.py'}:" in failure_report(raised.value).cause
 
 
 @pytest.mark.parametrize("sync", [True, False], ids=["in this process", "in the learner's"])
@@ -147,5 +172,4 @@ def test_checking_a_config_that_does_not_use_it_imports_no_torch(site, tmp_path)
 
 
 def test_the_manual_shows_this_plugin():
-    page = (ROOT / "docs" / "methods" / "plugins.md").read_text(encoding="utf-8")
-    assert PLUGIN[PLUGIN.index("import torch") :] in page
+    assert PLUGIN[PLUGIN.index("import torch") :] in MANUAL

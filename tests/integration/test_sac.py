@@ -78,11 +78,12 @@ def test_a_resume_goes_on_without_catching_up(live_trainer, keeps_buffer):
     again = sac(scene, run={"resume": True}, learning_rate=0, **options)
     _, second, _ = train(live_trainer, scene, again, 600)
     assert second.step > first.step
-    assert second.gradient_steps == (64 if keeps_buffer else 32)  # An empty buffer warms up again.
+    added = second.gradient_steps - first.gradient_steps
+    assert added == (64 if keeps_buffer else 32)  # An empty buffer warms up again.
     for key in ("entropy.log_alpha", "q.heads.weight", "value.heads.weight"):
         assert np.array_equal(directory.load().tensors[key], before[key])
 
-    train(live_trainer, scene, sac(scene, run={"force": True}), 100)
+    train(live_trainer, scene, sac(scene, run={"force": True}), 600)  # enough for an update
     assert not directory.replay_buffer.exists()
 
 

@@ -11,7 +11,7 @@ import torch
 from envbridge_client import Game, Sensor
 from envbridge_client.errors import ResetRequested, TrainingFinished
 from envbridge_client.mock import MockGame, play, rehearse
-from envbridge_client.mock.scenes.sensing import Camera, Memory
+from envbridge_client.mock.scenes.sensing import CameraScene, MemoryScene
 from envbridge_client.mock.scenes.teams import Nim, Sacrifice
 from envbridge_trainer.networks.loading import policy_from
 from tests.integration.support import config_for, only_checkpoints
@@ -86,7 +86,7 @@ def test_self_play_beats_a_master_whom_it_never_met(live_trainer):
     assert wins_against_master(type(trained).from_blueprint(trained.blueprint())) < 0.2
 
 
-class Pairs(Camera, Memory):
+class Pairs(CameraScene, MemoryScene):
     """Pairs who see the cue on a camera, once, and shoot a step later."""
 
     config = config_for("memory")["behaviors"]["Memory"]

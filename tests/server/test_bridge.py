@@ -129,6 +129,7 @@ def test_a_whole_conversation(dial, handler, host):
 
 
 @pytest.mark.parametrize("host", LOOPBACKS)
+@pytest.mark.slow
 def test_a_game_that_vanishes_is_noticed_and_a_silent_one_is_kept(dial, bridge, handler, host):
     silent, killed = dial(host).shake_hands(), dial(host).shake_hands()
     silent.call(STEP)
@@ -140,6 +141,7 @@ def test_a_game_that_vanishes_is_noticed_and_a_silent_one_is_kept(dial, bridge, 
 
 
 @pytest.mark.parametrize("bridge", ["event loop"], indirect=True)
+@pytest.mark.slow
 def test_a_game_is_seen_to_leave_while_a_traceback_keeps_its_last_call(dial, handler, monkeypatch):
     kept, send = [], core_calls.Call.send
     monkeypatch.setattr(core_calls.Call, "send", lambda *args: (kept.append(args), send(*args)))
@@ -162,6 +164,7 @@ def alter_channelz(monkeypatch, method, change):
 
 
 @pytest.mark.parametrize("bridge", ["event loop"], indirect=True)
+@pytest.mark.slow
 def test_channelzs_names_decide_nothing(dial, handler, monkeypatch):
     def rename(page):
         for socket_ref in page.socket_ref:
@@ -183,6 +186,7 @@ def test_channelzs_names_decide_nothing(dial, handler, monkeypatch):
         ("GetSocket", lambda answer: answer.socket.ClearField("remote")),
     ],
 )
+@pytest.mark.slow
 def test_no_game_is_dropped_on_an_answer_that_is_not_understood(
     dial, bridge, handler, monkeypatch, caplog, method, change
 ):
@@ -245,6 +249,7 @@ def test_the_event_loop_goes_on_after_it_could_not_wait_for_calls(dial, monkeypa
 @pytest.mark.parametrize("limits", [Limits(message_bytes=1000)])
 @pytest.mark.parametrize("streaming", [False, True])
 @pytest.mark.parametrize("size", [2000, 17 * 2**20], ids=["by us", "by grpc"])
+@pytest.mark.slow
 def test_an_oversized_message_is_logged_with_its_limit(
     dial, bridge, handler, caplog, streaming, size
 ):
@@ -490,6 +495,7 @@ def test_a_taken_port_is_an_error_and_a_freed_one_binds_at_once(dial, bridge, ha
     other.close()
 
 
+@pytest.mark.slow
 def test_a_game_that_never_asks_gets_a_hint(dial, bridge, caplog, monkeypatch):
     monkeypatch.setattr(bridge_module, "_NO_DECISIONS_HINT_SECONDS", 0)
     dial().shake_hands()

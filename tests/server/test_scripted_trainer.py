@@ -100,6 +100,7 @@ def test_an_unknown_script_is_refused_at_once(scripted_trainer):
         scripted_trainer("randum")
 
 
+@pytest.mark.slow
 def test_the_manuals_example_passes_in_another_project(tmp_path):
     manual = (ROOT / "docs" / "testing.md").read_text(encoding="utf-8")
     example = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]

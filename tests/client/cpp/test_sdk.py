@@ -20,6 +20,8 @@ from tests.client.cpp.conftest import cmake
 from tests.client.scripted import ScriptedTrainer, announced, entries, farewell, reply
 from tests.support import ROOT, free_port, wait_until
 
+pytestmark = pytest.mark.slow
+
 SHIP, SCOUT = "Ship?team=0", "Scout?team=1"
 
 

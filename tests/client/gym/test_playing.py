@@ -102,6 +102,7 @@ def test_check_says_what_is_wrong(env_id, message):
     ("name", "code", "logged"),
     [("Endings", 0, ""), ("Wordy", 2, "is a Text space"), ("Crashing", 1, "the wheel came off")],
 )
+@pytest.mark.slow
 def test_it_runs_as_a_unity_player_would(serve, tmp_path, name, code, logged):
     trainer, log = serve({1: farewell()}), tmp_path / "logs" / "Player-0.log"
     command = [sys.executable, "-m", "envbridge_client.gym", f"{OURS}:{name}", "-nographics"]
@@ -118,6 +119,7 @@ def test_each_example_configures_the_task_in_its_command(path):
     assert list(read_config(path).behaviors) == [words[words.index("--gym") + 1]]
 
 
+@pytest.mark.slow
 def test_cartpole_learns(live_trainer):
     settings = read_config(ROOT / "examples/gym/cartpole.yaml").behavior("CartPole-v1")
     behavior = settings.model_dump(exclude_unset=True) | {"max_steps": 20_000}

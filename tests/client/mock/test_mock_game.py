@@ -70,6 +70,7 @@ def test_reset_sends_no_endings_and_keeps_the_ids(serve):
 
 
 @pytest.mark.parametrize("name", SCENES)
+@pytest.mark.slow
 def test_a_scene_depends_on_the_seed_alone(serve, name):
     scene = make_scene(name, 4)
 

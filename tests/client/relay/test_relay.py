@@ -103,6 +103,7 @@ class Cable:
                 self._other_end.pop(ready, None)
 
 
+@pytest.mark.slow
 def test_a_game_outlasts_a_link_that_dies_in_silence(
     scripted_trainer, relay_to, monkeypatch, request, caplog
 ):
@@ -186,6 +187,7 @@ def test_a_game_that_vanishes_is_let_go(relay_to):
 
 
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.slow
 def test_a_game_that_gives_up_while_the_trainer_is_away_is_let_go(relay_to, caplog, stream):
     game = Transport(f"127.0.0.1:{relay_to(free_port())}", stream=stream)
     with pytest.raises(ConnectionLostError):

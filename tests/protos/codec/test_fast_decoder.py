@@ -4,6 +4,7 @@ import math
 from unittest import mock
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -85,6 +86,7 @@ def test_ordinary_entries_take_the_fast_path_to_the_same_steps(infos, package):
 
 @seeded
 @given(entries(), entries())
+@pytest.mark.slow
 def test_mismatched_entries_give_the_same_error(some, others):
     data = wire.request(some + others)
     assert outcome(data) == plain_outcome(data)

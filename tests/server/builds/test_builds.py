@@ -178,6 +178,7 @@ def test_a_file_that_is_no_program_is_a_plain_error(tmp_path, bridge):
     assert set(psutil.Process().children()) <= set(before)
 
 
+@pytest.mark.slow
 def test_builds_survive_ctrl_c_but_not_a_killed_trainer(tmp_path):
     command = [sys.executable, "-c", TRAINER, str(write_build(tmp_path, STUBBORN))]
     with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as trainer:

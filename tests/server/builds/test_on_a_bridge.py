@@ -1,4 +1,5 @@
 import psutil
+import pytest
 
 from envbridge_client.mock import write_launcher
 from envbridge_server import Bridge, Welcome
@@ -22,6 +23,7 @@ class Holder:
         pass
 
 
+@pytest.mark.slow
 def test_a_killed_build_comes_back_as_the_same_worker(tmp_path, caplog):
     handler = Holder()
     bridge = Bridge(handler)

@@ -195,6 +195,7 @@ input()
 """
 
 
+@pytest.mark.slow
 def test_a_script_that_never_closes_exits_and_its_build_quits(tmp_path):
     arguments = map(str, [write_launcher(tmp_path, "discrete"), free_port(), tmp_path])
     command = [sys.executable, "-c", SCRIPT_THAT_NEVER_CLOSES, *arguments]

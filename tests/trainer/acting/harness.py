@@ -15,7 +15,7 @@ from envbridge_trainer.data.credits import Credits
 from envbridge_trainer.data.segments import Segments
 
 NAME = "Echo"
-NEVER_BEHIND = Credits(NAME, wanted=10**9, earned=0, batch=3)
+NEVER_BEHIND = Credits(NAME, wanted=10**9, earned=0, grain=3)
 
 
 class Echo:

@@ -106,6 +106,7 @@ class Direct:
     ],
     ids=["observations", "groups", "memory", "opponents"],
 )
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_agents_that_vanish(how, caplog):
     direct = Direct(absent_bytes=4 * 2**20, **how)
     held = []

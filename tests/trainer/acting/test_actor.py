@@ -210,7 +210,7 @@ def test_a_bad_value_costs_one_agent_its_segment_and_is_reported_once(harness, c
 
 
 def test_games_act_as_fast_as_a_busy_learner_earns_and_no_faster(harness):
-    harness = harness(horizon=1, credits=Credits(NAME, wanted=2, earned=0, batch=1))
+    harness = harness(horizon=1, credits=Credits(NAME, wanted=2, earned=0, grain=1))
     _, agents = harness.join()
     answered = []
 
@@ -229,14 +229,14 @@ def test_games_act_as_fast_as_a_busy_learner_earns_and_no_faster(harness):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(lambda: [answered.append(agents.decide(np.array([[0]]))) for _ in range(12)])
         assert held_after() == 5  # four give the learner work, and one is the head start
-        follow(Credits(NAME, wanted=2, earned=3, batch=1))
+        follow(Credits(NAME, wanted=2, earned=3, grain=1))
         assert held_after() == 8
-        follow(Credits(NAME, wanted=100, earned=3, batch=1))
+        follow(Credits(NAME, wanted=100, earned=3, grain=1))
     assert len(answered) == 12
 
 
 def test_in_real_time_no_game_is_held_and_what_is_dropped_is_counted(harness):
-    harness = harness(horizon=1, credits=Credits(NAME, wanted=2, earned=0, batch=1), realtime=True)
+    harness = harness(horizon=1, credits=Credits(NAME, wanted=2, earned=0, grain=1), realtime=True)
     _, agents = harness.join()
     for _ in range(21):
         agents.decide(np.array([[0]]))

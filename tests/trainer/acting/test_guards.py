@@ -32,6 +32,7 @@ def test_a_network_that_overflows_still_gives_finite_actions_and_valid_choices(r
     assert {tuple(row) for row in choice.for_game.discrete.tolist()} <= {(1, 1), (2, 1)}
 
 
+@pytest.mark.slow
 def test_a_fully_masked_branch_gets_one_warning_and_a_valid_action(live_trainer, caplog):
     trainer = live_trainer({"default_settings": {}})
     entry = wire.entry(7, wire.floats([1]), action_mask=[True, False, True, True, True])

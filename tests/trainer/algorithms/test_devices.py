@@ -63,6 +63,7 @@ def test_the_stand_in_refuses_what_an_accelerator_would():
 
 
 @pytest.mark.parametrize("trainer_type", ["ppo", "sac", "poca"])
+@pytest.mark.slow
 def test_an_update_stays_on_its_device(tmp_path, trainer_type):
     demo = str(record_expert(make_scene("everything", 2), tmp_path / "expert.demo", episodes=2))
     spec = read_demo(demo).spec

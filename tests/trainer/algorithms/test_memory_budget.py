@@ -59,6 +59,7 @@ def test_the_copies_of_an_update_count():
 
 
 @pytest.mark.parametrize(("trainer_type", "size"), [("ppo", 150_000), ("sac", 400_000)])
+@pytest.mark.slow
 def test_what_the_game_turns_out_to_send_counts(trainer_type, size):
     algorithm = make(CAMERA, trainer_type, {"buffer_size": size})
     algorithm.add(in_bytes(make_segments(CAMERA, [64] * 20)))
@@ -98,6 +99,7 @@ def test_behaviors_share_the_memory_for_as_long_as_they_live():
         ({"self_play": {"window": 10**5}}, "Lower self_play.window"),
     ],
 )
+@pytest.mark.slow
 def test_the_other_sizes_are_bounded_too(settings, fix):
     with pytest.raises(EnvbridgeError, match=fix):
         make(VECTOR, **settings)

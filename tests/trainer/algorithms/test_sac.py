@@ -161,7 +161,7 @@ def test_games_are_slowed_evenly_and_the_debt_is_bounded(agents, horizon, monkey
             pacer.acted(agents)
             count.exchanges, count.idle = count.exchanges + 1, 0
             count.closed += agents * horizon * (count.exchanges % horizon == 0)
-            if count.closed and pacer.worth_sending(count.closed):
+            if count.closed and pacer.should_send(count.closed):
                 pacer.sent(count.closed)
                 learner.add(make_segments(SPEC, [horizon] * (count.closed // horizon)))
                 count.closed = 0

@@ -82,6 +82,7 @@ def compare(monkeypatch, caplog):
     [(CONTINUOUS, {}), (DISCRETE, {}), (HYBRID, {}), (HYBRID, CURIOUS)],
     ids=["continuous", "discrete", "hybrid", "two signals"],
 )
+@pytest.mark.slow
 def test_replays_learn_what_torch_does(compare, trainer, spec, settings):
     replays, complaints = compare(spec, trainer, **settings)
     assert replays > 30 and not complaints
@@ -107,6 +108,7 @@ def test_replays_follow_the_weights_that_cloning_borrows(compare, trainer, tmp_p
     [(HYBRID, MEMORY), (behavior(sensor(1, 20, 20)), {}), (behavior(sensor(4, 2)), {})],
     ids=["memory", "image", "buffer"],
 )
+@pytest.mark.slow
 def test_other_networks_stay_in_torch(compare, trainer, spec, settings):
     replays, complaints = compare(spec, trainer, **settings)
     assert not (complaints or replays)
@@ -188,6 +190,7 @@ def test_a_torch_whose_kernels_cannot_be_replayed_is_reported(compare, monkeypat
     assert "slower than it could be" in complaint and "addmm" in complaint
 
 
+@pytest.mark.slow
 def test_recording_does_not_import_the_compiler():
     program = (
         "import sys, torch; from envbridge_trainer.algorithms.common.tape.replay import Tape;"

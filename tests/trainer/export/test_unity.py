@@ -70,6 +70,7 @@ def exported(policy, version=3):
 
 @pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize("name", VARIETIES)
+@pytest.mark.slow
 def test_the_model_acts_as_the_policy(name, version):
     policy = variety(name)
     model = OnnxPolicy(export_unity(policy, version))
@@ -113,6 +114,7 @@ def test_export_leaves_the_policy_and_the_random_state_alone():
 
 @pytest.mark.parametrize("factor", [0, 3, 30, 1000])
 @pytest.mark.parametrize("name", ["everything", "sac", "goal, one layer"])
+@pytest.mark.slow
 def test_large_weights_and_ties_raise_no_false_alarm(name, factor):
     policy = variety(name)
     with torch.no_grad():
@@ -264,6 +266,7 @@ def test_a_file_that_is_no_unity_model_is_refused(tmp_path):
         OnnxPolicy(model.SerializeToString())
 
 
+@pytest.mark.slow
 def test_playing_needs_no_torch():
     code = "import sys, envbridge_trainer.export.runtime; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

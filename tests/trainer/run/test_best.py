@@ -1,6 +1,7 @@
 """Which checkpoint is the best."""
 
 import numpy as np
+import pytest
 from pytest import approx
 
 from envbridge_trainer.run.best import BestTracker, Score
@@ -73,6 +74,7 @@ def test_in_self_play_the_rating_counts():
     assert bests == [Score(mean=1200), Score(mean=1300), None]
 
 
+@pytest.mark.slow
 def test_a_run_chooses_afresh_when_its_task_changes_and_keeps_the_former_best(live_trainer):
     def play(trainer, reward):
         with Player(trainer.port) as player:

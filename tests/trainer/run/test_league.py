@@ -10,7 +10,7 @@ from envbridge_trainer.run.league import League, expected_result
 from envbridge_trainer.run.progress import BehaviorProgress
 from envbridge_trainer.settings import BehaviorSettings
 from envbridge_trainer.storage.folder import RunFolder
-from envbridge_trainer.storage.snapshots import SnapshotFiles
+from envbridge_trainer.storage.opponents import OpponentFiles
 from envbridge_trainer.storage.training_status import read_run_state
 
 WIN, DRAW, LOSS = (Outcome(0, 0, 1, final_reward=reward) for reward in (0.1, 0, -3))
@@ -25,7 +25,7 @@ def league_of(tmp_path):
     def make(teams, state=None, **self_play):
         usual = {"team_change": 1000, "save_steps": 1000, "play_against_latest_model_ratio": 0}
         settings = BehaviorSettings.model_validate({"self_play": usual | self_play})
-        league = League(SnapshotFiles(RunFolder(tmp_path)), state, seed=0)
+        league = League(OpponentFiles(RunFolder(tmp_path)), state, seed=0)
         for name, own in teams.items():
             progress = BehaviorProgress(name, None, settings)
             progress.begin(0, training=True)
@@ -112,14 +112,14 @@ def test_a_resume_keeps_late_behaviors_and_skips_a_damaged_snapshot(league_of, t
     league = league_of({"A": [0, 1], "Late": [1]}, save_steps=0)
     league.note_weights(weights("A", 5))
     league.advance("A", {0: 1})
-    SnapshotFiles(RunFolder(tmp_path)).write_missing(league.snapshots())
+    OpponentFiles(RunFolder(tmp_path)).write_missing(league.snapshots())
     files = tmp_path / "run_logs/self_play"
     (files / "A-1.safetensors").write_bytes(b"damaged")
 
     resumed = league_of({"A": [0, 1]}, league.state())
     assert "A-1.safetensors is damaged" in caplog.text
     assert resumed.advance("A", {1: 2001}).policies[0].opponents[1].tensors["w"][0] == 5
-    SnapshotFiles(RunFolder(tmp_path)).keep_only([{"self_play": resumed.state()}])
+    OpponentFiles(RunFolder(tmp_path)).keep_only([{"self_play": resumed.state()}])
     assert sorted(path.stem for path in files.iterdir()) == ["A-2", "Late-1"]
 
 

@@ -22,6 +22,8 @@ from envbridge_trainer.storage.folder import RunFolder, RunLock
 from tests.support import require_tool, wait_until
 from tests.trainer.service.support import BEHAVIOR, GAME_TOKEN, TOKEN, config, playing
 
+pytestmark = pytest.mark.slow
+
 METHODS = api.DESCRIPTOR.services_by_name["Control"].methods
 
 

@@ -105,6 +105,7 @@ def in_chromium(served, profile):
     return Document(done.stdout)
 
 
+@pytest.mark.slow
 def test_chromium_shows_the_run_and_a_games_names_stay_text(served, tmp_path):
     require_tool("chromium")
     port = served.status("main").port

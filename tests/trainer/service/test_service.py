@@ -69,6 +69,7 @@ def test_a_damaged_record_and_a_deleted_run_leave_the_others_alone(tmp_path, cap
     assert not (tmp_path / ".service" / "deleted.json").exists()
 
 
+@pytest.mark.slow
 def test_a_changed_config_resumes_its_run(trained, tmp_path):
     before = settings_of("main", tmp_path)
     RecordStore(tmp_path).write(record_of(before, ending="finished"))

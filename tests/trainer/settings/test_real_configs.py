@@ -24,6 +24,7 @@ SAVED_WITH_FORCE = {"colony_dump_poca_crlf.yaml", "shooter_dump_curriculum_sampl
 
 
 @pytest.mark.parametrize("name", [name for name in EXPECTED if EXPECTED[name]["cli_accepted"]])
+@pytest.mark.slow
 def test_resolves_as_in_ml_agents(name, caplog, tmp_path):
     path = REAL / name
     if path.name in REPEAT_A_KEY:

@@ -106,7 +106,7 @@ def keys_of(model, trainer_type="ppo"):
         if name == "reward_signals":
             sections = {f"{name}.{signal}": each for signal, each in REWARD_SIGNALS.items()}
         elif name == "hyperparameters":
-            sections = {name: BUILT_IN[trainer_type]}
+            sections = {name: BUILT_IN[trainer_type].hyperparameters}
         else:
             kinds = field.annotation, *get_args(field.annotation)
             section = next(filter(is_section, kinds), None)

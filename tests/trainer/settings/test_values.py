@@ -186,6 +186,7 @@ ODD_VALUES = [None, "", "None", "x", "1e999", "nan", -1, 0, 0.5, 10**200, True, 
 
 @settings(max_examples=200, deadline=None, derandomize=True)
 @given(st.sampled_from(list(places(WRITTEN))), st.sampled_from([*ODD_VALUES, {"x": 1}]))
+@pytest.mark.slow
 def test_any_value_anywhere_is_read_or_refused_cleanly(path, value):
     config = section = copy.deepcopy(WRITTEN)
     for key in path[:-1]:

@@ -55,7 +55,7 @@ class Owner:
         name, weights = found.behavior, weights_of(used_policy(found.spec))
         if self.rejection:
             return Reject(name, self.rejection)
-        recording = RecordingConfig(1, Credits(name, wanted=100, earned=0, batch=1))
+        recording = RecordingConfig(1, Credits(name, wanted=100, earned=0, grain=1))
         graph = acting_graph(weights)
         return Assign(name, found.spec, weights, graph, False, False, recording, None)
 

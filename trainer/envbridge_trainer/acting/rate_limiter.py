@@ -16,12 +16,12 @@ class RateLimiter:
 
     @property
     def may_act(self) -> bool:
-        return not self._throttled or self._spent < self._credits.earned + self._credits.batch
+        return not self._throttled or self._spent < self._credits.earned + self._credits.grain
 
     def should_send(self, steps: int) -> bool:
         """Whether this many steps fill a batch, or are all that the learner still waits for."""
         completes = not self._throttled and self._sent + steps > self._credits.wanted
-        return completes or steps >= self._credits.batch
+        return completes or steps >= self._credits.grain
 
     def follow(self, credits: Credits) -> None:
         """Takes the learner's latest credits. None are saved up while there is no throttling."""

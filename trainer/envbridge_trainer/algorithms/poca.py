@@ -71,7 +71,7 @@ class POCA:
         self.signals = RewardSignals(self.policy, settings, device, demos)
         self.cloning = BehavioralCloning(self.policy, settings, device, demos)
         self.buffer = RolloutBuffer(
-            self.policy, settings, device, self.settings.num_epoch, self.signals.lag
+            self.policy, settings, device, self.settings.num_epoch, self.signals.buffers_ahead
         )
         self.grain = self.buffer.grain
         rows = min(self.settings.batch_size, self.settings.buffer_size)

@@ -1,6 +1,6 @@
 """Proximal policy optimization (Schulman et al., 2017), with ML-Agents' numerics.
 
-Its settings are `PPOSettings`. N counts rows, and S reward signals.
+Its settings are `PPOSettings`. N counts rows.
 """
 
 from collections.abc import Sequence
@@ -47,7 +47,7 @@ class Targets(NamedTuple):
 
     log_probs: Tensor  # [N, D], for each continuous dimension and each branch
     advantages: Tensor  # [N]
-    returns: Tensor  # [N, S]
+    returns: Tensor  # [N, reward signals]
     estimates: Estimates
 
 
@@ -60,7 +60,7 @@ class PPO:
         self.signals = RewardSignals(self.policy, settings, device, demos)
         self.cloning = BehavioralCloning(self.policy, settings, device, demos)
         self.buffer = RolloutBuffer(
-            self.policy, settings, device, self.settings.num_epoch, self.signals.lag
+            self.policy, settings, device, self.settings.num_epoch, self.signals.buffers_ahead
         )
         self.grain = self.buffer.grain
         rows = min(self.settings.batch_size, self.settings.buffer_size)

@@ -1,6 +1,7 @@
 """Lets the user name another folder when a run's last save finds no room."""
 
 import logging
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -22,15 +23,23 @@ def asking_for_room(run: Run, before_asking: Callable[[], None]) -> Iterator[Non
             if over.wait(0.2):
                 return
         before_asking()
+        if _is_in_background():  # reading the terminal would suspend the process, and its retries
+            return
         log.info("Or type a folder on another disk and press Enter. Ctrl-C three times gives up.")
         # Unbuffered, since Python cannot exit while a thread waits in a buffered read.
-        with suppress(OSError, AttributeError, RuntimeError):
+        with suppress(OSError, AttributeError):
             for line in sys.stdin.buffer.raw:  # type: ignore[union-attr]
                 if place := line.decode(errors="replace").strip().strip("\"'"):
-                    run.save_elsewhere(Path(place).expanduser().absolute())
+                    run.save_elsewhere(Path(os.path.expanduser(place)).absolute())  # noqa: PTH111
 
     threading.Thread(target=ask, name="full disk", daemon=True).start()
     try:
         yield
     finally:
         over.set()
+
+
+def _is_in_background() -> bool:
+    with suppress(OSError, AttributeError):  # no terminal, or Windows
+        return os.tcgetpgrp(0) != os.getpgrp()
+    return False

@@ -10,4 +10,4 @@ class Credits:
     behavior: str
     wanted: int  # total steps that actors may send before they are throttled
     earned: float  # while throttled, actors take one step for each unit by which this grows
-    batch: int  # actors send experience in batches of this many steps, and may be one batch ahead
+    grain: int  # actors send this many steps at once, and may be as many steps ahead

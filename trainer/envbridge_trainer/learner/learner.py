@@ -2,6 +2,8 @@
 
 import logging
 import time
+import traceback
+from pathlib import Path
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.algorithms.common.algorithm import KeepsExperience
@@ -27,6 +29,7 @@ from envbridge_trainer.learner.messages import (
 )
 from envbridge_trainer.learner.restore import restore
 from envbridge_trainer.networks.devices import acts_on_gpu, resolve_device
+from envbridge_trainer.settings.trainer_types import plugin_packages
 from envbridge_trainer.storage.atomic import describe_failure
 from envbridge_trainer.storage.checkpoint import Checkpoint, CheckpointInfo
 
@@ -132,10 +135,11 @@ def failure_report(error: Exception) -> Failed | Crashed:
     if isinstance(error, EnvbridgeError):
         return Failed(None, str(error))
     log.debug("The learner raised an exception.", exc_info=error)
-    trace = error.__traceback__
-    while trace and trace.tb_next:
-        trace = trace.tb_next
-    place = f" at {trace.tb_frame.f_code.co_filename}:{trace.tb_lineno}" if trace else ""
+    frames = traceback.extract_tb(error.__traceback__)
+    # A plug-in's author needs their own line, even if the error came from deeper down.
+    packages = plugin_packages()
+    in_plugin = [each for each in frames if packages & {*Path(each.filename).with_suffix("").parts}]
+    place = "".join(f" at {each.filename}:{each.lineno}" for each in (in_plugin or frames)[-1:])
     return Crashed(f"it raised {type(error).__name__}{place}: {error}", raised=True)
 
 

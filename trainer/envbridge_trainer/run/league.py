@@ -13,7 +13,7 @@ from envbridge_trainer.data.weights import TeamPolicies, Weights
 from envbridge_trainer.run.opponent_pool import OpponentPool, PoolState
 from envbridge_trainer.run.progress import BehaviorProgress
 from envbridge_trainer.storage.checkpoint import Checkpoint
-from envbridge_trainer.storage.snapshots import SnapshotFiles
+from envbridge_trainer.storage.opponents import OpponentFiles
 from envbridge_trainer.workers.messages import Broadcast, Command
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ def expected_result(rating: float, opponent: float) -> float:
 class League:
     """One team learns at a time, across all behaviors with `self_play`."""
 
-    def __init__(self, files: SnapshotFiles, state: object, seed: int) -> None:
+    def __init__(self, files: OpponentFiles, state: object, seed: int) -> None:
         """`state` is what `state()` gave an earlier run, or None."""
         try:
             earlier = _State.model_validate(state or {})

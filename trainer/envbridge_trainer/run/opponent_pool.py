@@ -13,7 +13,7 @@ from envbridge_trainer.data.weights import Weights
 from envbridge_trainer.run.progress import BehaviorProgress
 from envbridge_trainer.settings import SelfPlaySettings
 from envbridge_trainer.storage.checkpoint import Checkpoint, CheckpointInfo
-from envbridge_trainer.storage.snapshots import SnapshotFiles
+from envbridge_trainer.storage.opponents import OpponentFiles
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class OpponentPool:
         progress: BehaviorProgress,
         latest: Weights,
         state: PoolState | None,
-        files: SnapshotFiles,
+        files: OpponentFiles,
     ) -> None:
         assert progress.settings.self_play is not None
         self.settings: SelfPlaySettings = progress.settings.self_play

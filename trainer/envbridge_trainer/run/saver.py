@@ -39,7 +39,6 @@ class Saver:
         folder: RunFolder,
         environment: dict[str, Any],
     ) -> None:
-        self.saved_any = False
         self._learner, self._writer, self._folder = learner, writer, folder
         self._environment = environment
         self._numbers = itertools.count()
@@ -91,12 +90,15 @@ class Saver:
         request = self._requests[written.number]
         name = request.progress.name
         if not written.error and request.reason is not SaveReason.BEST:
-            self.saved_any, request.progress.checkpoint_step = True, written.step
+            request.progress.checkpoint_step = written.step
             # Not for an interim save: the learner stands still while it writes gigabytes.
             if request.reason is not SaveReason.INTERIM:
                 self._replays.append(written.number)
                 self._learner.send(SaveReplay(name, self._folder.checkpoints(name).replay_buffer))
                 return
+        last = request.reason in (SaveReason.STOP, SaveReason.FINISH)
+        if last and getattr(request.progress.settings.hyperparameters, "save_replay_buffer", False):
+            log.warning("The replay buffer of %s is not saved, so a resume fills it anew.", name)
         self._finish(written.number, written.error)
 
     def _finish(self, number: int, error: str = "") -> None:

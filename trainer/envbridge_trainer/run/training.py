@@ -39,7 +39,7 @@ from envbridge_trainer.settings.dumping import dump_run_config, game_sections
 from envbridge_trainer.storage.checkpoint import CheckpointInfo
 from envbridge_trainer.storage.checkpointer import Checkpointer
 from envbridge_trainer.storage.folder import RunFolder, RunLock
-from envbridge_trainer.storage.snapshots import SnapshotFiles
+from envbridge_trainer.storage.opponents import OpponentFiles
 from envbridge_trainer.storage.summaries import read_summaries
 from envbridge_trainer.workers.messages import StopRecording
 
@@ -65,14 +65,14 @@ class Training(Controller):
         self._environment = game_sections(settings)
         self._schedule = SaveSchedule(settings, folder, options.checkpoint_seconds)
         self._saver = Saver(self._learner, self.writer, folder, self._environment)
-        self._league = League(SnapshotFiles(folder), start.run_state.get("self_play"), start.seed)
+        self._league = League(OpponentFiles(folder), start.run_state.get("self_play"), start.seed)
         self._history = list(read_summaries(folder.summaries)) if resumes else []
         self._first_teams: dict[str, int] = {}  # the team with which each behavior was found
         self._stopping = False
 
     @property
     def saved_any(self) -> bool:
-        return self._saver.saved_any
+        return self.writer.saved_any
 
     def has_nothing_left(self) -> bool:
         """Says which behaviors of a resumed run have finished, and whether that is all of them."""
@@ -116,7 +116,8 @@ class Training(Controller):
             self.writer.finish(seconds, gauges)
         except EnvbridgeError as error:
             self.failure = f"{self.failure or ''} {error}".strip()
-        if self.failure and self._learner.gave_up and self.saved_any:
+        learned = any(each.updates for each in self.behaviors.values())
+        if self.failure and self._learner.gave_up and self.saved_any and learned:
             self.failure += " What it had learned is saved, and --resume goes on from there."
 
     def checkpoint(self) -> None:

@@ -51,6 +51,10 @@ class RunWriter:
         self._log_warnings, self._save_warnings = Throttle(), Throttle()
         self._error = ""  # of the last save that failed
 
+    @property
+    def saved_any(self) -> bool:
+        return self._checkpointer.saved_any
+
     def begin(self, behavior: str, settings: BehaviorSettings, step: int, at_once: bool) -> None:
         """Logs are written `at_once` into an empty folder, and otherwise from the first save."""
 
@@ -80,6 +84,8 @@ class RunWriter:
                     log.warning(
                         "%s Earlier checkpoints are untouched.%s", error, self._recovery_advice()
                     )
+                if (save.behavior, save.best) not in self._unsaved:
+                    error = ""  # it was another save that failed
             finally:
                 self._answers.put(Written(number, save.checkpoint.info.step, error))
                 self._notify()
@@ -166,8 +172,8 @@ class RunWriter:
 
     def _write_rescue(self) -> str:
         try:
-            for save in self._unsaved.values():
-                self._rescue.save(_with_time(save))
+            saves = [_with_time(save) for save in self._unsaved.values()]
+            self._rescue.save(saves, self._checkpointer.outdated)
         except OSError as error:
             self._rescued = False
             return f"Could not save {describe_failure(error, self._rescue.folder.path)}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from envbridge_trainer.storage.atomic import remove, write_atomically
 from envbridge_trainer.storage.checkpoint import Checkpoint
 from envbridge_trainer.storage.folder import RunFolder, RunInUseError, RunLock
-from envbridge_trainer.storage.snapshots import SnapshotFiles
+from envbridge_trainer.storage.opponents import OpponentFiles
 from envbridge_trainer.storage.training_status import write_training_status
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class Save:
         return self.checkpoint.info.behavior
 
     def write(self, folder: RunFolder) -> None:
-        SnapshotFiles(folder).write_missing(self.opponents)
+        OpponentFiles(folder).write_missing(self.opponents)
         directory = folder.checkpoints(self.behavior)
         if self.best:
             if self.sets_best_aside:
@@ -53,9 +53,14 @@ class Checkpointer:
         # True once the folder's config and logs are this run's, not an earlier run's.
         self.owns_folder = False
         self._lock = lock
-        self._outdated = {p: _version(p) for p in folder.own_files()} if replaces else {}
+        # The earlier run's files that are still to be removed, and their versions.
+        self.outdated = {p: version_of(p) for p in folder.own_files()} if replaces else {}
         self._newest_save = folder.newest_save()
         self._latest: dict[tuple[str, bool], Save] = {}  # by behavior and `best`
+
+    @property
+    def saved_any(self) -> bool:
+        return any(not best for _, best in self._latest)
 
     def close(self) -> None:
         self._lock.release()
@@ -69,12 +74,12 @@ class Checkpointer:
             write_atomically(self.folder.configuration, self.config)
         self.owns_folder = True
         spared = {self.folder.checkpoints(name).folder for name in unsaved}
-        for path, version in list(self._outdated.items()):
+        for path, version in list(self.outdated.items()):
             # A behavior's last model lies beside its folder, under the same name.
             if spared.isdisjoint((path.parent, path.with_suffix(""))) and (
-                _version(path) != version or remove(path)
+                version_of(path) != version or remove(path)
             ):
-                del self._outdated[path]
+                del self.outdated[path]
 
     def save(self, save: Save, behaviors: Collection[str] = ()) -> None:
         """Writes one checkpoint. `behaviors` names every behavior that this run trains."""
@@ -85,7 +90,7 @@ class Checkpointer:
         self._latest[save.behavior, save.best] = save
         self.take_over(self._unsaved(behaviors))
         stored = self.folder.stored_checkpoints()
-        SnapshotFiles(self.folder).keep_only(each.info.run_state for each in stored)
+        OpponentFiles(self.folder).keep_only(each.info.run_state for each in stored)
         newest = max(stored, key=lambda each: each.info.created)
         write_training_status(self.folder, newest.info.run_state)
 
@@ -115,7 +120,7 @@ class Checkpointer:
         return [name for name in behaviors if (name, False) not in self._latest]
 
 
-def _version(path: Path) -> int | None:
+def version_of(path: Path) -> int | None:
     with suppress(OSError):
         return path.stat().st_mtime_ns
     return None

@@ -5,17 +5,30 @@ import logging
 import os
 import shutil
 import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from pydantic import BaseModel, ValidationError
+
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_trainer.storage.atomic import describe_failure, write_atomically
+from envbridge_trainer.storage.atomic import describe_failure, remove, write_atomically
 from envbridge_trainer.storage.checkpoint import read_checkpoint
-from envbridge_trainer.storage.checkpointer import Save
+from envbridge_trainer.storage.checkpointer import Save, version_of
 from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.names import file_stem
 
 log = logging.getLogger(__name__)
+
+_UNDONE = "undone.json"
+
+
+class _Undone(BaseModel):
+    """What the failed saves would also have done in the run's folder."""
+
+    outdated: dict[str, int | None] = {}  # files that --force replaces, and their versions
+    sets_best_aside: list[str] = []  # behaviors
 
 
 class Rescue:
@@ -32,10 +45,17 @@ class Rescue:
         """A rescue that a resume will not find, for when another run has taken the run's folder."""
         return Rescue(self._run, self._config, _usual_place() / "displaced")
 
-    def save(self, save: Save) -> None:
+    def save(self, saves: Collection[Save], outdated: Mapping[Path, int | None]) -> None:
+        """`outdated` is `Checkpointer.outdated`."""
         write_atomically(self.folder.configuration, self._config)
-        checkpoint = save.checkpoint.with_info(interim=False)
-        replace(save, checkpoint=checkpoint, keep=1).write(self.folder)
+        undone = _Undone(
+            outdated={p.relative_to(self._run.path).as_posix(): v for p, v in outdated.items()},
+            sets_best_aside=[save.behavior for save in saves if save.sets_best_aside],
+        )
+        write_atomically(self.folder.path / _UNDONE, undone.model_dump_json())
+        for save in saves:
+            checkpoint = save.checkpoint.with_info(interim=False)
+            replace(save, checkpoint=checkpoint, keep=1, sets_best_aside=False).write(self.folder)
 
     def remove(self) -> None:
         shutil.rmtree(self.folder.path, ignore_errors=True)
@@ -54,12 +74,21 @@ def bring_back(run: RunFolder) -> None:
     if (rescue := find_rescue(run)) is None:
         return
     try:
+        undone = _read_undone(rescue)
+        for path in run.own_files():
+            if undone.outdated.get(path.relative_to(run.path).as_posix(), 0) == version_of(path):
+                remove(path)
         for path in rescue.opponents.glob("*.safetensors"):
             write_atomically(run.opponents / path.name, path.read_bytes())
         # Copy the newest last, so that after a failure `find_rescue` still finds the rescue.
         for stored in sorted(rescue.stored_checkpoints(), key=lambda each: each.info.created):
-            is_best = stored == rescue.checkpoints(stored.info.behavior).best()
-            Save(read_checkpoint(stored.path), stored.read_model(), best=is_best).write(run)
+            name = stored.info.behavior
+            is_best = stored == rescue.checkpoints(name).best()
+            own = run.checkpoints(name).find("best" if is_best else None)
+            if own and own.info.created > stored.info.created:
+                continue  # this behavior was saved later, while another's saves still failed
+            checkpoint, aside = read_checkpoint(stored.path), name in undone.sets_best_aside
+            Save(checkpoint, stored.read_model(), best=is_best, sets_best_aside=aside).write(run)
         write_atomically(run.configuration, rescue.configuration.read_bytes())
     except OSError as error:
         raise EnvbridgeError(
@@ -69,6 +98,12 @@ def bring_back(run: RunFolder) -> None:
         ) from None
     log.info("Moved the run's latest state back from %s.", rescue.path)
     shutil.rmtree(rescue.path, ignore_errors=True)
+
+
+def _read_undone(rescue: RunFolder) -> _Undone:
+    with suppress(FileNotFoundError, ValidationError):  # the checkpoints matter more
+        return _Undone.model_validate_json((rescue.path / _UNDONE).read_bytes())
+    return _Undone()
 
 
 def _usual_place() -> Path:

@@ -59,8 +59,8 @@ class CreditSplitter:
     def _credits_for(self, totals: _Totals, share: float) -> Credits:
         credits, still_wanted = self._credits, self._credits.wanted - self._sent
         wanted = totals.sent + (int(still_wanted * share) if still_wanted >= 0 else -1)
-        batch = max(1, credits.batch // len(self._workers))
-        return Credits(credits.behavior, wanted, totals.earned, batch)
+        grain = max(1, credits.grain // len(self._workers))
+        return Credits(credits.behavior, wanted, totals.earned, grain)
 
 
 @dataclass

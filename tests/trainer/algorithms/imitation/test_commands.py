@@ -32,6 +32,7 @@ def envbridge(capsys, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("trainer_type", ["ppo", "sac"])
+@pytest.mark.slow
 def test_a_clone_plays_and_can_be_trained_on(envbridge, demo, live_trainer, trainer_type):
     behavior = {"trainer_type": trainer_type, "network_settings": {"hidden_units": 32}}
     if trainer_type == "sac":

@@ -186,6 +186,7 @@ def test_a_signal_is_restored_only_where_it_fits(demo, caplog):
 
 
 @pytest.mark.parametrize("trainer_type", ["ppo", "sac", "poca"])
+@pytest.mark.slow
 def test_everything_works_together_on_every_sensor(live_trainer, tmp_path, trainer_type):
     scene = make_scene("everything", 4)
     demo = str(record_expert(scene, tmp_path / "expert.demo", episodes=4))

@@ -25,13 +25,18 @@ class RolloutBuffer:
         settings: BehaviorSettings,
         device: torch.device,
         epochs: int = 1,
-        lag: float = 1.0,
+        buffers_ahead: float = 1.0,
     ) -> None:
-        """During an update the games may fill `lag` more buffers."""
+        """During an update the games may fill `buffers_ahead` more buffers."""
         self._size = settings.hyperparameters.buffer_size
         self._batch_size = settings.hyperparameters.batch_size
-        self._policy, self._device, self._epochs, self._lag = policy, device, epochs, lag
-        self._memory = RolloutMemory(policy, settings, lag, device)
+        self._policy, self._device, self._epochs, self._buffers_ahead = (
+            policy,
+            device,
+            epochs,
+            buffers_ahead,
+        )
+        self._memory = RolloutMemory(policy, settings, buffers_ahead, device)
         self._segments: list[Segments] = []
         self._minibatches_owed = 0.0
         self._steps_per_update = 0.0
@@ -59,7 +64,7 @@ class RolloutBuffer:
         The unit of work is one row of a minibatch.
         """
         work = rollout.minibatch_rows + passes * PASS_COST * len(rollout) + other_work
-        return Budget(self._steps_per_update * self._lag, work)
+        return Budget(self._steps_per_update * self._buffers_ahead, work)
 
     def _minibatches_due(self, segments: Segments, buffers: float) -> int:
         """Whole epochs, plus enough to give a run as many gradient steps as exact buffers would.

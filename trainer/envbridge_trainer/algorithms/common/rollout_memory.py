@@ -21,10 +21,10 @@ class RolloutMemory:
     """Reserves for what the settings imply, and then for what the games turn out to send."""
 
     def __init__(
-        self, policy: Policy, settings: BehaviorSettings, lag: float, device: torch.device
+        self, policy: Policy, settings: BehaviorSettings, buffers_ahead: float, device: torch.device
     ) -> None:
-        """The games fill `lag` more buffers during an update."""
-        self._rows, self._lag = settings.hyperparameters.buffer_size, lag
+        """The games fill `buffers_ahead` more buffers during an update."""
+        self._rows, self._buffers_ahead = settings.hyperparameters.buffer_size, buffers_ahead
         self._sensor_bytes = observation_bytes(policy.spec)
         # `Rollout` copies vectors to normalize them, and images to reorder their channels.
         self._copied = [
@@ -61,7 +61,9 @@ class RolloutMemory:
         pairs = zip(self._sensor_bytes, self._copied, strict=True)
         copies = sum(size for size, copied in pairs if copied)
         joining = 2 * stored  # the segments, and their concatenation
-        updating = (1 + self._lag) * stored + copies + _UPDATE_BYTES + 8 * self._group_width
+        updating = (
+            (1 + self._buffers_ahead) * stored + copies + _UPDATE_BYTES + 8 * self._group_width
+        )
         each = max(joining, updating)
         if each > 1.02 * self._reserved:  # looking up the limit reads files
             what = f"A buffer of {self._rows:,} steps, at {each:,.0f} bytes each during an update,"

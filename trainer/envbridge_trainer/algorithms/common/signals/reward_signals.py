@@ -32,8 +32,8 @@ from envbridge_trainer.settings import (
 )
 
 # An exploring agent gets further only once its policy has learned from the last discovery, so stale
-# weights cost it more: with a lag of a whole buffer, RND took up to twice the steps.
-_LAG_WHEN_EXPLORING = 0.25
+# weights cost it more: with the games a whole buffer ahead, RND took up to twice the steps.
+_AHEAD_WHEN_EXPLORING = 0.25
 
 
 class RewardSignals:
@@ -59,7 +59,7 @@ class RewardSignals:
         # Not among an algorithm's `networks`: a new run should find everything new again.
         self.progress: dict[str, Stateful] = {**self._learned}
         explores = any(isinstance(signal, Curiosity | RND) for signal in self._learned.values())
-        self.lag = _LAG_WHEN_EXPLORING if explores else 1.0  # for `RolloutBuffer`
+        self.buffers_ahead = _AHEAD_WHEN_EXPLORING if explores else 1.0  # for `RolloutBuffer`
         self._episode_totals: dict[str, Carry[float]] = {name: Carry() for name in self._learned}
         self._metrics: defaultdict[str, list[float]] = defaultdict(list)
 

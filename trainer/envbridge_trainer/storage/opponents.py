@@ -10,7 +10,7 @@ from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.names import file_stem
 
 
-class SnapshotFiles:
+class OpponentFiles:
     """The folder `run_logs/self_play/`. The run's state says which files are in a pool."""
 
     def __init__(self, folder: RunFolder) -> None:
