@@ -52,7 +52,7 @@ def _play(game: Game, scene: TimedScene, seed: int, steps: int) -> Result:
     while academy.steps < steps:
         academy.tick()
     rate = (academy.steps - untimed) / (time.perf_counter() - started)
-    return Result(academy.steps, rate, scene.score(academy.casts[0].returns), 1000 * max(waits))
+    return Result(academy.steps, rate, scene.score(academy.behaviors[0].returns), 1000 * max(waits))
 
 
 def _with_work(result: Result, trainer: Trainer, scene: TimedScene) -> Result:
