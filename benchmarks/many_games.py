@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.harness import ENVBRIDGE, Trainer, running
 from envbridge_client import Game, Sensor
 
-CONFIG = {"default_settings": {"max_steps": 10**9}}  # otherwise ML-Agents' default PPO
+CONFIG = {"default_settings": {"trainer_type": "ppo", "max_steps": 10**9}}
 _PROCESSES = 4
 _JOINING_SECONDS = 2.0
 _SENSOR_SIZE, _EPISODE_STEPS = 8, 200

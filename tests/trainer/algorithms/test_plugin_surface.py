@@ -16,7 +16,7 @@ from tests.trainer.policies import behavior, sensor
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_built_in_imports_only_the_plugin_surface_and_its_own_settings(name):
-    own_settings, path = BUILT_IN[name]
+    own_settings, path, _ = BUILT_IN[name]
     source = inspect.getsource(importlib.import_module(path.partition(":")[0]))
     imported = {
         getattr(importlib.import_module(node.module), alias.name)

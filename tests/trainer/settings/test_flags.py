@@ -116,7 +116,8 @@ def test_a_bad_value_names_its_flag(parse, flags):
 def test_check_prints_settings_and_only_warns_of_what_is_missing(tmp_path):
     path = tmp_path / "c.yaml"
     path.write_text(
-        "behaviors: {A: {behavioral_cloning: {demo_path: gone.demo}}}", encoding="utf-8"
+        "behaviors: {A: {trainer_type: ppo, behavioral_cloning: {demo_path: gone.demo}}}",
+        encoding="utf-8",
     )
     command = [sys.executable, "-m", "envbridge_trainer", "check", path, "--json", "--env=gone"]
     done = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)

@@ -32,7 +32,7 @@ from envbridge_trainer.settings import (
 from envbridge_trainer.settings.reward_signals import REWARD_SIGNALS
 from envbridge_trainer.settings.section import Section
 from envbridge_trainer.settings.trainer_types import BUILT_IN
-from envbridge_trainer.settings.unused import without_effect_on_engine
+from envbridge_trainer.settings.unused import ignored_keys, without_effect_on_engine
 from tests.support import ROOT
 from tests.trainer.algorithms.segments import finish, make_segments
 from tests.trainer.algorithms.test_poca import in_groups
@@ -55,6 +55,7 @@ LEARNED_FROM = {
     "shared_critic": True,
     "buffer_init_steps": 10_000,
     "tau": 0.9,
+    "n_step": 1,
     "steps_per_update": 300,
     "init_entcoef": 0.1,
     "reward_signal_steps_per_update": 64,
@@ -76,6 +77,7 @@ LEARNED_FROM = {
 READ_ELSEWHERE = {
     *("trainer_type", "init_path", "time_horizon", "summary_freq", "keep_checkpoints"),
     *("checkpoint_interval", "target_reward", "target_episodes", "save_replay_buffer"),
+    "train_while_improving",
     *("vis_encode_type", "goal_conditioning_type", "deterministic", "demo_path"),
     *("save_steps", "team_change", "swap_steps", "window", "initial_elo"),
     "play_against_latest_model_ratio",
@@ -144,7 +146,9 @@ def config_for(key, trainer_type, demo):
     small = {"hidden_units": 8, "num_layers": 1}
     sizes = {"batch_size": 8, "buffer_size": 16, "learning_rate": 0.02}
     sizes |= {"learning_rate_schedule": "linear"}
-    if trainer_type == "sac":
+    if trainer_type == "dsac":
+        sizes |= {"learning_rate_schedule": "constant", "buffer_init_steps": 0, "buffer_size": 100}
+    elif trainer_type == "sac":
         sizes |= {"steps_per_update": 256}
     else:
         sizes |= {"beta_schedule": "linear", "epsilon_schedule": "linear", "epsilon": 0.01}
@@ -191,13 +195,18 @@ def test_every_key_of_a_behavior_is_used_or_reported(trainer_type, demo, monkeyp
             continue
         assert name in LEARNED_FROM, f"list {key} in this file, or report it in settings/unused.py"
         config = config_for(key, trainer_type, demo)
-        if repr(config) not in before:
-            before[repr(config)] = outcome(config, spec)
-            assert outcome(config, spec) == before[repr(config)], "an update must be repeatable"
         section = changed = copy.deepcopy(config)
         for part in sections:
             section = section[part]
         section[name] = LEARNED_FROM[name]
+        if trainer_type == "dsac" and name in ("max_steps", "learning_rate_schedule"):
+            continue  # it has no schedule
+        if ignored_keys(BehaviorSettings.model_validate(changed), trainer_type):
+            assert trainer_type == "dsac", f"{key} is refused"
+            continue
+        if repr(config) not in before:
+            before[repr(config)] = outcome(config, spec)
+            assert outcome(config, spec) == before[repr(config)], "an update must be repeatable"
         assert outcome(changed, spec) != before[repr(config)], f"{trainer_type} ignores {key}"
 
 
@@ -231,7 +240,7 @@ def test_every_flag_sets_a_key_or_is_read(command):
         ("checkpoint_interval", "even_checkpoints: true, checkpoint_interval: 7"),
         ("network_settings.num_layers", "network_settings: {num_layers: 0}"),
         ("self_play.window", "self_play: {window: 3, play_against_latest_model_ratio: 1}"),
-        ("hyperparameters.buffer_size", "max_steps: 5000"),
+        ("hyperparameters.buffer_size", "trainer_type: ppo, max_steps: 5000"),
         (
             "reward_signals.rnd.encoding_size",
             "reward_signals: {rnd: {encoding_size: 8, network_settings: {num_layers: 1}}}",

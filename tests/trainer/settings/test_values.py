@@ -90,9 +90,9 @@ def test_names_that_only_look_the_same_are_told_apart():
         parse_config("behaviors: {Ba\u0308r: }").behavior("B\xe4r")
 
 
-def test_with_no_behaviors_any_gets_the_defaults_even_after_a_dump(caplog):
-    assert parse_config(dump_config(RunSettings())).behavior("Any").max_steps == 500_000
-    assert "'Any'" in caplog.text
+def test_with_no_behaviors_any_gets_auto_even_after_a_dump():
+    settings = parse_config(dump_config(RunSettings())).behavior("Any")
+    assert (settings.trainer_type, settings.max_steps) == ("auto", 500_000)
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ class Actor:
                 return events
             if name not in self._specs:
                 self._specs[name] = spec
-                events.append(BehaviorFound(name, spec, team))
+                events.append(_found(full_name, turn))
             record.behaviors[full_name] = name, team
         if step.side_channel:
             events.append(SideChannelData(turn.game.id, bytes(step.side_channel)))
@@ -246,3 +246,11 @@ class Actor:
         elif exchange % SWEEP_EVERY == 0:
             for tracker in self._trackers():
                 tracker.sweep(game.id, exchange)
+
+
+def _found(full_name: str, turn: Turn) -> BehaviorFound:
+    (name, team), step = split_behavior_name(full_name), turn.step
+    own = [s.decisions for key, s in step.behaviors.items() if split_behavior_name(key)[0] == name]
+    agents, in_groups = sum(map(len, own)), any(each.group_id.any() for each in own)
+    teams = len({split_behavior_name(key)[1] for key in step.announced})
+    return BehaviorFound(name, step.announced[full_name], team, agents, in_groups, teams)

@@ -21,6 +21,10 @@ class BehaviorFound:
     behavior: str
     spec: BehaviorSpec
     team: int
+    # What the message that announced it shows.
+    agents: int = 0
+    in_groups: bool = False
+    teams: int = 1  # of all behaviors in that game
     model_format: dict[str, Any] = field(default_factory=dict)  # what the game's engine imports
 
 

@@ -63,11 +63,3 @@ def _self_play_needs(policy: Policy, settings: BehaviorSettings) -> list[Need]:
     each = sum(tensor.nbytes for tensor in policy.state_dict().values())
     what, fix = f"A window of {count:,} past policies", "Lower self_play.window or hidden_units."
     return [Need("self_play.window", what, count, each, fix)]
-
-
-def make_policy(spec: BehaviorSpec, settings: BehaviorSettings) -> Policy:
-    """The algorithm's policy, with fresh weights and without the rest of the algorithm."""
-    policy_class: type[Policy] = getattr(
-        algorithm_of(settings.trainer_type), "policy_class", Policy
-    )
-    return policy_class(spec, settings.network_settings)

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from envbridge_protos.specs import BehaviorSpec
-from envbridge_trainer.algorithms.factory import make_policy
 from envbridge_trainer.data.weights import Weights
-from envbridge_trainer.networks.growth import grow
-from envbridge_trainer.networks.loading import policy_from, require_same_shapes
+from envbridge_trainer.networks import Policy
+from envbridge_trainer.networks.growth import grow, require_same_layers
+from envbridge_trainer.networks.loading import make_policy, policy_from, require_same_shapes
 from envbridge_trainer.networks.mlagents_checkpoint import (
     read_mlagents_checkpoint,
     read_mlagents_step,
@@ -25,6 +25,7 @@ def serving_weights(
         if source is not None:
             state, _ = read_mlagents_checkpoint(source.where, spec, settings.network_settings)
             grow(state, spec, policy, spec)
+            require_same_layers(Policy(spec, settings.network_settings), policy)
             step = read_mlagents_step(source.where)
     else:
         step = source.checkpoint.info.step

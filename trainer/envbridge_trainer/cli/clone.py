@@ -19,6 +19,8 @@ from envbridge_trainer.settings import (
     dump_config,
     read_config,
 )
+from envbridge_trainer.settings.behavior import with_recipe
+from envbridge_trainer.settings.trainer_types import AUTO
 from envbridge_trainer.storage.atomic import describe_failure
 from envbridge_trainer.storage.checkpoint import Checkpoint, CheckpointInfo
 from envbridge_trainer.storage.checkpointer import Checkpointer, Save
@@ -64,6 +66,8 @@ def run(args: argparse.Namespace) -> int:
     recordings = read_recordings(args.demo, args.image_order)
     name, _ = split_behavior_name(args.behavior or recordings[0].behavior)
     settings = config.behavior(name) if config else BehaviorSettings()
+    if settings.trainer_type == AUTO:  # dsac's fresh critics would soon undo what was cloned
+        settings = with_recipe(settings, {"trainer_type": "ppo"})
     device = resolve_device(args.torch_device or (config.torch_settings.device if config else None))
     folder = RunFolder(run_path(args.results_dir, args.run_id))
     with RunLock(folder) as lock:

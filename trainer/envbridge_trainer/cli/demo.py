@@ -65,7 +65,7 @@ def _settings(scene: Scene, args: argparse.Namespace) -> RunSettings:
     goal = {"target_reward": scene.target, "target_episodes": 200}
     return RunSettings.model_validate(
         {
-            "behaviors": {scene.behavior: scene.config | goal},
+            "behaviors": {scene.behavior: goal},
             "env_settings": {"seed": max(-1, args.seed) % 2**31},
             "checkpoint_settings": {
                 "run_id": "demo",

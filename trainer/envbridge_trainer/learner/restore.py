@@ -12,7 +12,7 @@ from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.algorithms.common.algorithm import Algorithm, KeepsExperience, Stateful
 from envbridge_trainer.learner.messages import Begin
 from envbridge_trainer.networks import Critic, Policy, ValueHeads
-from envbridge_trainer.networks.growth import State, TransferError, grow
+from envbridge_trainer.networks.growth import State, TransferError, grow, require_same_layers
 from envbridge_trainer.networks.loading import as_tensors, policy_from, require_same_shapes
 from envbridge_trainer.networks.mlagents_checkpoint import (
     read_mlagents_checkpoint,
@@ -53,6 +53,7 @@ def _load_own(algorithm: Algorithm, begin: Begin, checkpoint: Checkpoint, resume
     try:
         state = _with_gaussian_of(algorithm.policy, stored.state_dict())
         grow(state, stored.spec, algorithm.policy, begin.spec)
+        require_same_layers(stored, algorithm.policy)
     except EnvbridgeError as error:
         before, now = stored.settings.model_dump(), begin.settings.network_settings.model_dump()
         changes = [
@@ -134,6 +135,7 @@ def _load_mlagents(algorithm: Algorithm, begin: Begin, path: Path) -> int:
     signals = sorted(settings.reward_signals)
     policy, critic = read_mlagents_checkpoint(path, spec, settings.network_settings, signals)
     grow(_with_gaussian_of(algorithm.policy, policy), spec, algorithm.policy, spec)
+    require_same_layers(Policy(spec, settings.network_settings), algorithm.policy)
     for network in algorithm.networks.values():
         if critic and isinstance(network, Critic):
             _carry_over(critic, spec, network, spec)

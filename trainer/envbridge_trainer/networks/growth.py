@@ -52,6 +52,16 @@ def grow(
     new_module.load_state_dict(state)
 
 
+def require_same_layers(old: Policy, new: Policy) -> None:
+    """Weights of equal shapes still act differently in layers of another kind."""
+    before, now = ({type(each).__name__ for each in p.body.modules()} for p in (old, new))
+    if before != now:
+        raise TransferError(
+            f"The earlier network has other layers ({', '.join(sorted(before ^ now))}), so its "
+            "weights would not act as they did. Use the trainer_type that it was trained with."
+        )
+
+
 def stacked_frames(sensor: ObservationSpec) -> int:
     """How many frames a vector sensor holds, oldest first. Unity tells only in its name."""
     match = re.match(r"StackingSensor_size([1-9]\d{0,5})_", sensor.name)

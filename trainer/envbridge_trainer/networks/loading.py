@@ -11,6 +11,8 @@ from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.data.segments import Array
 from envbridge_trainer.data.shapes import describe, same_shapes
 from envbridge_trainer.networks import Policy
+from envbridge_trainer.settings import BehaviorSettings
+from envbridge_trainer.settings.trainer_types import algorithm_of
 
 
 def as_tensors(arrays: Mapping[str, Array]) -> dict[str, Tensor]:
@@ -31,3 +33,11 @@ def require_same_shapes(behavior: str, stored: BehaviorSpec, now: BehaviorSpec, 
             f"{behavior} was trained with {describe(stored)}, but the game now has "
             f"{describe(now)}. {fix}"
         )
+
+
+def make_policy(spec: BehaviorSpec, settings: BehaviorSettings) -> Policy:
+    """The algorithm's policy, with fresh weights and without the rest of the algorithm."""
+    policy_class: type[Policy] = getattr(
+        algorithm_of(settings.trainer_type), "policy_class", Policy
+    )
+    return policy_class(spec, settings.network_settings)

@@ -21,6 +21,7 @@ from envbridge_trainer.acting.events import (
 from envbridge_trainer.data.shapes import describe
 from envbridge_trainer.data.weights import TeamPolicies, Weights
 from envbridge_trainer.learner.messages import FromLearner
+from envbridge_trainer.run.auto import Choice, choose
 from envbridge_trainer.run.channels import Channels
 from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.run.progress import BehaviorProgress
@@ -28,7 +29,9 @@ from envbridge_trainer.run.start import RunStart, restore_curriculum
 from envbridge_trainer.run.statistics import Summary
 from envbridge_trainer.run.writer import Written
 from envbridge_trainer.settings import BehaviorSettings, RunSettings
+from envbridge_trainer.settings.trainer_types import AUTO
 from envbridge_trainer.storage.folder import RunFolder
+from envbridge_trainer.storage.sources import Source
 from envbridge_trainer.workers.messages import (
     Assign,
     Broadcast,
@@ -176,13 +179,25 @@ class Controller(ABC):
         name = found.behavior
         log.info("Connected new behavior %s, with %s.", name, describe(found.spec))
         try:
-            self.behaviors[name] = BehaviorProgress(name, found.spec, self._behavior_settings(name))
-            self._begin(self.behaviors[name], found)
+            settings, recipe = self._behavior_settings(name), None
+            source = self._start.source(name, settings.init_path)
+            if settings.trainer_type == AUTO:
+                choice = choose(settings, found, source)
+                settings, recipe = choice.settings, choice.recipe
+                self._on_choice(choice, found)
+            self.behaviors[name] = BehaviorProgress(name, found.spec, settings, recipe)
+            self._begin(self.behaviors[name], found, source)
         except EnvbridgeError as error:
             self._reject(name, str(error))
 
     @abstractmethod
-    def _begin(self, progress: BehaviorProgress, found: BehaviorFound) -> None:
+    def _on_choice(self, choice: Choice, found: BehaviorFound) -> None:
+        """`trainer_type: auto` has chosen a new behavior's settings."""
+
+    @abstractmethod
+    def _begin(
+        self, progress: BehaviorProgress, found: BehaviorFound, source: Source | None
+    ) -> None:
         """Starts a new behavior. This must lead to `_assign` or `_reject`, now or later."""
 
     def _send_custom_messages(self) -> None:

@@ -7,6 +7,7 @@ from importlib import import_module
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.acting.events import BehaviorFound
 from envbridge_trainer.data.weights import Weights
+from envbridge_trainer.run.auto import Choice
 from envbridge_trainer.run.controller import Controller
 from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.run.progress import BehaviorProgress
@@ -14,6 +15,7 @@ from envbridge_trainer.run.start import RunStart, restore_curriculum
 from envbridge_trainer.settings import RunSettings
 from envbridge_trainer.storage.checkpoint_dir import Which
 from envbridge_trainer.storage.folder import RunFolder
+from envbridge_trainer.storage.sources import Source
 
 log = logging.getLogger(__name__)
 
@@ -71,12 +73,16 @@ class Inference(Controller):
                 progress.checkpoint_step = weights.version
                 log.info("%s is now served from step %d.", progress.name, weights.version)
 
-    def _begin(self, progress: BehaviorProgress, found: BehaviorFound) -> None:
+    def _on_choice(self, choice: Choice, found: BehaviorFound) -> None:
+        pass
+
+    def _begin(
+        self, progress: BehaviorProgress, found: BehaviorFound, source: Source | None
+    ) -> None:
         from envbridge_trainer.algorithms.serving import serving_weights
         from envbridge_trainer.export.acting_graph import acting_graph
         from envbridge_trainer.networks.devices import acts_on_gpu, resolve_device
 
-        source = self._start.source(progress.name, progress.settings.init_path)
         weights = serving_weights(progress.name, progress.spec, progress.settings, source)
         progress.begin(weights.version, training=False)
         if source:

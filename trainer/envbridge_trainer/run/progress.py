@@ -12,6 +12,7 @@ from envbridge_trainer.acting.episodes import Outcome
 from envbridge_trainer.data.segments import Segments
 from envbridge_trainer.learner.messages import Updated
 from envbridge_trainer.run.best import BestTracker, Score
+from envbridge_trainer.run.plateau import Plateau
 from envbridge_trainer.run.statistics import ELO_TAG, Statistics, Summary, score_of
 from envbridge_trainer.run.status import BehaviorStatus
 from envbridge_trainer.settings import BehaviorSettings
@@ -33,13 +34,17 @@ class _State(BaseModel):
     target_mean: float | None = None  # what `target_reward` was last compared with
     score: Score | None = None  # the latest or, in a best checkpoint, the one that made it best
     measure: str | None = None  # what that score measures: elo, group or reward
+    recipe: dict[str, Any] | None = None  # what `trainer_type: auto` chose
+    plateau: Plateau = Plateau()
 
 
 def describe_finished(info: CheckpointInfo, settings: BehaviorSettings) -> str:
     """Why a behavior has nothing left to train at this checkpoint. Empty if it has."""
-    target, mean = settings.target_reward, _State.model_validate(info.progress).target_mean
-    if info.step > settings.max_steps:
+    state = _State.model_validate(info.progress)
+    target, mean = settings.target_reward, state.target_mean
+    if _is_over(info.step, state.plateau, settings):
         reason = f"is past its max_steps of {settings.max_steps} already"
+        reason += " and has levelled off" if settings.train_while_improving else ""
     elif target is not None and mean is not None and mean >= target:
         reason = f"has reached its target_reward of {target:g} already"
     else:
@@ -47,8 +52,18 @@ def describe_finished(info: CheckpointInfo, settings: BehaviorSettings) -> str:
     return f"{info.behavior} {reason}, so nothing is left to train. Raise that to train on."
 
 
+def _is_over(step: int, plateau: Plateau, settings: BehaviorSettings) -> bool:
+    return step > settings.max_steps and (plateau.level or not settings.train_while_improving)
+
+
 class BehaviorProgress:
-    def __init__(self, name: str, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
+    def __init__(
+        self,
+        name: str,
+        spec: BehaviorSpec,
+        settings: BehaviorSettings,
+        recipe: dict[str, Any] | None = None,
+    ) -> None:
         self.name, self.spec, self.settings = name, spec, settings
         self.statistics = Statistics()
         self.learns_in_groups = settings.hyperparameters.learns_in_groups
@@ -68,11 +83,17 @@ class BehaviorProgress:
         self._curve: tuple[float, ...] = ()
         self._summarized = self._checkpointed = 0
         self._warned_of_group_rewards = False
+        self._recipe, self._plateau = recipe, Plateau()
+        self._reward_sum, self._rewarded_steps = 0.0, 0  # since the last summary
 
     @property
     def fraction(self) -> float:
         """The share of `max_steps` that is done."""
         return self.step / self.settings.max_steps
+
+    @property
+    def is_over(self) -> bool:
+        return _is_over(self.step, self._plateau, self.settings)
 
     @property
     def reached_target(self) -> bool:
@@ -88,6 +109,8 @@ class BehaviorProgress:
         self.episodes, self.samples = state.episodes, state.samples
         self.updates = self.first_updates = state.updates
         self.gradient_steps = state.gradient_steps
+        self._recipe = self._recipe or state.recipe
+        self._plateau = state.plateau
         self.best = BestTracker(self._score_in(best) if best else None, self._score_in(info))
         scores = (score_of(record.scalars) for record in curve if record.step <= info.step)
         self._curve = tuple(score for score in scores if score is not None)[-_SUMMARIES_SHOWN:]
@@ -102,6 +125,8 @@ class BehaviorProgress:
             target_mean=self._target_mean,
             score=score or self.best.latest,
             measure=self._measure,
+            recipe=self._recipe,
+            plateau=self._plateau,
         ).model_dump(mode="json")
 
     def begin(self, step: int, training: bool) -> None:
@@ -130,6 +155,9 @@ class BehaviorProgress:
     def note_segments(self, segments: Segments) -> None:
         """Called as they go to the learner."""
         self.changed = True
+        if self.best.latest is None:
+            self._reward_sum += float(segments.reward.sum() + segments.group_reward.sum())
+            self._rewarded_steps += len(segments)
         if self.learns_in_groups or self._warned_of_group_rewards:
             return
         if segments.group_reward.any():
@@ -157,6 +185,7 @@ class BehaviorProgress:
     def begin_lesson(self) -> None:
         """Rewards under different environment parameters cannot be compared."""
         self.best.start_afresh()
+        self._plateau = Plateau()
         self._returns.clear()
 
     def summary_is_due(self) -> bool:
@@ -179,12 +208,28 @@ class BehaviorProgress:
                 "have changed. The best checkpoint is chosen afresh.",
                 self.name,
             )
+            self._plateau = Plateau()
         # A best checkpoint whose score cannot be compared may be no worse, so it is kept.
         sets_best_aside = self.best.best is None and self.has_best
         if (score := self.best.end_period(self.elo)) is None:
             return None
         self.has_best = True
         return score, sets_best_aside
+
+    def check_for_plateau(self) -> None:
+        """Called at each summary, after `new_best`. With few episodes, reward per step counts."""
+        score, measure = self.best.latest, self._measure
+        if score is None:
+            score, measure = Score(mean=self._reward_sum / max(1, self._rewarded_steps)), "step"
+        self._reward_sum, self._rewarded_steps = 0.0, 0
+        was_level = self._plateau.level
+        self._plateau.add(score, measure, self.step, self.gradient_steps)
+        if self._plateau.level and not was_level and self.settings.train_while_improving:
+            log.info(
+                "%s has levelled off: its score has not clearly risen since step %s. You can stop "
+                "with Ctrl-C, and its model is kept.",
+                *(self.name, f"{self._plateau.gained_at[0]:,}"),
+            )
 
     def take_due_checkpoint(self) -> bool:
         due = _crossed(self._checkpointed, self.step, self.settings.checkpoint_interval)

@@ -39,7 +39,13 @@ class SaveSchedule:
             log.info("%s has reached its target_reward at step %d.", progress.name, progress.step)
             self.may_save = True
             return SaveReason.STOP
-        if progress.step > progress.settings.max_steps:
+        if progress.is_over:
+            if progress.settings.train_while_improving:
+                log.info(
+                    "%s stops at step %d, since it no longer improves. To train on, --resume with "
+                    "a config that has a larger max_steps.",
+                    *(progress.name, progress.step),
+                )
             self.may_save = True
             return SaveReason.FINISH
         if not self.may_save and self.allow_if_trained(progress):

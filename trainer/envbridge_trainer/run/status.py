@@ -43,9 +43,9 @@ class BehaviorStatus:
 
     @property
     def seconds_left(self) -> float | None:
-        if not (self.training and self.steps_per_second):
+        if not (self.training and self.steps_per_second) or self.step > self.max_steps:
             return None
-        return max(0, self.max_steps - self.step) / self.steps_per_second
+        return (self.max_steps - self.step) / self.steps_per_second
 
 
 @dataclass(frozen=True)

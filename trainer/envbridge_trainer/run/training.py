@@ -25,6 +25,7 @@ from envbridge_trainer.learner.messages import (
     Snapshot,
     Updated,
 )
+from envbridge_trainer.run.auto import Choice, explain, recipe_of
 from envbridge_trainer.run.controller import Controller, Event
 from envbridge_trainer.run.league import League
 from envbridge_trainer.run.options import RunOptions
@@ -35,11 +36,14 @@ from envbridge_trainer.run.start import RunStart, check_own_folder, same_task
 from envbridge_trainer.run.statistics import Summary
 from envbridge_trainer.run.writer import RunWriter, Written
 from envbridge_trainer.settings import RunSettings
+from envbridge_trainer.settings.behavior import with_recipe
 from envbridge_trainer.settings.dumping import dump_run_config, game_sections
+from envbridge_trainer.settings.trainer_types import AUTO
 from envbridge_trainer.storage.checkpoint import CheckpointInfo
 from envbridge_trainer.storage.checkpointer import Checkpointer
 from envbridge_trainer.storage.folder import RunFolder, RunLock
 from envbridge_trainer.storage.opponents import OpponentFiles
+from envbridge_trainer.storage.sources import Source
 from envbridge_trainer.storage.summaries import read_summaries
 from envbridge_trainer.workers.messages import StopRecording
 
@@ -68,6 +72,7 @@ class Training(Controller):
         self._league = League(OpponentFiles(folder), start.run_state.get("self_play"), start.seed)
         self._history = list(read_summaries(folder.summaries)) if resumes else []
         self._first_teams: dict[str, int] = {}  # the team with which each behavior was found
+        self._chosen = settings  # with what `trainer_type: auto` has chosen so far
         self._stopping = False
 
     @property
@@ -80,7 +85,10 @@ class Training(Controller):
         for checkpoint in self._start.checkpoints:
             name = checkpoint.info.behavior
             with suppress(EnvbridgeError):  # reported later, to the game that has the behavior
-                finished[name] = describe_finished(checkpoint.info, self._behavior_settings(name))
+                settings = self._behavior_settings(name)
+                if settings.trainer_type == AUTO:
+                    settings = with_recipe(settings, recipe_of(checkpoint.info))
+                finished[name] = describe_finished(checkpoint.info, settings)
         if not (finished and all(finished.values())):
             return False
         for reason in finished.values():
@@ -185,13 +193,22 @@ class Training(Controller):
         super()._on_summary(progress, summary)
         if progress.training:
             self._save_if_best(progress)
+            progress.check_for_plateau()
 
-    def _begin(self, progress: BehaviorProgress, found: BehaviorFound) -> None:
+    def _on_choice(self, choice: Choice, found: BehaviorFound) -> None:
+        self._chosen = self._chosen.with_behavior(found.behavior, choice.settings)
+        self.writer.replace_config(dump_run_config(self._chosen, self._start.seed))
+        for line in explain(choice, found):
+            log.info("%s", line)
+        log.info("Its settings go into %s, to copy and edit.", self._folder.configuration)
+
+    def _begin(
+        self, progress: BehaviorProgress, found: BehaviorFound, source: Source | None
+    ) -> None:
         name, settings = progress.name, progress.settings
         others = self.behaviors.keys() - {name}
         check_own_folder(self._folder, name, others, create=self._schedule.folder_was_empty)
         self._first_teams[name] = found.team
-        source = self._start.source(name, settings.init_path)
         replay: Path | None = None
         if source and source.resumes:
             replay = self._folder.checkpoints(name).replay_buffer

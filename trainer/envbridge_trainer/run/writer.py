@@ -65,6 +65,14 @@ class RunWriter:
 
         self._submit(begin)
 
+    def replace_config(self, config: str) -> None:
+        """It is written with the next logs or checkpoint."""
+
+        def swap() -> None:
+            self._checkpointer.config = self._rescue.config = config
+
+        self._submit(swap)
+
     def add_summary(self, summary: Summary) -> None:
         def add() -> None:
             self._logger.add(summary)

@@ -9,6 +9,7 @@ from envbridge_trainer.settings.dumping import dump_config
 from envbridge_trainer.settings.errors import ConfigError
 from envbridge_trainer.settings.flags import add_flags, from_flags
 from envbridge_trainer.settings.hyperparameters import (
+    DSACSettings,
     Hyperparameters,
     OnPolicySettings,
     POCASettings,
@@ -38,6 +39,7 @@ __all__ = [
     "CheckpointSettings",
     "ConfigError",
     "CuriositySettings",
+    "DSACSettings",
     "EngineSettings",
     "EnvSettings",
     "GAILSettings",

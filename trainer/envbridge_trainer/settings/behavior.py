@@ -4,14 +4,21 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    Field,
+    SerializeAsAny,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from envbridge_trainer.settings.errors import SettingError, suggestion
+from envbridge_trainer.settings.errors import ConfigError, SettingError, quoted, suggestion
 from envbridge_trainer.settings.hyperparameters import Hyperparameters, PPOSettings
 from envbridge_trainer.settings.network import NetworkSettings
 from envbridge_trainer.settings.reward_signals import REWARD_SIGNALS, RewardSignalSettings
 from envbridge_trainer.settings.section import Section, as_map, read_entry
-from envbridge_trainer.settings.trainer_types import hyperparameters_of, to_trainer_type
+from envbridge_trainer.settings.trainer_types import AUTO, hyperparameters_of, to_trainer_type
 from envbridge_trainer.settings.values import (
     Bool,
     Count,
@@ -79,6 +86,11 @@ class BehaviorSettings(Section):
     behavioral_cloning: BehavioralCloningSettings | None = None
     target_reward: Float | None = None
     target_episodes: PositiveInt = 100
+    train_while_improving: Bool = False
+
+    def written(self) -> dict[str, Any]:
+        """Only the keys that the config gives."""
+        return self.model_dump(exclude_unset=True)
 
     @classmethod
     def derive(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -134,16 +146,49 @@ class BehaviorSettings(Section):
         return self
 
 
+def with_trainer_type(section: object) -> object:
+    """Gives a config's section the `trainer_type` that it means if it names none."""
+    if not (is_nothing(section) or isinstance(section, Mapping)):
+        return section
+    return {"trainer_type": AUTO if leaves_learning_open(section) else "ppo"} | as_map(section)
+
+
+def leaves_learning_open(section: object) -> bool:
+    """Whether a config's section says nothing of how a behavior learns."""
+    keys = "trainer_type", "hyperparameters", "network_settings", "reward_signals"
+    return is_nothing(section) or (isinstance(section, Mapping) and not section.keys() & keys)
+
+
+def with_recipe(auto: BehaviorSettings, recipe: Mapping[str, Any]) -> BehaviorSettings:
+    """Lays the keys that were written beside `trainer_type: auto` over those chosen for it."""
+    written = auto.written() | {"trainer_type": recipe["trainer_type"]}
+    if "max_steps" in written:
+        written.setdefault("train_while_improving", False)
+    try:
+        return BehaviorSettings.model_validate(_merge(recipe, written))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ConfigError(
+            f"trainer_type auto chose {quoted(recipe['trainer_type'])}, which does not fit the "
+            f"config: {first.get('ctx', {}).get('error', first['msg'])}"
+        ) from None
+
+
 def inherit(defaults: BehaviorSettings, own: object) -> object:
     """Lays a behavior's own keys over the filled-out defaults, as ML-Agents does."""
     if own is not None and not isinstance(own, Mapping):
         return own
-    base = defaults.model_dump()
-    model = None
+    name = defaults.trainer_type
     if own and "trainer_type" in own:
         with suppress(SettingError):  # an invalid trainer_type is reported elsewhere
-            model = hyperparameters_of(to_trainer_type(own["trainer_type"]))
-    if model and not base["hyperparameters"].keys() <= model.model_fields.keys():
+            name = to_trainer_type(own["trainer_type"])
+    if defaults.trainer_type == AUTO and name == "ppo":
+        # To ML-Agents, defaults that name no trainer type are PPO's.
+        defaults = with_recipe(defaults, {"trainer_type": name})
+    # `auto` chooses what is not written, so nothing may be filled out for it.
+    base = defaults.written() if AUTO in (name, defaults.trainer_type) else defaults.model_dump()
+    model = hyperparameters_of(name)
+    if not base.get("hyperparameters", {}).keys() <= model.model_fields.keys():
         # With another trainer_type, inherit only the written keys that it also has.
         shared = defaults.hyperparameters.model_fields_set & model.model_fields.keys()
         base["hyperparameters"] = {key: base["hyperparameters"][key] for key in shared}

@@ -10,12 +10,13 @@ from envbridge_trainer.settings.hyperparameters import OnPolicySettings
 from envbridge_trainer.settings.review import all_behaviors
 from envbridge_trainer.settings.run import RunSettings
 from envbridge_trainer.settings.section import Section
+from envbridge_trainer.settings.trainer_types import AUTO
 
 
 def dump_config(settings: RunSettings) -> str:
     """YAML that reads back the same, except that `force` and `resume_from` are then ignored.
 
-    ML-Agents takes it too, unless a key of ours is set.
+    ML-Agents takes it too, unless a key or trainer type of ours is set.
     """
     return _to_yaml(as_plain(settings))
 
@@ -53,15 +54,21 @@ def as_plain(settings: RunSettings) -> dict[str, Any]:
 
     # A key that default_settings sets stays in every behavior, which would otherwise inherit it.
     inherited: dict[str, Any] = {}
-    for path, _ in all_behaviors(settings):
-        behavior = plain[path[0]] if len(path) == 1 else plain[path[0]][path[1]]
-        _drop_unset(behavior, inherited, BehaviorSettings, "target_reward", "target_episodes")
-        _drop_unset(
-            behavior["hyperparameters"],
-            inherited.get("hyperparameters", {}),
-            OnPolicySettings,
-            *("max_grad_norm", "scale_rewards"),
-        )
+    any_auto = any(each.trainer_type == AUTO for _, each in all_behaviors(settings))
+    for path, each in all_behaviors(settings):
+        section = plain if len(path) == 1 else plain[path[0]]
+        # `auto` would no longer choose a key that is written, here or in default_settings.
+        if each.trainer_type == AUTO or (any_auto and len(path) == 1):
+            section[path[-1]] = {"trainer_type": each.trainer_type} | _with_lists(each.written())
+        else:
+            ours = "target_reward", "target_episodes", "train_while_improving"
+            _drop_unset(section[path[-1]], inherited, BehaviorSettings, *ours)
+            _drop_unset(
+                section[path[-1]]["hyperparameters"],
+                inherited.get("hyperparameters", {}),
+                OnPolicySettings,
+                *("max_grad_norm", "scale_rewards"),
+            )
         inherited = plain["default_settings"] or {}
     return plain
 

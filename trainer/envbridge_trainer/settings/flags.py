@@ -129,9 +129,7 @@ def _deterministic(settings: RunSettings) -> RunSettings:
         network = behavior.network_settings.model_copy(update={"deterministic": True})
         return behavior.model_copy(update={"network_settings": network})
 
-    defaults = settings.default_settings
-    if defaults is None and not settings.behaviors:
-        defaults = BehaviorSettings()
+    defaults = settings.fallback
     return settings.model_copy(
         update={
             "default_settings": defaults and changed(defaults),

@@ -55,6 +55,24 @@ class POCASettings(OnPolicySettings):
     learns_in_groups = True
 
 
+class AutoSettings(Hyperparameters):
+    """Only the keys that are written count. They replace what `auto` would choose."""
+
+    learning_rate_schedule: Literal["constant"] = "constant"
+
+
+class DSACSettings(Hyperparameters):
+    batch_size: PositiveInt = 128
+    buffer_size: PositiveInt = 1_000_000
+    learning_rate: NonNegativeFloat = 1e-3
+    learning_rate_schedule: Literal["constant"] = "constant"
+    buffer_init_steps: Count = 1000
+    steps_per_update: PositiveFloat = 1.0
+    tau: Annotated[NonNegativeFloat, Field(le=1)] = 0.04
+    n_step: Annotated[PositiveInt, Field(le=64)] = 3
+    save_replay_buffer: Bool = False
+
+
 class SACSettings(Hyperparameters):
     batch_size: PositiveInt = 128
     buffer_size: PositiveInt = 50000

@@ -13,7 +13,7 @@ from envbridge_trainer.settings.run import (
     RunSettings,
 )
 from envbridge_trainer.settings.section import Section
-from envbridge_trainer.settings.trainer_types import BUILT_IN
+from envbridge_trainer.settings.trainer_types import AUTO, BUILT_IN
 from envbridge_trainer.settings.values import to_number
 
 Remarks = Iterator[tuple[KeyPath, str]]
@@ -33,7 +33,7 @@ _HOMES: dict[str, type[Section]] = {
 def home_of(path: KeyPath) -> str | None:
     """Where a key belongs, if it is spelled right but stands in the wrong section."""
     if trainers := [
-        name for name, (model, _) in BUILT_IN.items() if path[-1] in model.model_fields
+        name for name, each in BUILT_IN.items() if path[-1] in each.hyperparameters.model_fields
     ]:
         return f"It belongs under the hyperparameters of {', '.join(trainers)}."
     homes = (home for home, model in _HOMES.items() if path[-1] in model.model_fields)
@@ -45,7 +45,7 @@ def review(written: Mapping[str, object], settings: RunSettings) -> Remarks:
     yield from _idle_lessons(settings)
     for path, behavior in all_behaviors(settings):
         sizes = behavior.hyperparameters
-        if sizes.batch_size > sizes.buffer_size:
+        if sizes.batch_size > sizes.buffer_size and behavior.trainer_type != AUTO:
             yield (
                 (*path, "hyperparameters", "batch_size"),
                 f"is more than buffer_size ({sizes.buffer_size}), which should hold several.",

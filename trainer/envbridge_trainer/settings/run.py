@@ -2,17 +2,24 @@
 
 import dataclasses
 import logging
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 from unicodedata import normalize
 
 from pydantic import Field, PrivateAttr, ValidationInfo, create_model, field_validator
 
 from envbridge_protos.limits import Limits
-from envbridge_trainer.settings.behavior import BehaviorSettings, inherit
+from envbridge_trainer.settings.behavior import (
+    BehaviorSettings,
+    inherit,
+    leaves_learning_open,
+    with_trainer_type,
+)
 from envbridge_trainer.settings.errors import ConfigError, SettingError, nearest, quoted
 from envbridge_trainer.settings.origins import Origins
 from envbridge_trainer.settings.parameters import ParameterSettings, read_parameter
 from envbridge_trainer.settings.section import Section, as_map
+from envbridge_trainer.settings.trainer_types import AUTO
 from envbridge_trainer.settings.values import (
     INT32_MAX,
     Bool,
@@ -24,6 +31,7 @@ from envbridge_trainer.settings.values import (
     PathText,
     PositiveInt,
     Seed,
+    is_nothing,
     to_number,
     to_truth,
 )
@@ -115,6 +123,29 @@ class RunSettings(Section):
     limits: Limits = Field(default_factory=Limits)
     _origins: Origins = PrivateAttr(default_factory=Origins)
 
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        """A behavior of which the config does not say how it learns gets `trainer_type: auto`."""
+        given = as_map(value)
+        defaults, behaviors = given.get("default_settings"), given.get("behaviors")
+        if leaves_learning_open(defaults):
+            if not is_nothing(defaults):
+                given["default_settings"] = with_trainer_type(defaults)
+            if isinstance(behaviors, Mapping):
+                given["behaviors"] = {k: with_trainer_type(own) for k, own in behaviors.items()}
+        return given
+
+    @property
+    def fallback(self) -> BehaviorSettings | None:
+        """The settings of a behavior that is not listed, or None if that is an error."""
+        if self.default_settings is None and not self.behaviors:
+            return BehaviorSettings(trainer_type=AUTO)
+        return self.default_settings
+
+    def with_behavior(self, name: str, behavior: BehaviorSettings) -> "RunSettings":
+        behaviors = self.behaviors | {name: behavior}
+        return self.model_copy(update={"default_settings": self.fallback, "behaviors": behaviors})
+
     def origin(self, *path: str) -> str:
         """Where a setting was given, for a message: its flag, or its file, line and key."""
         return self._origins.locate(path)
@@ -128,15 +159,12 @@ class RunSettings(Section):
         name = name.partition("?team=")[0]
         if name in self.behaviors:
             return self.behaviors[name]
-        if self.default_settings is not None:
+        if (fallback := self.fallback) is not None:
             if match := nearest(name, self.behaviors, cutoff=0.85):
                 logger.warning(
                     "'%s' uses default_settings, not those of the similar '%s'.", name, match
                 )
-            return self.default_settings
-        if not self.behaviors:
-            logger.warning("No settings were given for '%s', so it uses the defaults.", name)
-            return BehaviorSettings()
+            return fallback
         for listed in self.behaviors:
             if normalize("NFC", listed) == normalize("NFC", name):
                 raise ConfigError(

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from envbridge_trainer.settings.errors import SettingError, quoted, suggestion
 from envbridge_trainer.settings.hyperparameters import (
+    AutoSettings,
+    DSACSettings,
     Hyperparameters,
     POCASettings,
     PPOSettings,
@@ -24,13 +26,20 @@ class BuiltIn(NamedTuple):
 
     hyperparameters: type[Hyperparameters]
     algorithm: str  # module:class
+    uses: tuple[str, ...] | None = None  # as for a plug-in; None if it honors every key
 
 
 BUILT_IN = {
     "ppo": BuiltIn(PPOSettings, "envbridge_trainer.algorithms.ppo:PPO"),
     "sac": BuiltIn(SACSettings, "envbridge_trainer.algorithms.sac:SAC"),
     "poca": BuiltIn(POCASettings, "envbridge_trainer.algorithms.poca:POCA"),
+    "dsac": BuiltIn(
+        DSACSettings,
+        "envbridge_trainer.algorithms.dsac:DSAC",
+        uses=("hyperparameters", "network_settings.normalize", "reward_signals.extrinsic.gamma"),
+    ),
 }
+AUTO = "auto"  # not an algorithm: the run replaces it with one of the above
 
 # The keys that only an algorithm can honor. The run sees to a behavior's other keys.
 _COMMON_HYPERPARAMETERS = tuple(f"hyperparameters.{key}" for key in Hyperparameters.model_fields)
@@ -48,14 +57,16 @@ _ALGORITHM_KEYS = (
 def to_trainer_type(value: object) -> str:
     """A package cannot replace one of ours."""
     try:
-        return to_choice(value, BUILT_IN)
+        return to_choice(value, [AUTO, *BUILT_IN])
     except SettingError:
-        name = to_choice(value, [*BUILT_IN, *sorted(_installed().names)])
+        name = to_choice(value, [AUTO, *BUILT_IN, *sorted(_installed().names)])
     load_plugin(name)
     return name
 
 
 def hyperparameters_of(trainer_type: str) -> type[Hyperparameters]:
+    if trainer_type == AUTO:
+        return AutoSettings
     return (BUILT_IN.get(trainer_type) or load_plugin(trainer_type)).hyperparameters
 
 
@@ -70,9 +81,14 @@ def plugin_packages() -> set[str]:
     return {entry.module.partition(".")[0] for entry in _installed()}
 
 
-def keys_used_by(plugin: str) -> set[str]:
-    """Those that its class attribute `uses` names, by themselves or by their section."""
-    uses = getattr(load_plugin(plugin), "uses", _COMMON_HYPERPARAMETERS)
+def keys_used_by(trainer_type: str) -> set[str]:
+    """Those that its `uses` names, by themselves or by their section."""
+    if trainer_type == AUTO:
+        return set(_ALGORITHM_KEYS)
+    if built_in := BUILT_IN.get(trainer_type):
+        uses = built_in.uses or _ALGORITHM_KEYS
+    else:
+        uses = getattr(load_plugin(trainer_type), "uses", _COMMON_HYPERPARAMETERS)
     return {key for name in uses for key in _keys_under(name)}
 
 

@@ -58,15 +58,20 @@ def report_unused(document: Document, settings: RunSettings) -> None:
 
 
 def _refusals(settings: RunSettings) -> Remarks:
-    """Keys that a plug-in would ignore, and lessons that could never end."""
+    """Keys that an algorithm would ignore, and lessons that could never end."""
     for path, behavior in all_behaviors(settings):
-        for key in _ignored_by_plugin(behavior):
-            yield (
-                (*path, *key.split(".")),
-                f"the plug-in {quoted(behavior.trainer_type)} does not use this. Remove it, here "
-                "and in default_settings, or choose another trainer_type. If the plug-in does "
-                f"read it, add {quoted(key)} to its class attribute `uses`.",
+        name = behavior.trainer_type
+        for key in ignored_keys(behavior, name):
+            why = (
+                f"{quoted(name)} does not use this. Remove it, here and in default_settings, or "
+                "choose another trainer_type."
             )
+            if name not in BUILT_IN:
+                why = (
+                    f"the plug-in {why} If the plug-in does read it, add {quoted(key)} to its "
+                    "class attribute `uses`."
+                )
+            yield (*path, *key.split(".")), why
     yield from _endless_lessons(settings)
 
 
@@ -138,9 +143,8 @@ def _changed(section: Section, *keys: str) -> list[str]:
     ]
 
 
-def _ignored_by_plugin(behavior: BehaviorSettings) -> list[str]:
-    if behavior.trainer_type in BUILT_IN:
-        return []
+def ignored_keys(behavior: BehaviorSettings, trainer_type: str) -> list[str]:
+    """The keys that this behavior sets and that `trainer_type` would not honor."""
     common = _changed(behavior.hyperparameters, *Hyperparameters.model_fields)
     asked = [f"hyperparameters.{key}" for key in common]
     asked += [f"network_settings.{key}" for key in _changed(behavior.network_settings, "memory")]
@@ -152,7 +156,7 @@ def _ignored_by_plugin(behavior: BehaviorSettings) -> list[str]:
     else:
         changed = _changed(signals["extrinsic"], "gamma", "strength")
         asked += [f"reward_signals.extrinsic.{key}" for key in changed]
-    used = keys_used_by(behavior.trainer_type)
+    used = keys_used_by(trainer_type)
     return [key for key in asked if key not in used]
 
 

@@ -52,6 +52,7 @@ class Checkpointer:
         self.folder, self.config = folder, config
         # True once the folder's config and logs are this run's, not an earlier run's.
         self.owns_folder = False
+        self._written_config: str | None = None
         self._lock = lock
         # The earlier run's files that are still to be removed, and their versions.
         self.outdated = {p: version_of(p) for p in folder.own_files()} if replaces else {}
@@ -70,8 +71,9 @@ class Checkpointer:
 
         The files of `unsaved` behaviors stay until this run has a checkpoint of them.
         """
-        if not (self.owns_folder and self.folder.configuration.exists()):
+        if self._written_config != self.config or not self.folder.configuration.exists():
             write_atomically(self.folder.configuration, self.config)
+            self._written_config = self.config
         self.owns_folder = True
         spared = {self.folder.checkpoints(name).folder for name in unsaved}
         for path, version in list(self.outdated.items()):

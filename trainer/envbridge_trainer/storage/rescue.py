@@ -39,15 +39,15 @@ class Rescue:
         name = f"{_prefix(run)}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
         self.folder = RunFolder((place or _usual_place()) / name)
         self.is_found_on_resume = place is None
-        self._run, self._config = run, config
+        self._run, self.config = run, config
 
     def apart(self) -> "Rescue":
         """A rescue that a resume will not find, for when another run has taken the run's folder."""
-        return Rescue(self._run, self._config, _usual_place() / "displaced")
+        return Rescue(self._run, self.config, _usual_place() / "displaced")
 
     def save(self, saves: Collection[Save], outdated: Mapping[Path, int | None]) -> None:
         """`outdated` is `Checkpointer.outdated`."""
-        write_atomically(self.folder.configuration, self._config)
+        write_atomically(self.folder.configuration, self.config)
         undone = _Undone(
             outdated={p.relative_to(self._run.path).as_posix(): v for p, v in outdated.items()},
             sets_best_aside=[save.behavior for save in saves if save.sets_best_aside],

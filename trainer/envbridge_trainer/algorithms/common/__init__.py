@@ -24,8 +24,9 @@ from envbridge_trainer.algorithms.common.losses import (
 )
 from envbridge_trainer.algorithms.common.memory_budget import reserve_minibatch
 from envbridge_trainer.algorithms.common.metrics import LossLog, mean_estimates
-from envbridge_trainer.algorithms.common.replay import ReplayBuffer, Sample
+from envbridge_trainer.algorithms.common.replay import NStepSample, ReplayBuffer, Sample
 from envbridge_trainer.algorithms.common.replay_file import load_replay, save_replay
+from envbridge_trainer.algorithms.common.reward_scaling import ReturnScale
 from envbridge_trainer.algorithms.common.rollout import (
     Batch,
     Rollout,
@@ -41,7 +42,7 @@ from envbridge_trainer.algorithms.common.values import Estimates, ValueEstimator
 from envbridge_trainer.data.segments import Groupmates, Segments
 from envbridge_trainer.networks import ActionDistribution, Actions, Critic, Policy, ValueHeads
 from envbridge_trainer.networks.group_critic import GroupCritic, GroupmateBatch
-from envbridge_trainer.networks.twin_q import TwinQ
+from envbridge_trainer.networks.twin_q import TwinLinear, TwinQ
 from envbridge_trainer.settings import BehaviorSettings, Hyperparameters, NetworkSettings
 
 __all__ = [
@@ -64,11 +65,13 @@ __all__ = [
     "Hyperparameters",
     "Loss",
     "LossLog",
+    "NStepSample",
     "NetworkSettings",
     "OnPolicyRates",
     "Policy",
     "ReplayBuffer",
     "Report",
+    "ReturnScale",
     "RewardSignals",
     "Rollout",
     "RolloutBuffer",
@@ -76,6 +79,7 @@ __all__ = [
     "Segments",
     "Stateful",
     "Transitions",
+    "TwinLinear",
     "TwinQ",
     "Update",
     "ValueEstimator",

@@ -9,12 +9,10 @@ import math
 import re
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-import psutil
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
@@ -23,6 +21,7 @@ from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.data.segments import Array
 from envbridge_trainer.networks import Policy
+from envbridge_trainer.util.memory import memory_limit
 
 log = logging.getLogger(__name__)
 
@@ -84,16 +83,6 @@ def require(need: Need) -> None:
         f"{largest.what} needs {_size(largest.bytes)} of memory, and {place} has {_size(limit)}. "
         f"{fix}{others}"
     )
-
-
-def memory_limit(root: Path = Path("/")) -> tuple[int, str]:
-    """In bytes, and what sets it. Swap does not count, since an update reads its whole buffer."""
-    limits = [(psutil.virtual_memory().total, "this machine")]
-    limits += [(limit, "this container") for limit in _cgroup_limits(root)]
-    if hasattr(psutil, "RLIMIT_AS"):
-        soft, _ = psutil.Process().rlimit(psutil.RLIMIT_AS)
-        limits += [(soft, "this process, by its ulimit,")] if soft > 0 else []
-    return min(limits)
 
 
 def observation_bytes(spec: BehaviorSpec) -> list[int]:
@@ -180,20 +169,3 @@ def _total(needs: Iterable[Need]) -> float:
 
 def _size(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e8 else f"{count / 1e6:.1f} MB"
-
-
-def _cgroup_limits(root: Path) -> Iterator[int]:
-    """Docker, Kubernetes and systemd set these, on this process's group or on one above it."""
-    try:
-        lines = (root / "proc/self/cgroup").read_text("utf-8", "surrogateescape").splitlines()
-    except OSError:  # not Linux
-        return
-    for line in lines:
-        _, controllers, path = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        folder, name = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
-        group = Path(path.lstrip("/"))
-        for each in (group, *group.parents):
-            with suppress(OSError, ValueError):  # not mounted, or "max"
-                yield int((root / "sys/fs/cgroup" / folder / each / name).read_bytes())

@@ -1,6 +1,7 @@
 """A ring of the latest transitions, allocated once."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,15 @@ class Sample(NamedTuple):
     memory: Tensor | None  # [B, M], the policy's when it acted
     valid: Tensor | None  # False for padding, which repeats a sequence's last row
     length: int
+
+
+class NStepSample(NamedTuple):
+    """Each reward is the discounted sum over up to n steps, and `next_obs` follows the last."""
+
+    transitions: Transitions
+    discount: Tensor  # [N], for the value of `next_obs`: gamma to the steps summed, or 0 at an end
+    forbidden: Tensor | None
+    next_forbidden: Tensor | None
 
 
 class ReplayBuffer:
@@ -138,12 +148,38 @@ class ReplayBuffer:
         """Single rows, whether or not there is memory."""
         return self.transitions(_draw(len(self), size), device)
 
-    def transitions(self, rows: Array, device: torch.device) -> Transitions:
-        ends = np.flatnonzero(self.columns["ends"][rows])
-        slots = self._slot[rows[ends]]
+    def sample_n_step(self, size: int, n: int, gamma: float, device: torch.device) -> NStepSample:
+        """Uniform, with replacement. A sum stops early at the end of its segment."""
+        ends, rewards = self.columns["ends"], self.columns["reward"]
+        rows = lasts = _draw(len(self), size)
+        reward, discount = rewards[rows], np.full(size, gamma, np.float32)
+        for _ in range(n - 1):
+            goes_on = ~ends[lasts]
+            lasts = (lasts + goes_on) % self.capacity
+            reward += goes_on * discount * rewards[lasts]
+            discount[goes_on] *= gamma
+        discount[self.columns["terminated"][lasts]] = 0
+        transitions = self.transitions(rows, device, lasts)
+        transitions = replace(transitions, reward=torch.from_numpy(reward).to(device))
+        forbidden = next_forbidden = None
+        if self._masked:
+            # No mask is stored with a segment's last observation, so the one before it stands in.
+            forbidden = self._read("forbidden", rows, device)
+            next_forbidden = self._read("forbidden", (lasts + ~ends[lasts]) % self.capacity, device)
+        return NStepSample(
+            transitions, torch.from_numpy(discount).to(device), forbidden, next_forbidden
+        )
+
+    def transitions(
+        self, rows: Array, device: torch.device, lasts: Array | None = None
+    ) -> Transitions:
+        """With `lasts`, `next_obs` and `terminated` are those of these later rows."""
+        lasts = rows if lasts is None else lasts
+        ends = np.flatnonzero(self.columns["ends"][lasts])
+        slots = self._slot[lasts[ends]]
         next_obs = []
         for name in self.sensors:
-            following = self.columns[name].take((rows + 1) % self.capacity, 0)
+            following = self.columns[name].take((lasts + 1) % self.capacity, 0)
             following[ends] = self.last_obs[name][slots]
             next_obs.append(torch.from_numpy(following).to(device))
         return Transitions(
@@ -151,7 +187,7 @@ class ReplayBuffer:
             Actions(self._read("continuous", rows, device), self._read("discrete", rows, device)),
             self._read("reward", rows, device),
             next_obs,
-            self._read("terminated", rows, device),
+            self._read("terminated", lasts, device),
         )
 
     def contents(self) -> dict[str, tuple[Array, Array]]:

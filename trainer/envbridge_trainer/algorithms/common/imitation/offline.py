@@ -22,6 +22,7 @@ from envbridge_trainer.algorithms.common.imitation.examples import Examples, clo
 from envbridge_trainer.algorithms.common.rollout import sequence_length
 from envbridge_trainer.data.segments import Array, Segments
 from envbridge_trainer.networks import Actions, Policy
+from envbridge_trainer.networks.loading import make_policy
 from envbridge_trainer.settings import BehaviorSettings
 from envbridge_trainer.util.throttle import Throttle
 
@@ -64,8 +65,7 @@ def clone(
             f"{_FEWEST_DECISIONS}. Record for longer."
         )
     training, validation, held_out = (as_segments(recordings, spec, m) for m in _split(recordings))
-    squash = settings.trainer_type == "sac"
-    policy = Policy(spec, settings.network_settings, conditional_sigma=squash, squash=squash)
+    policy = make_policy(spec, settings)
     policy.to(device).normalizer.update([torch.from_numpy(column) for column in training.obs])
     batch_size = max(_BATCH_SIZE, _FEWEST_SEQUENCES * sequence_length(policy))
     examples, checks = (

@@ -24,18 +24,25 @@ class TapeGraph:
         return self.add("Constant", value=sizes)
 
     def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        name = f"{operator}_{len(self._nodes)}"
-        self._nodes.append(helper.make_node(operator, inputs, [name], **attributes))
-        return name
+        return self.add_many(operator, inputs, 1, **attributes)[0]
+
+    def add_many(
+        self, operator: str, inputs: Sequence[str], outputs: int, **attributes: Any
+    ) -> list[str]:
+        names = [f"{operator}_{len(self._nodes)}_{i}" for i in range(outputs)]
+        self._nodes.append(helper.make_node(operator, inputs, names, **attributes))
+        return names
 
     def finish(self, results: Sequence[str]) -> tuple[bytes, dict[str, Tensor]]:
         """The model, with only what these results need, and its inputs."""
         outputs = [self.add("Identity", name) for name in results]
         needed = set(outputs)
         for node in reversed(self._nodes):
-            if node.output[0] in needed:
+            if needed.intersection(node.output):
                 needed.update(node.input)
-        graph = GraphProto(name="tape", node=[n for n in self._nodes if n.output[0] in needed])
+        graph = GraphProto(
+            name="tape", node=[n for n in self._nodes if needed.intersection(n.output)]
+        )
         inputs = {name: tensor for name, tensor in self._inputs.items() if name in needed}
         for name, tensor in inputs.items():
             dtype = helper.np_dtype_to_tensor_dtype(tensor.numpy().dtype)

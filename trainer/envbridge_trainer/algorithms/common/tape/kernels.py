@@ -11,7 +11,7 @@ from torch import Tensor
 from envbridge_trainer.algorithms.common.tape.graph import TapeGraph
 
 Operand = Tensor | Sequence[int] | float | str | None
-Kernel = Callable[..., str]
+Kernel = Callable[..., str | list[str]]
 
 
 @dataclass(frozen=True)
@@ -121,11 +121,51 @@ def _softmax_backward(op: KernelWriter, slope: Tensor, y: Tensor, axis: int, _: 
     return op("Mul", y, op("Sub", slope, op("ReduceSum", op("Mul", slope, y), [axis])))
 
 
+def _layer_norm(
+    op: KernelWriter, x: Tensor, shape: Sequence[int], weight: None, bias: None, epsilon: float
+) -> list[str]:
+    """The result, the mean and 1 / deviation, over the last axis and with no parameters."""
+    assert len(shape) == 1 and weight is None and bias is None
+    inputs = op.name_of(x), op.graph.input(torch.ones(shape[0]))
+    return op.graph.add_many("LayerNormalization", inputs, 3, epsilon=epsilon)
+
+
+def _layer_norm_backward(
+    op: KernelWriter,
+    slope: Tensor,
+    x: Tensor,
+    _shape: object,
+    mean: Tensor,
+    scale: Tensor,
+    *_: object,
+) -> list[str]:
+    """(g - mean(g) - y mean(g y)) / deviation, where y is the result."""
+    y = op("Mul", op("Sub", x, mean), scale)
+    along = op("Mul", y, op("ReduceMean", op("Mul", slope, y), [-1]))
+    return [op("Mul", op("Sub", op("Sub", slope, op("ReduceMean", slope, [-1])), along), scale)]
+
+
+def _log_softmax_backward(op: KernelWriter, slope: Tensor, y: Tensor, axis: int, _: object) -> str:
+    return op("Sub", slope, op("Mul", op("Exp", y), op("ReduceSum", slope, [axis])))
+
+
+def _pad(op: KernelWriter, x: Operand, size: int, axis: int, start: int, stop: int) -> str:
+    return op("Pad", x, [start, size - min(stop, size)], None, [axis])
+
+
+def _select_backward(
+    op: KernelWriter, slope: Tensor, shape: Sequence[int], axis: int, index: int
+) -> str:
+    return _pad(op, op("Unsqueeze", slope, [axis]), shape[axis], axis, index, index + 1)
+
+
 # These make the same values each time, whatever they are given.
 FILLS = {"new_zeros", "ones_like", "zeros_like"}
 
 # By the kernel's name in `torch.ops.aten`. Each covers the forms that the networks and losses use.
 KERNELS: dict[str, Kernel] = {
+    "_log_softmax": lambda op, x, axis, _: op("LogSoftmax", x, axis=axis),
+    "_log_softmax_backward_data": _log_softmax_backward,
     "_softmax": lambda op, x, axis, _: op("Softmax", x, axis=axis),
     "_softmax_backward_data": _softmax_backward,
     "_to_copy": _cast,
@@ -133,6 +173,7 @@ KERNELS: dict[str, Kernel] = {
     "addcmul": lambda op, x, a, b, value=1: op("Add", x, _scaled(op, op("Mul", a, b), value)),
     "addmm": lambda op, bias, a, b: _product(op, a, b, bias),
     "amin": _reduction("ReduceMin"),
+    "argmin": lambda op, x, axis: op("ArgMin", x, axis=axis, keepdims=0),
     "baddbmm": lambda op, bias, a, b: op("Add", bias, op("MatMul", a, b)),
     "bmm": _as("MatMul"),
     "cat": lambda op, parts, axis=0: op("Concat", *[x for x in parts if x.numel()], axis=axis),
@@ -155,14 +196,21 @@ KERNELS: dict[str, Kernel] = {
     "mm": _product,
     "mul": _as("Mul"),
     "mv": _times_vector,
+    "native_layer_norm": _layer_norm,
+    "native_layer_norm_backward": _layer_norm_backward,
     "neg": _as("Neg"),
     "pow": _power,
+    "relu": _as("Relu"),
     "rsub": lambda op, x, y: op("Sub", y, x),
     "scatter_add": _scatter_add,
     "select": _select,
+    "select_backward": _select_backward,
     "silu": lambda op, x: op("Mul", x, op("Sigmoid", x)),
     "silu_backward": _silu_backward,
     "slice": _slice,
+    "slice_backward": lambda op, slope, shape, axis, start, stop, _: _pad(
+        op, slope, shape[axis], axis, start, stop
+    ),
     "softplus": _as("Softplus"),
     "softplus_backward": lambda op, slope, x, *_: op("Mul", slope, op("Sigmoid", x)),
     "squeeze": _reshape,
@@ -174,6 +222,7 @@ KERNELS: dict[str, Kernel] = {
     "t": _transpose,
     "tanh": _as("Tanh"),
     "tanh_backward": lambda op, slope, y: op("Mul", slope, op("Sub", 1, op("Mul", y, y))),
+    "threshold_backward": lambda op, slope, y, _: op("Mul", slope, op("Sign", y)),  # ReLU's
     "transpose": _transpose,
     "unsqueeze": _reshape,
     "view": _reshape,

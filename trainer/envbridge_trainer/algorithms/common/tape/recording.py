@@ -1,8 +1,9 @@
 """Follows the kernels that torch runs, those of the backward pass too, into an ONNX graph."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -12,11 +13,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from envbridge_trainer.algorithms.common.tape.graph import TapeGraph
 from envbridge_trainer.algorithms.common.tape.kernels import FILLS, KERNELS, KernelWriter
 
+_DRAWS = {"randn_like": Tensor.normal_, "rand_like": Tensor.uniform_}
+
 
 class RecordedGraph(NamedTuple):
     model: bytes
     inputs: dict[str, Tensor]  # all that it reads: arguments, weights, and even constants
-    noises: list[Tensor]  # the inputs that each replay draws anew, from N(0, 1)
+    noises: list[Callable[[], object]]  # each fills one input with new random numbers
 
 
 class Unrecordable(Exception):
@@ -34,7 +37,7 @@ class KernelTracer(TorchDispatchMode):
         self._names: defaultdict[int, dict[object, str]] = defaultdict(dict)
         self._made: dict[int, Tensor] = {}  # by storage; kept, so that no address is used twice
         self._constants: set[str] = set()  # made of shapes and numbers alone
-        self._noises: list[Tensor] = []
+        self._noises: list[Callable[[], object]] = []
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -63,6 +66,14 @@ class KernelTracer(TorchDispatchMode):
     def _follow(
         self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any
     ) -> None:
+        if isinstance(result, tuple) and (write := KERNELS.get(func.overloadpacket.__name__)):
+            outputs = write(KernelWriter(self._graph, self._name, result[0]), *args, **kwargs)
+            for part, name in zip(
+                result, outputs, strict=False
+            ):  # gradients not asked for are None
+                self._made[_storage(part)] = part
+                self._names[_storage(part)][_view(part)] = name
+            return
         if not isinstance(result, Tensor):
             raise Unrecordable("its result is not one tensor")
         if not result.numel() and torch.Tag.dynamic_output_shape not in func.tags:
@@ -78,13 +89,14 @@ class KernelTracer(TorchDispatchMode):
             return
         kernel = kernel.removesuffix("_")
         random = torch.Tag.nondeterministic_seeded in func.tags
-        if kernel == "randn_like":
-            self._noises.append(_copy(result))
-            name = self._graph.input(self._noises[-1])
+        if kernel in _DRAWS:
+            self._noises.append(partial(_DRAWS[kernel], noise := _copy(result)))
+            name = self._graph.input(noise)
         elif kernel in FILLS or (names <= self._constants and not random):
             self._constants.add(name := self._graph.input(_copy(result)))
         elif kernel in KERNELS:
-            name = KERNELS[kernel](KernelWriter(self._graph, self._name, result), *args, **kwargs)
+            writer = KernelWriter(self._graph, self._name, result)
+            name = str(KERNELS[kernel](writer, *args, **kwargs))
         else:
             raise Unrecordable("it is not in the table")
         if in_place:  # other views of it are now out of date

@@ -132,8 +132,8 @@ class _Replay:
             raise Mismatch
 
     def run(self) -> Sequence[Tensor]:
-        for noise in self._noises:
-            noise.normal_()
+        for draw in self._noises:
+            draw()
         self._bound.run()
         return self._results
 

@@ -1,0 +1,87 @@
+"""Whole runs with no config."""
+
+import logging
+
+import pytest
+
+from envbridge_client import RefusedError
+from envbridge_client.mock import play
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_trainer.run import plateau
+from envbridge_trainer.settings import read_config
+from tests.integration.support import only_checkpoints
+
+RESUME = {"checkpoint_settings": {"resume": True}}
+
+
+def test_it_learns_says_what_it_chose_and_saves_that(live_trainer, caplog):
+    caplog.set_level(logging.INFO)
+    trainer = live_trainer()
+    assert play("hybrid", trainer.port, target=0.8, steps=6000).reached
+    trainer.stop()
+    assert "Hybrid learns with dsac" in caplog.text
+    saved = read_config(trainer.folder / "configuration.yaml").behaviors["Hybrid"]
+    assert (saved.trainer_type, saved.network_settings.normalize) == ("dsac", True)
+    assert trainer.model("Hybrid").exists()
+
+    resumed = live_trainer(RESUME)
+    assert play("hybrid", resumed.port, steps=500).score > 0.7
+    resumed.stop()
+
+
+def test_agents_in_groups_get_poca(live_trainer):
+    trainer = live_trainer()
+    play("sacrifice", trainer.port, steps=2600)
+    assert trainer.stop().behaviors[0].updates
+    assert only_checkpoints(trainer.folder).load().info.trainer_type == "poca"
+
+
+def test_a_run_from_the_earlier_default_resumes_as_it_was(live_trainer):
+    first = live_trainer({"default_settings": {"trainer_type": "ppo"}})
+    play("hybrid", first.port, steps=200)
+    first.stop()
+    resumed = live_trainer(RESUME)
+    play("hybrid", resumed.port, steps=200)
+    assert resumed.stop().behaviors[0].step >= 300
+    before = read_config(first.folder / "configuration.yaml").behaviors["Hybrid"]
+    usual = type(before)()
+    assert before.model_dump() == usual.model_dump()
+
+
+@pytest.mark.parametrize("learning_rate", [0, 0.01])
+def test_it_passes_max_steps_until_it_levels_off(live_trainer, monkeypatch, caplog, learning_rate):
+    caplog.set_level(logging.INFO)
+    monkeypatch.setattr(plateau, "_FEWEST_STEPS", 1000)
+    monkeypatch.setattr(plateau, "_FEWEST_GRADIENT_STEPS", 1)
+    settings = {
+        "hyperparameters": {"buffer_size": 128, "batch_size": 64, "learning_rate": learning_rate}
+        | {"learning_rate_schedule": "constant"},
+        "network_settings": {"hidden_units": 16},
+    } | {"max_steps": 300, "summary_freq": 200, "train_while_improving": True}
+    trainer = live_trainer({"default_settings": settings})
+    play("hybrid", trainer.port, steps=100_000)
+    step = trainer.wait().behaviors[0].step
+    assert 2000 < step < 50_000 if learning_rate else 1000 < step < 2000
+    assert "has levelled off" in caplog.text
+    assert "since it no longer improves" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"trainer_type": "ppo", "network_settings": {"normalize": True}}, "has other layers"),
+        ({"trainer_type": "auto", "reward_signals": {"extrinsic": {}, "rnd": {}}}, "not use .*rnd"),
+    ],
+)
+def test_a_dsac_checkpoint_is_not_loaded_into_what_would_act_differently(
+    live_trainer, settings, cause
+):
+    first = live_trainer()
+    play("hybrid", first.port, steps=100)
+    first.stop()
+    where = {"run_id": "second", "initialize_from": "ppo"}
+    second = live_trainer({"default_settings": settings, "checkpoint_settings": where})
+    with pytest.raises(RefusedError, match=cause):
+        play("hybrid", second.port, steps=100)
+    with pytest.raises(EnvbridgeError, match=cause):
+        second.wait()

@@ -1,0 +1,134 @@
+import logging
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+
+from envbridge_protos.errors import EnvbridgeError
+from envbridge_trainer.algorithms.common import ReplayBuffer, ReturnScale
+from envbridge_trainer.algorithms.common.tape.replay import Tape
+from envbridge_trainer.algorithms.factory import make_algorithm
+from envbridge_trainer.settings import BehaviorSettings
+from tests.trainer.algorithms.segments import finish, make_segments
+from tests.trainer.policies import behavior, sensor
+
+CPU = torch.device("cpu")
+SPEC = behavior(sensor(3))
+
+
+def dsac(spec=SPEC, **hyperparameters):
+    torch.manual_seed(0)
+    settings = {
+        "trainer_type": "dsac",
+        "hyperparameters": {"batch_size": 32, "buffer_size": 2000, "buffer_init_steps": 100}
+        | hyperparameters,
+        "network_settings": {"hidden_units": 32, "normalize": True},
+    }
+    return make_algorithm(spec, BehaviorSettings.model_validate(settings), CPU)
+
+
+def test_n_step_sums_stop_at_a_segments_end_and_bootstrap_only_if_it_was_cut():
+    numbers = np.arange(6, dtype="f")[:, None]
+    segments = make_segments(
+        behavior(sensor(1)),
+        [4, 2],
+        obs=(numbers,),
+        last_obs=(np.array([[40], [60]], "f"),),
+        reward=np.array([1, 2, 4, 8, 16, 32], "f"),
+        terminated=np.array([False, True]),
+    )
+    replay = ReplayBuffer(behavior(sensor(1)), 10)
+    replay.add(segments)
+    sample = replay.sample_n_step(200, 3, 0.5, CPU)
+    drawn = sample.transitions
+    columns = drawn.obs[0][:, 0], drawn.reward, sample.discount, drawn.next_obs[0][:, 0]
+    assert set(zip(*(column.tolist() for column in columns), strict=True)) == {
+        (0, 3, 0.125, 3),
+        (1, 6, 0.125, 40),
+        (2, 8, 0.25, 40),
+        (3, 8, 0.5, 40),
+        (4, 32, 0, 60),
+        (5, 32, 0, 60),
+    }
+
+
+def test_one_rare_reward_still_fits_the_critics_bins():
+    scale, reward = ReturnScale(0.99), np.zeros(1000, "f")
+    assert scale.value == 1
+    reward[-1] = 800
+    scale.update(make_segments(SPEC, [1000], reward=reward))
+    assert scale.value == 200
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unit", [0.001, 1000])
+def test_it_finds_the_best_allowed_action_whatever_the_rewards_size(unit):
+    rng, rows = np.random.default_rng(0), 2000
+    continuous = rng.normal(size=(rows, 2)).astype("f")
+    discrete = rng.integers(0, (3, 2), (rows, 2)).astype(np.int32)
+    reward = discrete[:, 0] - discrete[:, 1] + np.tanh(continuous) @ (1, -1)
+    columns = {
+        "continuous": continuous,
+        "discrete": discrete,
+        "reward": (unit * reward).astype("f"),
+    }
+    algorithm = dsac()
+    algorithm.add(make_segments(SPEC, [1] * rows, **columns))
+    for _ in range(12):
+        finish(algorithm.update(0))
+    forbidden = torch.tensor([[False] * 5, [False, False, True, False, False]])
+    actions, _ = algorithm.policy.act([torch.zeros(2, 3)], forbidden, deterministic=True)
+    assert actions.discrete[0].tolist() == [2, 0]
+    assert actions.discrete[1, 0] != 2
+    assert actions.continuous[0, 0] > 0.5 > -0.5 > actions.continuous[0, 1]
+
+
+@pytest.mark.parametrize("actions", [(2, ()), (0, (4,)), (1, (3, 2))])
+def test_both_gradients_are_replayed_from_a_tape(actions, caplog):
+    spec = behavior(sensor(3), continuous=actions[0], branches=actions[1])
+    algorithm = dsac(spec)
+    algorithm.add(make_segments(spec, [60, 60]))
+    with caplog.at_level(logging.WARNING):
+        _, report = finish(algorithm.update(0))
+    assert isinstance(algorithm._differentiate_critics, Tape)
+    assert isinstance(algorithm._differentiate_policy, Tape)
+    assert not caplog.records  # a tape that cannot be replayed warns
+    assert np.isfinite(list(report.metrics.values())).all()
+
+
+def test_a_choices_value_is_that_of_the_action_with_that_choice():
+    critics = dsac().critics
+    torch.nn.init.normal_(critics.by_choice.weight)
+    obs, continuous, discrete = torch.randn(1, 3), torch.randn(1, 2), torch.tensor([[1, 0]])
+    with torch.no_grad():
+        values = critics.choice_values(*critics(obs, continuous, discrete), discrete)
+        for column, changed in enumerate([(0, 0), (1, 0), (2, 0), (1, 0), (1, 1)]):
+            logits, _ = critics(obs, continuous, torch.tensor([changed]))
+            assert values[:, 0, column].numpy() == approx(critics.value(logits)[:, 0], abs=1e-4)
+
+
+def test_gradient_steps_that_there_was_no_time_for_are_dropped():
+    algorithm, updates = dsac(), 0
+    algorithm.add(make_segments(SPEC, [99]))
+    assert algorithm.room >= 0
+    algorithm.add(make_segments(SPEC, [1500]))
+    while algorithm.room < 0:
+        finish(algorithm.update(0))
+        updates += 1
+    assert updates == 2
+
+
+def test_a_resume_without_its_buffer_collects_more_steps_first():
+    first, resumed = dsac(), dsac()
+    first.add(make_segments(SPEC, [500]))
+    resumed.progress["return_scale"].load_state_dict(first.progress["return_scale"].state_dict())
+    resumed.add(make_segments(SPEC, [999]))
+    assert resumed.room == 0
+    resumed.add(make_segments(SPEC, [1]))
+    assert resumed.room < 0
+
+
+def test_images_are_refused_with_the_fix():
+    with pytest.raises(EnvbridgeError, match=r"only from vectors.*trainer_type: auto"):
+        dsac(behavior(sensor(3, 24, 24)))

@@ -1,0 +1,121 @@
+import pytest
+import torch
+
+from envbridge_trainer.acting.events import BehaviorFound
+from envbridge_trainer.algorithms.factory import make_algorithm
+from envbridge_trainer.run.auto import choose, explain
+from envbridge_trainer.run.best import Score
+from envbridge_trainer.run.plateau import Plateau
+from envbridge_trainer.settings import ConfigError, dump_config, parse_config
+from tests.trainer.policies import behavior, sensor
+
+VECTORS = behavior(sensor(8))
+
+
+def chosen(text="", spec=VECTORS, **seen):
+    return choose(parse_config(text).behavior("A"), BehaviorFound("A", spec, 0, **seen), None)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("", "auto"),
+        ("behaviors: {A: }", "auto"),
+        ("behaviors: {A: {max_steps: 9, self_play: {}}}", "auto"),
+        ("default_settings: {summary_freq: 9}", "auto"),
+        ("behaviors: {A: {hyperparameters: {batch_size: 64}}}", "ppo"),
+        ("behaviors: {A: {network_settings: {normalize: true}}}", "ppo"),
+        ("behaviors: {A: {reward_signals: {extrinsic: {}}}}", "ppo"),
+        ("{default_settings: {hyperparameters: {beta: 0}}, behaviors: {A: }}", "ppo"),
+        ("{default_settings: {max_steps: 9}, behaviors: {A: {network_settings: {}}}}", "ppo"),
+        ("{default_settings: {trainer_type: auto}, behaviors: {A: {network_settings: }}}", "auto"),
+        ("{default_settings: {trainer_type: sac}, behaviors: {A: {trainer_type: auto}}}", "auto"),
+    ],
+)
+def test_auto_is_for_configs_that_do_not_say_how_to_learn(text, expected):
+    settings = parse_config(text)
+    assert settings.behavior("A").trainer_type == expected
+    again = parse_config(dump_config(settings)).behavior("A")
+    assert again.model_dump() == settings.behavior("A").model_dump()
+    if expected == "auto":
+        assert again.written() == settings.behavior("A").written()
+
+
+def test_a_behavior_that_says_how_it_learns_inherits_as_in_ml_agents():
+    own = "behaviors: {A: {hyperparameters: {learning_rate_schedule: constant}}}"
+    silent = parse_config("default_settings: {max_steps: 90000}\n" + own).behavior("A")
+    stated = parse_config("default_settings: {max_steps: 90000, trainer_type: ppo}\n" + own)
+    assert silent.model_dump() == stated.behavior("A").model_dump()
+
+
+@pytest.mark.parametrize(
+    ("text", "spec", "seen", "expected"),
+    [
+        ("", VECTORS, {}, "dsac"),
+        ("", behavior(sensor(8, goal=True), sensor(0)), {"agents": 5000}, "dsac"),
+        ("", VECTORS, {"in_groups": True}, "poca"),
+        ("", behavior(sensor(3, 84, 84)), {}, "ppo"),
+        ("", behavior(sensor(2, 8, 8), sensor(4)), {}, "ppo"),
+        ("", behavior(sensor(2, 3, 3)), {}, "ppo"),
+        ("", behavior(sensor(10, 4)), {}, "ppo"),
+        ("", behavior(sensor(8), branches=(200,)), {}, "ppo"),
+        ("default_settings: {self_play: {}}", VECTORS, {}, "ppo"),
+        (
+            "default_settings: {trainer_type: auto, network_settings: {memory: {}}}",
+            VECTORS,
+            {},
+            "ppo",
+        ),
+    ],
+)
+def test_what_it_chooses_can_be_built_and_saved(text, spec, seen, expected, caplog):
+    settings = chosen(text, spec, **seen).settings
+    assert settings.trainer_type == expected
+    make_algorithm(spec, settings, torch.device("cpu"))
+    saved = dump_config(parse_config(text).with_behavior("A", settings))
+    assert parse_config(saved).behavior("A").model_dump() == settings.model_dump()
+    assert parse_config(saved).behavior("Another").trainer_type == "auto"
+    assert not caplog.records
+
+
+def test_written_keys_win_and_a_written_max_steps_is_final():
+    text = "default_settings: {trainer_type: auto, network_settings: {hidden_units: 64}%s}"
+    settings = chosen(text % "").settings
+    assert (settings.network_settings.hidden_units, settings.network_settings.normalize) == (
+        64,
+        True,
+    )
+    assert settings.train_while_improving
+    assert not chosen(text % ", max_steps: 500000").settings.train_while_improving
+
+
+def test_large_observations_get_a_shorter_replay_buffer():
+    assert chosen(spec=behavior(sensor(10_000))).settings.hyperparameters.buffer_size < 25_000
+
+
+def test_teams_get_the_line_to_add():
+    found = BehaviorFound("A", VECTORS, 0, teams=2)
+    assert "`self_play: {}`" in explain(chosen(), found)[-1]
+    assert "teams" not in "".join(explain(chosen("default_settings: {self_play: {}}"), found))
+
+
+def test_dsac_refuses_what_it_would_ignore():
+    with pytest.raises(ConfigError, match=r"memory.*'dsac' does not use this"):
+        parse_config("default_settings: {trainer_type: dsac, network_settings: {memory: {}}}")
+
+
+def first_level_step(score_at, steps_per_gradient_step=3):
+    plateau = Plateau()
+    for step in range(10_000, 3_000_001, 10_000):
+        plateau.add(Score(mean=score_at(step), error=1), "", step, step // steps_per_gradient_step)
+        if plateau.level:
+            return step
+    return None
+
+
+def test_a_plateau_needs_steps_and_gradient_steps_without_a_clear_gain():
+    assert first_level_step(lambda step: step / 1000) is None
+    assert first_level_step(lambda step: min(step, 50_000) / 1000) == 150_000
+    assert first_level_step(lambda step: min(step, 400_000) / 1000) == 600_000
+    assert first_level_step(lambda step: step // 10_000 % 3) == 110_000  # noise
+    assert first_level_step(lambda _: 0, steps_per_gradient_step=200) == 1_010_000

@@ -1,0 +1,130 @@
+"""`trainer_type: auto`: chooses how a behavior learns, from what its game has announced."""
+
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from envbridge_protos.specs import BehaviorSpec
+from envbridge_trainer.acting.events import BehaviorFound
+from envbridge_trainer.settings import BehaviorSettings, ConfigError
+from envbridge_trainer.settings.behavior import with_recipe
+from envbridge_trainer.settings.unused import ignored_keys
+from envbridge_trainer.storage.checkpoint import CheckpointInfo
+from envbridge_trainer.storage.sources import Source
+from envbridge_trainer.util.memory import memory_limit
+
+Recipe = dict[str, Any]  # a behavior's section of a config
+
+# dsac's critics have 51 outputs for each choice, so more would make its gradient steps slow.
+_MOST_CHOICES_FOR_REPLAY = 32
+_MOST_REPLAY_STEPS = 1_000_000
+_MOST_REPLAY_BYTES = 1_000_000_000
+_MOST_ROLLOUT_BYTES = 500_000_000
+
+
+class Choice(NamedTuple):
+    recipe: Recipe  # without the keys that the user wrote, which win over it
+    settings: BehaviorSettings
+    reason: str
+
+
+def choose(written: BehaviorSettings, found: BehaviorFound, source: Source | None) -> Choice:
+    """A behavior that starts from a checkpoint goes on as that checkpoint was trained."""
+    if source is None:
+        recipe, reason = _fresh_recipe(written, found)
+    elif isinstance(source.checkpoint, Path):
+        recipe, reason = {"trainer_type": "ppo"}, "with ML-Agents' defaults, for its checkpoint"
+    else:
+        recipe, reason = recipe_of(source.checkpoint.info), "as its checkpoint did"
+    if keys := ignored_keys(written, recipe["trainer_type"]):
+        raise ConfigError(
+            f"{found.behavior} starts from a checkpoint of {recipe['trainer_type']}, which does "
+            f"not use {keys[0]}. Remove that, or train from the start."
+        )
+    return Choice(recipe, with_recipe(written, recipe), reason)
+
+
+def recipe_of(info: CheckpointInfo) -> Recipe:
+    """What `auto` chose for this checkpoint or, if a config decided, the little that it tells."""
+    network = info.blueprint["network_settings"] | {"deterministic": False}
+    stated = {"trainer_type": info.trainer_type, "network_settings": network}
+    return info.progress.get("recipe") or stated
+
+
+def explain(choice: Choice, found: BehaviorFound) -> list[str]:
+    """A few lines for the user."""
+    name, settings = found.behavior, choice.settings
+    lines = [f"{name} learns with {settings.trainer_type}, {choice.reason}."]
+    if settings.train_while_improving:
+        lines += [
+            f"It trains for {settings.max_steps:,} steps, and then for as long as it improves."
+        ]
+    if found.teams > 1 and not settings.self_play:
+        lines += [
+            f"The game has {found.teams} teams. If they play against each other, put "
+            "`self_play: {}` under default_settings in a config."
+        ]
+    return lines
+
+
+def _fresh_recipe(written: BehaviorSettings, found: BehaviorFound) -> tuple[Recipe, str]:
+    spec = found.spec
+    if found.in_groups:
+        return _on_policy("poca", found), "since its agents are in groups"
+    if written.self_play:
+        return _on_policy("ppo", found), "since replay would keep games against past opponents"
+    if any(len(sensor.shape) > 1 and all(sensor.shape) for sensor in spec.observation_specs):
+        return _on_policy("ppo", found), "since cameras, grids and entity lists are slow to replay"
+    if sum(spec.action_spec.discrete_branches) > _MOST_CHOICES_FOR_REPLAY:
+        return _on_policy("ppo", found), "since so many discrete choices are slow to replay"
+    if keys := ignored_keys(written, "dsac"):
+        return _on_policy("ppo", found), f"since the config has {keys[0]}"
+    return _replay(found), "which replays past steps and so needs few of them"
+
+
+def _replay(found: BehaviorFound) -> Recipe:
+    steps = min(_MOST_REPLAY_STEPS, _steps_that_fit(found.spec, _MOST_REPLAY_BYTES))
+    return _shared(found) | {
+        "trainer_type": "dsac",
+        "hyperparameters": {"buffer_size": steps},
+        "time_horizon": 16,  # steps reach the learner only when their segment ends
+    }
+
+
+def _on_policy(trainer_type: str, found: BehaviorFound) -> Recipe:
+    horizon = 32
+    steps = max(2048, min(found.agents * horizon, 16_384))
+    steps = min(steps, _steps_that_fit(found.spec, _MOST_ROLLOUT_BYTES))
+    return _shared(found) | {
+        "trainer_type": trainer_type,
+        "hyperparameters": {
+            "buffer_size": steps,
+            "batch_size": max(1, steps // 8),
+            "learning_rate_schedule": "constant",
+            "max_grad_norm": 0.5,
+            "scale_rewards": True,
+        },
+        "time_horizon": horizon,
+    }
+
+
+def _shared(found: BehaviorFound) -> Recipe:
+    shapes = [sensor.shape for sensor in found.spec.observation_specs if all(sensor.shape)]
+    network: Recipe = {"normalize": any(len(shape) == 1 for shape in shapes)}
+    # The default encoder's strides need 20 pixels a side, and match3's kernels need 5.
+    side = min((min(shape[1:]) for shape in shapes if len(shape) == 3), default=20)
+    if side < 20:
+        network["vis_encode_type"] = "match3" if side >= 5 else "fully_connected"
+    return {
+        "network_settings": network,
+        "summary_freq": 10_000 * max(1, math.ceil(found.agents / 64)),
+        "train_while_improving": True,
+    }
+
+
+def _steps_that_fit(spec: BehaviorSpec, most_bytes: int) -> int:
+    """In so many bytes, and in a sixteenth of the machine's memory."""
+    sensors, (continuous, branches) = spec.observation_specs, spec.action_spec
+    each = sum(math.prod(s.shape) * (1 if len(s.shape) == 3 else 4) for s in sensors)
+    each += 4 * continuous + 8 * len(branches) + sum(branches) + 16
+    return max(1, min(most_bytes, memory_limit()[0] // 16) // each)
