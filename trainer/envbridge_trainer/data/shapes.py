@@ -1,4 +1,6 @@
-"""Compares and describes behaviors by the shapes of their observations and actions."""
+"""Compares, describes and sizes behaviors by the shapes of their observations and actions."""
+
+import math
 
 from envbridge_protos.specs import BehaviorSpec
 
@@ -15,6 +17,11 @@ def describe(spec: BehaviorSpec) -> str:
         f"observations {' '.join(_sensors(spec)) or '(none)'}, "
         f"{actions.continuous_size} continuous actions and branches ({branches})"
     )
+
+
+def observation_bytes(spec: BehaviorSpec) -> list[int]:
+    """Of one observation of each sensor. An image counts as 8-bit until a game shows otherwise."""
+    return [math.prod(s.shape) * (1 if len(s.shape) == 3 else 4) for s in spec.observation_specs]
 
 
 def _sensors(spec: BehaviorSpec) -> list[str]:

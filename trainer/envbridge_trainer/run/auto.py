@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.acting.events import BehaviorFound
+from envbridge_trainer.data.shapes import observation_bytes
 from envbridge_trainer.settings import BehaviorSettings, ConfigError
 from envbridge_trainer.settings.behavior import with_recipe
 from envbridge_trainer.settings.unused import ignored_keys
@@ -124,7 +125,7 @@ def _shared(found: BehaviorFound) -> Recipe:
 
 def _steps_that_fit(spec: BehaviorSpec, most_bytes: int) -> int:
     """In so many bytes, and in a sixteenth of the machine's memory."""
-    sensors, (continuous, branches) = spec.observation_specs, spec.action_spec
-    each = sum(math.prod(s.shape) * (1 if len(s.shape) == 3 else 4) for s in sensors)
+    continuous, branches = spec.action_spec
+    each = sum(observation_bytes(spec))
     each += 4 * continuous + 8 * len(branches) + sum(branches) + 16
     return max(1, min(most_bytes, memory_limit()[0] // 16) // each)

@@ -18,7 +18,6 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.data.segments import Array
 from envbridge_trainer.networks import Policy
 from envbridge_trainer.util.memory import memory_limit
@@ -83,11 +82,6 @@ def require(need: Need) -> None:
         f"{largest.what} needs {_size(largest.bytes)} of memory, and {place} has {_size(limit)}. "
         f"{fix}{others}"
     )
-
-
-def observation_bytes(spec: BehaviorSpec) -> list[int]:
-    """Of one observation of each sensor. An image counts as 8-bit until a game shows otherwise."""
-    return [math.prod(s.shape) * (1 if len(s.shape) == 3 else 4) for s in spec.observation_specs]
 
 
 def row_bytes(column: Array) -> int:

@@ -4,11 +4,11 @@ import torch
 
 from envbridge_trainer.algorithms.common.memory_budget import (
     Need,
-    observation_bytes,
     reserve,
     row_bytes,
 )
 from envbridge_trainer.data.segments import Segments
+from envbridge_trainer.data.shapes import observation_bytes
 from envbridge_trainer.networks import Policy
 from envbridge_trainer.settings import BehaviorSettings
 
