@@ -52,11 +52,13 @@ from envbridge_trainer.algorithms.teamwork import (
 from envbridge_trainer.data import Groupmates, Segments, vector_sensor
 from envbridge_trainer.graphs.tape import taped
 from envbridge_trainer.networks import ActionDistribution, Actions, Critic, Policy, ValueHeads
+from envbridge_trainer.networks.distributional import LARGEST_VALUE, Critics, NormedLayers
 from envbridge_trainer.networks.group_critic import GroupCritic, GroupmateBatch
 from envbridge_trainer.networks.twin_q import TwinLinear, TwinQ
 from envbridge_trainer.settings import BehaviorSettings, Hyperparameters, NetworkSettings
 
 __all__ = [
+    "LARGEST_VALUE",
     "ActionDistribution",
     "Actions",
     "Adam",
@@ -67,6 +69,7 @@ __all__ = [
     "BehavioralCloning",
     "Budget",
     "Critic",
+    "Critics",
     "DemonstrationLoader",
     "Estimates",
     "GradientDescent",
@@ -79,6 +82,7 @@ __all__ = [
     "LossLog",
     "MemoryTrial",
     "NetworkSettings",
+    "NormedLayers",
     "OnPolicyRates",
     "Policy",
     "PosthumousCredit",

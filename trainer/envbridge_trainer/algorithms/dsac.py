@@ -29,16 +29,14 @@ In shapes, N counts rows, K the critics, D the branches, M the choices valued in
 import copy
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from envbridge_protos.specs import ActionSpec, BehaviorSpec
 from envbridge_trainer.algorithms.algorithm import Budget, Report, Stateful, Update
@@ -57,12 +55,11 @@ from envbridge_trainer.algorithms.teamwork import (
 from envbridge_trainer.data import Segments, vector_sensor
 from envbridge_trainer.graphs.tape import taped
 from envbridge_trainer.networks import ActionDistribution, Actions, Policy
-from envbridge_trainer.networks.twin_q import TwinLinear
+from envbridge_trainer.networks.distributional import LARGEST_VALUE, Critics, NormedLayers
 from envbridge_trainer.settings import BehaviorSettings, DSACSettings, NetworkSettings
 
 log = logging.getLogger(__name__)
 
-_BINS, _LARGEST_VALUE = 51, 5.0
 _TARGET_DEVIATION = 0.15  # of each continuous action, which ranges from -1 to 1
 _TARGET_ENTROPY_SHARE = 0.15  # of the largest entropy that a branch's mask allows
 _FIRST_TEMPERATURE, _LOWEST_TEMPERATURE = 0.01, 1e-6
@@ -88,21 +85,6 @@ _VALUES_AT_ONCE = 2**20
 _MOST_SAVED_BYTES = 250_000_000
 
 
-def _activate(x: Tensor) -> Tensor:
-    return F.relu(F.layer_norm(x, (x.shape[-1],)))
-
-
-class NormedLayers(nn.ModuleList):
-    """Linear layers, each followed by layer norm and ReLU. Traces that are 0 may be left out."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        for layer in cast(Iterable[nn.Linear], self):
-            size = x.shape[-1]
-            weight = layer.weight if size == layer.in_features else layer.weight[:, 0:size]
-            x = _activate(F.linear(x, weight, layer.bias))
-        return x
-
-
 class DSACPolicy(Policy):
     """A tanh-squashed Gaussian and masked branches, on layers with layer norm."""
 
@@ -121,84 +103,6 @@ class PolicyHead(nn.Module):
 
     def forward(self, state: Tensor, forbidden: Tensor | None) -> ActionDistribution:
         return self.action_model.forward(self.layers.forward(state), forbidden)
-
-
-class Critics(nn.Module):
-    """Networks from an encoded state and an action to logits over the bins of the return.
-
-    Continuous actions get two, since their gradient would climb the errors of a single one. With
-    choices alone one serves, at half the cost.
-    """
-
-    bins: Tensor
-    branch_of: Tensor  # each choice's branch
-    number_of: Tensor  # each choice's number within its branch
-    first_input: Tensor  # [D, 1]: the input that stands for each branch's first choice
-
-    def __init__(
-        self, present: int, traces: int, actions: ActionSpec, settings: NetworkSettings
-    ) -> None:
-        """A state has `present` values, which `traces` more may follow."""
-        super().__init__()
-        continuous, branches = actions
-        self.count, self._present, width = 2 if continuous else 1, present, settings.hidden_units
-        self.inputs = present + continuous + sum(branches)
-        sizes = [self.inputs] + [width] * (settings.num_layers - 1)
-        self.layers = nn.ModuleList(TwinLinear(size, width, size, self.count) for size in sizes)
-        self.traces = nn.Parameter(torch.zeros(self.count, traces, width)) if traces else None
-        small = 100 * width  # a fan-in that makes the first distributions nearly uniform
-        self.head = TwinLinear(width, _BINS, small, self.count)
-        firsts = list(accumulate(branches, initial=present + continuous))[:-1]
-        constants = {
-            "bins": torch.linspace(-_LARGEST_VALUE, _LARGEST_VALUE, _BINS),
-            "branch_of": torch.tensor([i for i, n in enumerate(branches) for _ in range(n)]).long(),
-            "number_of": torch.tensor([k for size in branches for k in range(size)]).long(),
-            "first_input": torch.tensor(firsts).long().unsqueeze(1),
-        }
-        for name, tensor in constants.items():
-            self.register_buffer(name, tensor, persistent=False)
-
-    def forward(self, state: Tensor, actions: Actions) -> Tensor:
-        """[K, N, B]."""
-        return self._logits(self._first_layer(state, actions))
-
-    def value(self, logits: Tensor) -> Tensor:
-        """The mean of each distribution."""
-        return (logits.softmax(-1) * self.bins).sum(-1)
-
-    def choice_values(self, state: Tensor, actions: Actions, choices: Tensor) -> Tensor:
-        """The value of each of `choices`, [N, D, M], with the rest of the action as it is."""
-
-        def effect(of: Tensor) -> Tensor:
-            inputs = (of + self.first_input).flatten()
-            weight = self.get_parameter("layers.0.weight")
-            return weight.index_select(1, inputs).view(self.count, *of.shape, -1)
-
-        as_taken = self._first_layer(state, actions).view(self.count, len(state), 1, 1, -1)
-        changed = as_taken - effect(actions.discrete.unsqueeze(2)) + effect(choices)
-        return self.value(self._logits(changed.flatten(1, 3))).mean(0).view(choices.shape)
-
-    def histogram(self, value: Tensor) -> Tensor:
-        """[N] to [N, B]: a narrow Gaussian around each value (Farebrother et al., 2024)."""
-        deviation = 0.75 * 2 * _LARGEST_VALUE / (_BINS - 1)
-        return (((self.bins - value.unsqueeze(1)) / deviation).square() * -0.5).softmax(1)
-
-    def joined(self, state: Tensor, actions: Actions) -> Tensor:
-        """[N, inputs]: the state without its traces, and the action with its choices one-hot."""
-        one_hot = (actions.discrete.index_select(1, self.branch_of) == self.number_of).float()
-        return torch.cat([state[:, 0 : self._present], actions.continuous, one_hot], 1)
-
-    def _first_layer(self, state: Tensor, actions: Actions) -> Tensor:
-        x: Tensor = self.layers[0](self.joined(state, actions).expand(self.count, -1, -1))
-        if self.traces is None or state.shape[1] == self._present:
-            return x
-        traces = state[:, self._present : state.shape[1]]
-        return torch.baddbmm(x, traces.expand(self.count, -1, -1), self.traces)
-
-    def _logits(self, x: Tensor) -> Tensor:
-        for layer in list(self.layers)[1:]:
-            x = layer.forward(_activate(x))
-        return self.head.forward(_activate(x))
 
 
 class Temperatures(nn.Module):
@@ -403,7 +307,7 @@ class DSAC:
         returns = batch.reward + batch.discount * value
         if len(batch.joint):
             returns = torch.mv(group_means(batch.joint, torch.ones_like(returns)), returns)
-        return returns.clamp(-_LARGEST_VALUE, _LARGEST_VALUE)
+        return returns.clamp(-LARGEST_VALUE, LARGEST_VALUE)
 
     def _policy_gradient(self, given: _States) -> list[Tensor]:
         state, forbidden, anchored = given
@@ -513,7 +417,7 @@ class DSAC:
 
     def _prepared(self, drawn: Batch) -> Batch:
         obs, next_obs = self._inputs(drawn.obs), self._inputs(drawn.next_obs)
-        reward = (drawn.reward / self._scale.value).clamp(-2 * _LARGEST_VALUE, 2 * _LARGEST_VALUE)
+        reward = (drawn.reward / self._scale.value).clamp(-2 * LARGEST_VALUE, 2 * LARGEST_VALUE)
         return replace(drawn, obs=obs, reward=reward, next_obs=next_obs)
 
     def _minibatches(self) -> Iterator[Batch]:
