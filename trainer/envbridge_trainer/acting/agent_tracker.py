@@ -9,7 +9,7 @@ from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.limits import Limits
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_protos.steps import BehaviorSteps, DecisionSteps, TerminalSteps
-from envbridge_server.episodes import Absences, Episode, Episodes, endings_first
+from envbridge_server.episodes import Absences, Episode, EpisodeChanges, Episodes, endings_first
 from envbridge_trainer.acting.episodes import Outcome, TrackedEpisode
 from envbridge_trainer.acting.groups import Groups
 from envbridge_trainer.acting.policy import ActingPolicy, PolicyOutput, Request, choose_together
@@ -42,10 +42,20 @@ class Decided(NamedTuple):
     record: Callable[[], None]  # call it once the replies are sent, before any other method
 
 
+class Followed(NamedTuple):
+    """What a tracker made of one `TeamSteps`. Faulty values are 0 in it."""
+
+    steps: BehaviorSteps
+    episodes: EpisodeChanges[TrackedEpisode]
+    outcomes: list[Outcome]  # for each of `episodes.ended` that is not None
+    memory: Array | None  # of the deciding agents, before they decided
+    actions: ActionBuffers | None
+
+
 class EpisodeListener(Protocol):
     """For a caller that picks episodes when they begin, which `Outcome`s cannot tell it."""
 
-    def update(self, begun: Sequence[Episode], ended: Sequence[Episode]) -> None: ...
+    def update(self, followed: Followed) -> None: ...
 
     def abandon(self, episodes: Sequence[Episode]) -> None: ...
 
@@ -171,17 +181,19 @@ class AgentTracker:
         news = self._episodes.follow(part.game, part.team, part.exchange, steps)
         episodes = news.deciding
         self.transitions += len(episodes) - len(news.begun)
-        if self.listener:
-            self.listener.update(news.begun, list(filter(None, news.ended)))
         for episode in news.returned:
             self._absent.pop(episode, None)
         ended = _Ending(steps.terminals, news.ended, faulty_endings or []) if news.ended else None
         if self._groups:
             _update_groups(self._groups, ended, episodes, asked)
+        earlier = len(self.outcomes)
         if ended:
             self._record_endings(ended)
         if asked and choice:
             self._record_decisions(part, episodes, asked, choice)
+        if self.listener:
+            acted = (asked.request.memory, choice.for_game) if asked and choice else (None, None)
+            self.listener.update(Followed(steps, news, self.outcomes[earlier:], *acted))
         if news.crowded:
             self._free_memory()
 

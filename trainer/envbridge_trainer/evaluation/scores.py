@@ -7,6 +7,7 @@ import numpy as np
 
 from envbridge_protos.names import split_behavior_name
 from envbridge_server.episodes import Episode
+from envbridge_trainer.acting.agent_tracker import Followed
 from envbridge_trainer.metrics.scores import Returns
 
 
@@ -28,7 +29,8 @@ class EpisodeSample:
     def complete(self) -> bool:
         return len(self.finished) == self.size
 
-    def update(self, begun: Sequence[Episode], ended: Sequence[Episode]) -> None:
+    def update(self, followed: Followed) -> None:
+        begun, ended = followed.episodes.begun, list(filter(None, followed.episodes.ended))
         self._open.update(begun[: self.size - len(self.finished) - len(self._open)])
         self.finished += [episode for episode in ended if episode in self._open]
         self._open.difference_update(ended)

@@ -69,7 +69,7 @@ class SensorRanges:
             low=self.low[shown].tolist(),
             high=self.high[shown].tolist(),
             latest=[] if self.is_image else latest.ravel()[shown].tolist(),
-            frame=_as_png(latest) if self.is_image else "",
+            frame=as_png(latest) if self.is_image else "",
         )
 
 
@@ -113,7 +113,7 @@ def _shares(values: Array, size: int) -> list[float]:
     return shares
 
 
-def _as_png(image: Array) -> str:
+def as_png(image: Array) -> str:
     """The newest of stacked color frames, or else the first channels side by side in grey."""
     from PIL import Image
 

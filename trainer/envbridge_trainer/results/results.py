@@ -300,7 +300,7 @@ def read_run(run: str | os.PathLike[str], results_dir: str | os.PathLike[str]) -
 def _has_logs(path: Path) -> bool:
     folder = RunFolder(path)
     files = folder.configuration, folder.heartbeat, folder.summaries, folder.training_status
-    return any(map(os.path.exists, files))
+    return any(map(os.path.exists, (*files, folder.episodes)))
 
 
 def _has_trained(directory: CheckpointDir) -> bool:

@@ -27,6 +27,7 @@ class RunFolder:
         self.timers = self.logs / "timers.json"
         self.report = self.logs / "report.json"
         self.heartbeat = self.logs / "live.json"
+        self.episodes = self.logs / "episodes.json"  # of the last `eval`
         self.summaries = self.logs / "summaries.jsonl"
         self.undone_summaries = self.logs / "summaries_undone.jsonl"
         self.opponents = self.logs / "self_play"
@@ -77,7 +78,7 @@ class RunFolder:
         """The files that envbridge wrote, which a run with --force removes."""
         logs = self.training_status, self.timers, self.summaries, self.undone_summaries
         saved = [path for each in self.checkpoint_dirs() for path in each.own_files()]
-        return [*filter(Path.exists, (*logs, self.report)), *saved]
+        return [*filter(Path.exists, (*logs, self.report, self.episodes)), *saved]
 
 
 class RunLock:
