@@ -2,10 +2,10 @@
 
 from envbridge_protos.codec.behavior import BehaviorLayout, read_action_spec
 from envbridge_protos.codec.decoder import GameDecoder
+from envbridge_protos.codec.image_order import ImageOrder
 from envbridge_protos.codec.plain import decode_entries
 from envbridge_protos.codec.replies import encode_actions, encode_quit, encode_reset, encode_welcome
 from envbridge_protos.codec.requests import Goodbye, Hello, Ready, Step
-from envbridge_protos.codec.sensor import ImageOrder
 
 __all__ = [
     "BehaviorLayout",

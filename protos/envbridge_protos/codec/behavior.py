@@ -1,6 +1,7 @@
 """What is learned once about a behavior: its actions, and how its sensors lie on the wire."""
 
-from envbridge_protos.codec.sensor import ImageOrder, SensorLayout, read_sensor
+from envbridge_protos.codec.image_order import ImageOrder
+from envbridge_protos.codec.sensor import SensorLayout, read_sensor
 from envbridge_protos.errors import ProtocolError
 from envbridge_protos.generated import communicator_objects_pb2 as pb
 from envbridge_protos.limits import Limits

@@ -15,9 +15,9 @@ from envbridge_protos.codec.behavior import (
 from envbridge_protos.codec.envelope import Envelope
 from envbridge_protos.codec.fast import FastDecoder
 from envbridge_protos.codec.framing import DELIMITED, FIXED32, FIXED64, VARINT
+from envbridge_protos.codec.image_order import ImageOrder
 from envbridge_protos.codec.plain import decode_entries
 from envbridge_protos.codec.requests import Goodbye, Hello, Ready, Step, major_version
-from envbridge_protos.codec.sensor import ImageOrder
 from envbridge_protos.errors import EnvbridgeError, LimitError, ProtocolError
 from envbridge_protos.generated import communicator_objects_pb2 as pb
 from envbridge_protos.limits import Limits

@@ -1,13 +1,15 @@
 """How one sensor's data lies on the wire, worked out from its first observation."""
 
+import logging
 import math
 import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from envbridge_protos.codec.image_order import ImageOrder, OrderFinder, in_order
 from envbridge_protos.codec.images import narrow
 from envbridge_protos.codec.png import split_pngs
 from envbridge_protos.codec.requests import major_version
@@ -16,7 +18,7 @@ from envbridge_protos.generated.communicator_objects_pb2 import ObservationProto
 from envbridge_protos.limits import Limits
 from envbridge_protos.specs import DimensionProperty, ObservationSpec, ObservationType
 
-ImageOrder = Literal["chw", "hwc"]
+log = logging.getLogger(__name__)
 
 _CHANNELS_FIRST = (1, 2, 2)
 _CHANNELS_LAST = (2, 2, 1)
@@ -25,13 +27,13 @@ _KNOWN_PROPERTIES = range(8)
 _INTERLEAVING_PACKAGES = re.compile(r"[34]\.0\.0(?![0-9])")
 
 
-@dataclass(frozen=True)
+@dataclass
 class SensorLayout:
     spec: ObservationSpec
     wire_shape: list[int]
     size: int
-    interleaved: bool
-    """Whether this is an image whose floats come in H, W, C order."""
+    order: ImageOrder  # of an image's floats
+    finder: OrderFinder | None  # until that order is certain
 
     def from_floats(self, data: bytes, rows: int) -> NDArray[Any]:
         """The joined float data of `rows` agents, as [rows, *spec.shape] in compact form."""
@@ -39,10 +41,16 @@ class SensorLayout:
         values = np.frombuffer(data, np.float32)
         if len(shape) != 3:
             return values.reshape(rows, *shape)
-        if not self.interleaved:
-            return narrow(values).reshape(rows, *shape)
-        pixels = narrow(values).reshape(rows, shape[1], shape[2], shape[0])
-        return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2))
+        images = narrow(values).reshape(rows, *shape)
+        if finder := self.finder:
+            finder.look(images)
+            self.order, self.finder = finder.order, None if finder.settled else finder
+            if finder.settled and finder.order != finder.expected:
+                log.info(
+                    "Sensor %r is read in %s order, as its values show. --image-order sets it.",
+                    *(self.spec.name, finder.order),
+                )
+        return in_order(images, self.order)
 
 
 def read_sensor(
@@ -68,17 +76,18 @@ def read_sensor(
             f"its observation_type is {first.observation_type}; use DEFAULT or GOAL_SIGNAL"
         ) from None
 
-    interleaved = False
+    order: ImageOrder = "chw"
+    finder = None
     if len(shape) == 3:
         properties = _CHANNELS_FIRST
         if _declares_channels_last(first, package):
-            shape, interleaved = (shape[2], shape[0], shape[1]), True
+            shape, order = (shape[2], shape[0], shape[1]), "hwc"
         elif image_order is not None:
-            interleaved = image_order == "hwc"
-        else:
-            interleaved = _INTERLEAVING_PACKAGES.match(package or "") is not None
+            order = image_order
+        elif _INTERLEAVING_PACKAGES.match(package or ""):
+            finder = OrderFinder(shape, "hwc")
     spec = ObservationSpec(shape, tuple(map(DimensionProperty, properties)), kind, first.name)
-    return SensorLayout(spec, list(first.shape), size, interleaved)
+    return SensorLayout(spec, list(first.shape), size, order, finder)
 
 
 def _declares_channels_last(image: ObservationProto, package: str | None) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from envbridge_protos.codec import BehaviorLayout, ImageOrder, decode_entries
+from envbridge_protos.codec.image_order import OrderFinder, in_order
 from envbridge_protos.errors import ProtocolError
 from envbridge_protos.generated import communicator_objects_pb2 as pb
 from envbridge_protos.specs import ActionSpec, ObservationSpec
@@ -19,7 +20,6 @@ log = logging.getLogger(__name__)
 
 _BYTES_AT_A_TIME = 2**26
 _IMAGES_COMPARED = 64
-_CLEARLY_SMOOTHER = 0.8
 
 
 def read_observations(
@@ -40,14 +40,12 @@ def read_observations(
             parts = [widen(part) for part in parts]
         column = np.concatenate(parts)
         is_raw_image = column.ndim == 4 and not first.HasField("compressed_data")
-        if (
-            is_raw_image
-            and image_order is None
-            and not sensor.interleaved
-            and _is_scrambled(column)
-        ):
-            log.info("%s: reading %r in H, W, C order, as it looks.", path, sensor.spec.name)
-            column = np.ascontiguousarray(_deinterleaved(column))
+        if is_raw_image and image_order is None and sensor.order == "chw":
+            finder = OrderFinder(sensor.spec.shape, "chw")
+            finder.look(column[:: max(1, len(column) // _IMAGES_COMPARED)])
+            if finder.order == "hwc":
+                log.info("%s: reading %r in H, W, C order, as it looks.", path, sensor.spec.name)
+                column = in_order(column, "hwc")
         columns.append(column)
     return layout.spec.observation_specs, columns
 
@@ -66,22 +64,3 @@ def first_unreadable(behavior: str, infos: Sequence[pb.AgentInfoProto]) -> int:
 def _as_decision(info: pb.AgentInfoProto) -> pb.AgentInfoProto:
     """The decoder would set done entries apart, and lose their place."""
     return pb.AgentInfoProto(id=info.id, observations=info.observations) if info.done else info
-
-
-def _is_scrambled(images: NDArray[Any]) -> bool:
-    """Packages 3.0.0 and 4.0.0 declare (C, H, W) yet write H, W, C, and a file names no version.
-
-    Neighbouring pixels are alike only when they are read in the right order.
-    """
-    sample = widen(images[:: max(1, len(images) // _IMAGES_COMPARED)])
-    return _roughness(_deinterleaved(sample)) < _CLEARLY_SMOOTHER * _roughness(sample)
-
-
-def _deinterleaved(images: NDArray[Any]) -> NDArray[Any]:
-    count, channels, height, width = images.shape
-    return images.reshape(count, height, width, channels).transpose(0, 3, 1, 2)
-
-
-def _roughness(images: NDArray[np.float32]) -> float:
-    with np.errstate(invalid="ignore", over="ignore"):
-        return float(sum(np.abs(np.diff(images, axis=axis)).sum() for axis in (2, 3)))
