@@ -1,0 +1,149 @@
+"""Fits ratings to the results of games: the Bradley-Terry model, on Elo's scale."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, FiniteFloat, model_validator
+
+from envbridge_trainer.data import Array
+from envbridge_trainer.metrics.scores import Estimate
+
+_SLOPE = math.log(10) / 400  # of the log-odds, for each point
+_UNKNOWN_SPREAD = 1000.0  # keeps the rating of a player that never lost finite
+_MOST_STEPS, _LARGEST_STEP = 100, 400.0  # of Newton's method, which overshoots from afar
+
+
+class Result(NamedTuple):
+    """Games between two sides. A side's strength is the sum of the ratings that it names."""
+
+    first: tuple[str, ...]
+    second: tuple[str, ...]
+    points: float  # the first side's: 1 for a win, and 0.5 for a draw
+    games: float
+
+
+def expected_share(lead: float) -> float:
+    """Of the points, for a player that is rated so much higher: 1 / (1 + 10^(-lead / 400))."""
+    return 0.5 + 0.5 * math.tanh(_SLOPE * lead / 2)
+
+
+def fit_ratings(
+    table: Mapping[tuple[str, str], Sequence[float]], anchor: str, anchor_rating: float = 1200.0
+) -> dict[str, Estimate]:
+    """`table` has the wins, draws and losses of the first of each pair against the second.
+
+    Each error is that of the distance from `anchor`, whose rating is fixed.
+    """
+    players = dict.fromkeys(name for pair in table for name in pair)
+    prior = Ratings()
+    for name in sorted(players.keys() - {anchor}):
+        prior = prior.with_player(name, _UNKNOWN_SPREAD)
+    fitted = prior.given(
+        Result((first,), (second,), wins + draws / 2, wins + draws + losses)
+        for (first, second), (wins, draws, losses) in table.items()
+    )
+    return {name: fitted.lead([name], offset=anchor_rating) for name in players}
+
+
+class Ratings(BaseModel, frozen=True):
+    """A normal distribution over some players' ratings. Any other name is fixed at 0.
+
+    It sums up all results so far, so a fit can go on from it without them.
+    """
+
+    names: list[str] = []
+    means: list[FiniteFloat] = []
+    covariance: list[list[FiniteFloat]] = []
+
+    @model_validator(mode="after")
+    def _is_square(self) -> "Ratings":
+        if {len(each) for each in (self.means, self.covariance, *self.covariance)} != {len(self)}:
+            raise ValueError("its parts differ in size")
+        return self
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def lead(self, first: Sequence[str], second: Sequence[str] = (), offset: float = 0) -> Estimate:
+        """The mean rating of the first players, less that of the second."""
+        weights = self._count(first) / len(first) - self._count(second) / max(1, len(second))
+        variance = max(0.0, float(weights @ self._matrix() @ weights))
+        return Estimate(mean=offset + float(weights @ self.means), error=math.sqrt(variance))
+
+    def expected(self, result: Result) -> float:
+        """The first side's share of the points."""
+        return expected_share(float(self._row(result) @ self.means))
+
+    def with_player(self, name: str, spread: float, like: str = "") -> "Ratings":
+        """Adds a player that is rated as `like` is, give or take `spread`. It may be `like`."""
+        others = [each for each in self.names if each != name]
+        mixing = np.array([self._count([each]) for each in (*others, like)])
+        covariance = mixing @ self._matrix() @ mixing.T
+        covariance[-1, -1] += spread**2
+        return _ratings([*others, name], mixing @ np.array(self.means), covariance)
+
+    def without(self, name: str) -> "Ratings":
+        """What its games have shown of the others stays."""
+        kept = [index for index, each in enumerate(self.names) if each != name]
+        names, means = [self.names[index] for index in kept], np.array(self.means)[kept]
+        return _ratings(names, means, self._matrix()[np.ix_(kept, kept)])
+
+    def given(self, results: Iterable[Result]) -> "Ratings":
+        """The likeliest ratings after these games too, with Laplace's approximation as errors.
+
+        Results that no ratings explain, as in a circle of three, count as fewer games.
+        """
+        played = [each for each in results if each.games > 0]
+        if not (played and self.names):
+            return self
+        design = np.array([self._row(each) for each in played])
+        games = np.array([each.games for each in played])
+        shares = np.array([each.points for each in played]) / games
+        means, covariance, expected = self._solve(design, shares, games)
+        variances = expected * (1 - expected)
+        fitted = _SLOPE**2 * (games * variances) @ ((design @ covariance) * design).sum(1)
+        # The 1 keeps a single upset, where hardly any was expected, from counting as a misfit.
+        misfit = ((games * (shares - expected)) ** 2 / (games * variances + 1)).sum()
+        if (dispersion := misfit / max(1.0, len(played) - fitted)) > 1:
+            means, covariance, _ = self._solve(design, shares, games / dispersion)
+        return _ratings(self.names, means, covariance)
+
+    def _solve(self, design: Array, shares: Array, games: Array) -> tuple[Array, Array, Array]:
+        start, precision = np.array(self.means), np.linalg.inv(self._matrix())
+
+        def cost(means: Array) -> float:
+            odds, moved = _SLOPE * design @ means, means - start
+            surprise = games @ (np.logaddexp(0, odds) - shares * odds)
+            return float(surprise + moved @ precision @ moved / 2)
+
+        means = start
+        for _ in range(_MOST_STEPS):
+            expected = 0.5 + 0.5 * np.tanh(_SLOPE * design @ means / 2)
+            slope = _SLOPE * design.T @ (games * (shares - expected)) - precision @ (means - start)
+            weights = _SLOPE**2 * games * expected * (1 - expected)
+            curvature = precision + design.T * weights @ design
+            step = np.linalg.solve(curvature, slope)
+            if (size := np.abs(step).max()) < 0.01:
+                break
+            step *= min(1.0, _LARGEST_STEP / size)
+            while cost(means + step) > cost(means) and np.abs(step).max() > 0.01:
+                step /= 2
+            means = means + step
+        return means, np.linalg.inv(curvature), expected
+
+    def _row(self, result: Result) -> Array:
+        return self._count(result.first) - self._count(result.second)
+
+    def _count(self, names: Sequence[str]) -> Array:
+        return np.array([names.count(each) for each in self.names], float)
+
+    def _matrix(self) -> Array:
+        return np.array(self.covariance).reshape(len(self), len(self))
+
+
+def _ratings(names: list[str], means: Array, covariance: Array) -> Ratings:
+    return Ratings.model_construct(
+        names=names, means=means.tolist(), covariance=covariance.tolist()
+    )
