@@ -131,9 +131,13 @@ class _RunningReturns:
 class RewardScaler(_RunningReturns):
     """For PPO: divides rewards by the deviation of the running return."""
 
+    @property
+    def value(self) -> float:
+        return math.sqrt(self._variance + 1e-8)
+
     def scale(self, rewards: Array, segments: Segments) -> Array:
         self._add(rewards, segments)
-        return np.asarray(np.clip(rewards / math.sqrt(self._variance + 1e-8), -10, 10))
+        return np.asarray(np.clip(rewards / self.value, -10, 10))
 
 
 class ReturnScale(_RunningReturns):

@@ -40,6 +40,7 @@ class SavedProgress(SavedScores):
     target_mean: float | None = None  # what `target_reward` was last compared with
     rating: float | None = None  # in self-play
     measure: str | None = None  # "elo" in self-play, where that chooses the best
+    discount: float | None = None  # at the last update, if the algorithm sets its own gamma
     recipe: dict[str, Any] | None = None  # what `trainer_type: auto` chose
     improved: bool = True  # whether its score has ever clearly risen
     early_scores: list[tuple[int, float, float]] = Field(default_factory=list)
@@ -116,6 +117,7 @@ class BehaviorProgress:
         self._warned_of_group_rewards = False
         self._shows_group_reward = self.learns_in_groups
         self._recipe = recipe
+        self._discount: float | None = None
 
     @property
     def fraction(self) -> float:
@@ -154,7 +156,7 @@ class BehaviorProgress:
         state = SavedProgress.of(info)
         self.resumed_from = info
         self.episodes, self.samples = state.episodes, state.samples
-        self._target_mean = state.target_mean
+        self._target_mean, self._discount = state.target_mean, state.discount
         self.updates = self.first_updates = state.updates
         self.gradient_steps = self.first_gradient_steps = state.gradient_steps
         self.diagnosis.improved = state.improved
@@ -179,6 +181,7 @@ class BehaviorProgress:
             target_mean=self._target_mean,
             rating=self.elo,
             measure="elo" if self.settings.self_play else "reward",
+            discount=self._discount,
             recipe=self._recipe,
             improved=self.diagnosis.improved,
             early_scores=self.early_scores,
@@ -235,6 +238,7 @@ class BehaviorProgress:
         self.samples += update.samples
         self.learning_seconds += update.seconds
         self.lag = update.lag
+        self._discount = update.metrics.get("Policy/Discount")
         for tag, value in (update.metrics | {"Policy/Lag": update.lag}).items():
             self.statistics.add(tag, [value])
 

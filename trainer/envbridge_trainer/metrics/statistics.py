@@ -97,6 +97,12 @@ class Statistics:
         self._by_tag: dict[str, _Accumulator] = {}
         self._warnings = Throttle()
 
+    def __contains__(self, tag: str) -> bool:
+        return tag in self._by_tag
+
+    def scalars(self) -> dict[str, float]:
+        return {tag: each.result() for tag, each in self._by_tag.items()}
+
     def add(self, tag: str, values: Sequence[float], method: Method = Method.AVERAGE) -> None:
         """Values that are not finite are left out. The method last given for a tag wins."""
         values = list(filter(math.isfinite, values))
@@ -133,6 +139,5 @@ class Statistics:
 
     def end_period(self) -> tuple[dict[str, float], dict[str, list[float]]]:
         """Its scalars and its histograms."""
-        by_tag, self._by_tag = self._by_tag, {}
-        scalars = {tag: each.result() for tag, each in by_tag.items()}
+        scalars, by_tag, self._by_tag = self.scalars(), self._by_tag, {}
         return scalars, {f"{tag}_hist": each.values for tag, each in by_tag.items() if each.values}
