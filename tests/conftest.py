@@ -12,7 +12,7 @@ WHOLE_RUNS = [ROOT / "tests" / name for name in ("integration", "reliability", "
 # Each takes tens of seconds. Plain `tox` leaves them out, and CI runs them afterwards.
 LONG = [
     "client/cpp/*",
-    "trainer/page/test_browser.py",
+    "trainer/page/*",
     "trainer/metrics/test_diagnosis.py",
     "trainer/tuning/test_tune.py",
     "integration/test_learning.py",

@@ -61,7 +61,7 @@ def test_training():
 
 def test_eval():
     play_with(handler := evaluator())
-    finished = handler.samples[FULL_NAME].finished
+    finished = [each.episode for each in handler.samples[FULL_NAME].finished]
     assert [(e.reward, e.decisions) for e in finished] == EPISODES
     assert np.concatenate([e.memory for e in finished]).tolist() == [1, 2, 1]
 

@@ -1,16 +1,19 @@
-"""A real trainer for tests, and the pytest fixture that provides one."""
+"""The pytest fixtures that need the trainer: a real run, and a trained agent's score."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+import itertools
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
+    from envbridge_trainer.evaluation.evaluator import Evaluator
     from envbridge_trainer.metrics.status import RunStatus
 
-__all__ = ["LiveTrainer", "live_trainer"]
+__all__ = ["LiveTrainer", "evaluate_agent", "live_trainer"]
 
 
 class LiveTrainer:
@@ -71,3 +74,86 @@ def live_trainer(tmp_path: Path) -> Iterator[Callable[..., LiveTrainer]]:
             return trainer
 
         yield start
+
+
+@pytest.fixture
+def evaluate_agent(tmp_path: Path) -> Callable[..., dict[str, Any]]:
+    """`evaluate_agent(source, game, fail_below=...)` is `envbridge eval` as a test.
+
+    `game` is a build, a Godot project, or a function that plays the game on the port that it gets.
+    It gives each behavior's report, by name. Of several teams, the first is given.
+    """
+    calls = itertools.count(1)
+
+    def evaluate(
+        source: str | Path,
+        game: str | Path | Callable[[int], object],
+        *,
+        fail_below: float | None = None,
+        by: str | None = None,
+        episodes: int = 100,
+        behavior: str | None = None,
+        parameters: Mapping[str, float] | None = None,
+        deterministic: bool = False,
+        seed: int = 1,
+        env_args: Sequence[str] = (),
+        no_graphics: bool = False,
+        timeout: float = 300,
+    ) -> dict[str, Any]:
+        __tracebackhide__ = True
+        from envbridge_protos.errors import EnvbridgeError
+        from envbridge_trainer.evaluation.evaluator import Evaluator
+        from envbridge_trainer.evaluation.policies import load_eval_policy
+        from envbridge_trainer.evaluation.scores import judge, require_enough_to_judge
+        from envbridge_trainer.storage.folder import RunFolder
+
+        if fail_below is not None:
+            require_enough_to_judge(episodes)
+        policy = load_eval_policy(str(source), Path("results"), None, behavior, deterministic, seed)
+        welcome = policy.welcome(seed, None, list((parameters or {}).items()))
+        evaluator = Evaluator(policy, episodes, welcome, behavior, keeps=True)
+        _play(evaluator, game, env_args, no_graphics, seed, timeout)
+        if evaluator.failure:
+            raise EnvbridgeError(evaluator.failure)
+        entries, faults = evaluator.report(), []
+        if not evaluator.complete:
+            faults = [f"The game left, or {timeout:g} s passed, too soon.", *evaluator.progress()]
+        elif fail_below is not None:
+            failed, verdicts = judge(entries, fail_below, by)
+            faults = verdicts * failed
+        if faults:
+            advice = evaluator.keep(RunFolder(tmp_path / f"episodes-{next(calls)}"), str(source))
+            pytest.fail("\n".join([*faults, advice]).strip())
+        return {entry["behavior"]: entry for entry in reversed(entries)}
+
+    return evaluate
+
+
+def _play(
+    evaluator: "Evaluator",
+    game: str | Path | Callable[[int], object],
+    env_args: Sequence[str],
+    no_graphics: bool,
+    seed: int,
+    timeout: float,
+) -> None:
+    from envbridge_server import Bridge
+    from envbridge_trainer.engines.choosing import EngineOptions, choose_engine
+    from envbridge_trainer.engines.hosting import hosting
+    from envbridge_trainer.settings import RunSettings
+
+    deadline = threading.Timer(timeout, evaluator.over.set)
+    with ExitStack() as cleanup:
+        deadline.start()
+        cleanup.callback(deadline.cancel)
+        bridge = cleanup.enter_context(closing(Bridge(evaluator, evaluator.limits)))
+        if callable(game):
+            game(bridge.listen(0))
+            return
+        build = {"env_path": str(game), "env_args": list(env_args)}
+        wanted = {"env_settings": build, "engine_settings": {"no_graphics": no_graphics}}
+        settings, engine = choose_engine(RunSettings.model_validate(wanted), EngineOptions())
+        poll = cleanup.enter_context(hosting(bridge, settings, engine, seed, None, None))
+        cleanup.callback(bridge.close)  # before the build is ended, since this tells it to quit
+        while not evaluator.over.wait(0.05):
+            poll()

@@ -130,6 +130,8 @@ def _decide(
             behavior.end(
                 ended.obs, ids=ended.agents, reward=ended.reward, interrupted=ended.interrupted
             )
+            for key, value in ended.statistics:
+                game.stats.add(key, value)
         behavior.request(report.obs, ids=policy.agents, reward=report.reward)
     game.step()
     actions: dict[int, dict[str, Any]] = {}

@@ -17,6 +17,7 @@ class Endings(NamedTuple):
     obs: list[NDArray[Any]]
     reward: NDArray[np.float32]
     interrupted: list[bool]
+    statistics: list[tuple[str, float]]  # the numbers in their `info`, agent by agent
 
 
 class PolicySteps(NamedTuple):
@@ -63,7 +64,9 @@ def read_step(
                 _ending(info[i], message["obs"][i], previous["obs"][i], timed_out[i]) for i in ended
             ]
             obs = policy.read([seen for seen, _ in last])
-            endings = Endings(ended, obs, reward[ended], [cut for _, cut in last])
+            prefix = f"{policy.name}/" * (len(policies) > 1)
+            statistics = [(prefix + key, x) for i in ended for key, x in _numbers_in(info[i])]
+            endings = Endings(ended, obs, reward[ended], [cut for _, cut in last], statistics)
         reports.append(PolicySteps(fresh.obs, going_on[policy.agents], endings))
     return reports
 
@@ -78,6 +81,15 @@ def _ending(info: Any, current: Any, previous: Any, timed_out: bool) -> tuple[An
     info = info if isinstance(info, dict) else {}
     interrupted = bool(info.get("TimeLimit.truncated", timed_out))
     return info.get("terminal_observation") or (previous if interrupted else current), interrupted
+
+
+def _numbers_in(info: Any) -> list[tuple[str, float]]:
+    """Those that a float32 can hold. True and false count as 1 and 0."""
+    return [
+        (key, float(value))
+        for key, value in (info.items() if isinstance(info, dict) else ())
+        if isinstance(value, int | float) and abs(value) < 1e38 and key != "TimeLimit.truncated"
+    ]
 
 
 def _column(message: Message, key: str, count: int) -> NDArray[np.float32]:

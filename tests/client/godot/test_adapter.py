@@ -100,6 +100,18 @@ def test_each_policy_is_a_behavior_and_actions_return_to_their_agents(serve, ada
     np.testing.assert_array_equal(image, np.moveaxis(pixels, 2, 0))
 
 
+@pytest.mark.parametrize(("policies", "prefix"), [(["a", "a"], ""), (["a", "b"], "b/")])
+def test_the_numbers_in_an_endings_info_are_statistics(scripted_trainer, adapt, policies, prefix):
+    trainer = scripted_trainer()
+    game = adapt(trainer)[1]()
+    game.start(env_info(2, agent_policy_names=policies), SEEN * 2)
+    game.answer(step(SEEN * 2))
+    last = {"coins": 3, "is_success": True, "map": "x", "huge": 10**400, "TimeLimit.truncated": 1}
+    game.answer(step(SEEN * 2, done=[False, True], info=[{"coins": 9}, last]))
+    sent = {key: [value for value, _ in entries] for key, entries in trainer.stats.items()}
+    assert sent == {f"{prefix}coins": [3], f"{prefix}is_success": [1]}
+
+
 def test_the_trainers_reset_and_quit_reach_the_game(serve, adapt):
     game = adapt(serve({1: reply(pb.RESET), 3: farewell()}))[1]()
     game.start(env_info(), SEEN)

@@ -1,7 +1,7 @@
 """Loads the policies to evaluate, from checkpoints or ONNX files, with their run's settings."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -22,9 +22,12 @@ from envbridge_trainer.evaluation.choosing import (
     find_run,
     require_behavior,
 )
+from envbridge_trainer.evaluation.playback import Critic
+from envbridge_trainer.metrics.progress import SavedProgress
 from envbridge_trainer.run.channels import Channels
 from envbridge_trainer.run.start import restore_curriculum
 from envbridge_trainer.settings import BehaviorSettings, RunSettings, read_config
+from envbridge_trainer.settings.reward_signals import RewardSignalSettings
 from envbridge_trainer.storage.checkpoint import Checkpoint
 from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.sources import Source
@@ -42,9 +45,44 @@ class EvalPolicy:
 
     policies: dict[str, PolicyMaker]  # by behavior
     for_any: PolicyMaker | None = None  # a model file does not say which behavior it is for
-    steps: dict[str, int] = field(default_factory=dict)
+    checkpoints: dict[str, Checkpoint] = field(default_factory=dict)  # by behavior
     settings: RunSettings = field(default_factory=RunSettings)
     run_state: dict[str, Any] = field(default_factory=dict)
+    folder: RunFolder | None = None  # of its run, if it has one
+
+    @property
+    def steps(self) -> dict[str, int]:
+        return {name: checkpoint.info.step for name, checkpoint in self.checkpoints.items()}
+
+    def policy_for(
+        self, name: str, spec: BehaviorSpec, layout: Layout | None
+    ) -> ActingPolicy | str:
+        """The behavior's policy, or the reason why it has none.
+
+        Raises if a policy with the behavior's name does not fit its spec.
+        """
+        if name in self.policies:
+            return self.policies[name](spec, layout)
+        if self.for_any is None:
+            return f"There is a policy only for {', '.join(map(repr, self.policies))}."
+        try:
+            return self.for_any(spec, layout)
+        except EnvbridgeError as error:
+            return str(error)
+
+    def discount(self, name: str) -> float:
+        """The gamma with which the behavior's critic has learned."""
+        checkpoint = self.checkpoints.get(name)
+        own = SavedProgress.of(checkpoint.info).discount if checkpoint else None
+        return self._rewards(name).gamma if own is None else own
+
+    def critic(self, name: str) -> Critic | None:
+        """None without a checkpoint, or without the config that says in which units it learned."""
+        if name not in self.checkpoints or self.folder is None:
+            return None
+        from envbridge_trainer.evaluation.expectations import expected_returns  # loads torch
+
+        return partial(expected_returns, self.checkpoints[name], self._rewards(name).strength)
 
     def welcome(
         self, seed: int, time_scale: float | None, parameters: Sequence[tuple[str, float]]
@@ -58,6 +96,10 @@ class EvalPolicy:
             curriculum.override(name, value)
         side_channel = Channels(engine, ()).opening + curriculum.side_channel()
         return Welcome(seed, self.settings.env_settings.num_areas, side_channel)
+
+    def _rewards(self, name: str) -> RewardSignalSettings:
+        behavior = self.settings.behaviors.get(name) or self.settings.fallback or BehaviorSettings()
+        return behavior.reward_signals.get("extrinsic") or RewardSignalSettings()
 
 
 def load_eval_policy(
@@ -76,13 +118,13 @@ def load_eval_policy(
         return EvalPolicy({behavior: model.fitted}) if behavior else EvalPolicy({}, model.fitted)
     folder = find_run(source, results_dir)
     if checkpoints := choose_checkpoints(source, results_dir, which):
-        rng = None if deterministic else policy_rng(seed)
         newest = max(checkpoints.values(), key=lambda each: each.info.created)
         eval_policy = EvalPolicy(
-            {n: partial(_from_checkpoint, c, rng) for n, c in checkpoints.items()},
-            steps={name: checkpoint.info.step for name, checkpoint in checkpoints.items()},
+            policies_of(checkpoints, deterministic, seed),
+            checkpoints=checkpoints,
             settings=_settings_of(folder, newest.info.environment),
             run_state=newest.info.run_state,
+            folder=folder if folder.configuration.is_file() and folder.holds_training() else None,
         )
     else:
         models = sorted(folder.path.glob("*.onnx"))
@@ -95,9 +137,17 @@ def load_eval_policy(
             {path.stem: _ModelPolicy(path, deterministic, seed).fitted for path in models},
             settings=_settings_of(folder, {}),
             run_state=read_run_state(folder),
+            folder=folder,
         )
     require_behavior(behavior, list(eval_policy.policies), source)
     return eval_policy
+
+
+def policies_of(
+    checkpoints: Mapping[str, Checkpoint], deterministic: bool, seed: int
+) -> dict[str, PolicyMaker]:
+    rng = None if deterministic else policy_rng(seed)
+    return {name: partial(_from_checkpoint, each, rng) for name, each in checkpoints.items()}
 
 
 def _settings_of(folder: RunFolder, environment: dict[str, Any]) -> RunSettings:

@@ -76,6 +76,7 @@ class Board:
                         for each in offered_models(results, status, behavior["name"])
                     ]
         data |= {"run_id": run_id, "own": own is not None, "actions": self._actions(status, own)}
+        data["episodes"] = str(version_of(results.folder.episodes) or "")
         if own and not status.has_ended and (own.run_id, status.started) in self._stopped:
             data |= {"actions": [], "stopping": self._while_stopping(status)}
         return data
@@ -117,6 +118,14 @@ class Board:
                 for verdict in each.verdicts
             ],
         }
+
+    def episodes(self, run_id: str) -> bytes:
+        """The JSON that its last `eval` wrote."""
+        path = self._find(run_id)[0].folder.episodes
+        with suppress(OSError):
+            if not path.is_symlink():
+                return path.read_bytes()
+        raise EnvbridgeError(f"{run_id} has no episodes. `envbridge eval` keeps some.")
 
     def model(self, run_id: str, behavior: str, which: Which) -> Download:
         results, own = self._find(run_id)

@@ -103,6 +103,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send_json(board.curves(runs, self._given("tag")))
         elif path == "/comparison.json":
             self._send_json(board.comparison(runs))
+        elif path == "/episodes.json":
+            self._send(board.episodes(self._given("run")), "application/json")
         elif path == "/metrics" and metrics:
             self._send(metrics(), _PROMETHEUS)
         elif path == "/model":

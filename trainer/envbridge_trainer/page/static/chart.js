@@ -9,7 +9,17 @@ const HEIGHT = 340;
 const MOST_TOLD_BY_COLOR = 6; // with more lines, the one under the pointer stands out
 const CLOCK_TICKS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400, 604800];
 
-const color = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);
+export const color = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);
+
+/** An axis whose ticks are written by `write`. */
+export const axis = (write, more) => ({
+  stroke: () => color("--faint"),
+  grid: { stroke: () => color("--rule"), width: 1 },
+  ticks: { show: false },
+  font: "13px system-ui, sans-serif",
+  values: (_, ticks) => ticks.map(write),
+  ...more,
+});
 
 /** Makes a new plot only when the set of lines changes, so the cursor stays. */
 class Plot extends Component {
@@ -37,14 +47,6 @@ class Plot extends Component {
 
   options(all) {
     const bySteps = store.axis === "steps";
-    const axis = (write, more) => ({
-      stroke: () => color("--faint"),
-      grid: { stroke: () => color("--rule"), width: 1 },
-      ticks: { show: false },
-      font: "13px system-ui, sans-serif",
-      values: (_, ticks) => ticks.map(write),
-      ...more,
-    });
     const last = (plot, index) => plot.data[index].findLast((value) => value !== null);
     return {
       ...this.size(),

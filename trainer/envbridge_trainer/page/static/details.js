@@ -2,6 +2,7 @@
 
 import { badge, el, figure, hasEnded, percent, score, whole } from "./elements.js";
 import { actionsView, sensorsView } from "./agent.js";
+import { episodesView } from "./episodes.js";
 import { act, store } from "./store.js";
 
 const TIME_PARTS = {
@@ -121,6 +122,7 @@ export function detailsView(change) {
     reasonView(run),
     el("div", run.findings.map(findingView)),
     el("div", run.behaviors.map((behavior) => behaviorView(run, behavior))),
+    episodesView(run),
     !store.trouble && el("div.panels", playing && timeView(run), run.games.length > 0 && gamesView(run)),
   );
 }

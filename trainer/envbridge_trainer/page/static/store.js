@@ -22,6 +22,7 @@ export const store = {
   trouble: "", // why the figures are not current
   shown: new Map(), // the runs on the chart, with their colors
   details: null,
+  episodes: null, // of the focused run's last `eval`, with a key that names the run and the file's version
   comparison: null,
   curves: new Map(), // by run
   actions: new Map(), // each run's last one: its name, whether it is pending or failed, and what to say
@@ -119,6 +120,17 @@ async function loadDetails() {
   });
 }
 
+async function loadEpisodes() {
+  const { run_id: run, episodes: version } = store.details ?? {};
+  const key = JSON.stringify([run, version]);
+  if (!version) store.episodes = null;
+  if (!version || store.episodes?.key === key) return;
+  const loaded = await ask("episodes.json", { run }, { signal: AbortSignal.timeout(15 * PATIENCE_MS) }).catch((error) => {
+    if (error.status !== 404 && !(error instanceof SyntaxError)) throw error;
+  });
+  store.episodes = { ...loaded, run, key };
+}
+
 /** Calls `draw` as soon as the states are known, since many long curves may take a moment. */
 export async function refresh(draw) {
   try {
@@ -129,6 +141,7 @@ export async function refresh(draw) {
     draw();
     await loadCurves();
     await loadComparison();
+    await loadEpisodes();
   } catch (error) {
     if (error.status === 401) store.trouble = "The token was refused. It may have changed: reload the page and enter it.";
     else if (error instanceof Refused) store.trouble = error.message;
