@@ -157,15 +157,20 @@ class Episodes(Generic[E]):
             changes.crowded = True
         return changes
 
+    def find(self, game: int, team: int, agents: NDArray[Any]) -> list[E | None]:
+        """The open episode of each of these ids."""
+        table = self._games.get(game, {}).get(team) or _Table()
+        return [table.present.get(agent) or table.absent.get(agent) for agent in agents.tolist()]
+
+    def continued(self, game: int, team: int, steps: BehaviorSteps) -> list[E | None]:
+        """Each deciding agent's episode, or None if it begins one. Call it before `follow`."""
+        episodes = self.find(game, team, steps.decisions.agent_id)
+        ending = set(self.find(game, team, steps.terminals.agent_id))
+        return [None if each in ending else each for each in episodes]
+
     def memories(self, game: int, team: int, steps: BehaviorSteps, size: int) -> NDArray[Any]:
         """The recurrent state of each deciding agent, [N, size]. Call it before `follow`."""
-        table = self._games.get(game, {}).get(team) or _Table()
-        present, absent = table.present, table.absent
-        ended = set(steps.terminals.agent_id.tolist())
-        episodes = [
-            None if agent in ended else present.get(agent) or absent.get(agent)
-            for agent in steps.decisions.agent_id.tolist()
-        ]
+        episodes = self.continued(game, team, steps)
         blank = np.zeros(size, np.float32)
         return np.array([blank if e is None or e.memory is None else e.memory for e in episodes])
 

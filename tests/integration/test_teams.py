@@ -136,7 +136,7 @@ def test_the_league_survives_a_kill_and_force_removes_it(train, live_trainer):
     state, files = league_state(killed.results), snapshot_files(killed.results)
     before = state["behaviors"]["Nim"]
     assert state["learning_team"] == 1
-    assert before["elo"] != 1200 and len(before["snapshots"]) == 3
+    assert before["elo"] != 1200 and len(before["window"]) == 3
 
     resumed = live_trainer(config | {"checkpoint_settings": {"resume": True}})
     play(Nim(), resumed.port, steps=1)
@@ -184,4 +184,5 @@ def test_unlike_teams_with_unlike_trainers_each_reach_their_max_steps(live_train
     goalie, striker = trainer.wait().behaviors
     assert 700 < striker.step < 750 and striker.updates
     assert 200 < goalie.step < 250 and goalie.updates
-    assert striker.elo > 1200 > goalie.elo
+    # The strikers win whoever plays them, which is no sign of skill.
+    assert (striker.elo, goalie.elo) == pytest.approx((1200, 1200), abs=100)

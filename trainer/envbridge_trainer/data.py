@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,8 @@ from envbridge_protos.steps import widen
 Array = NDArray[Any]
 
 State = TypeVar("State")
+
+LATEST, RANDOM = -1, 0  # opponents in self-play, beside the snapshots, whose serials begin at 1
 
 # If a game leaves just after a segment was cut, no later segment ends that episode and frees it.
 _MOST_CARRIED_BYTES = 2**26
@@ -33,7 +35,6 @@ class BehaviorFound:
     # What the message that announced it shows.
     agents: int = 0
     in_groups: bool = False
-    teams: int = 1  # of all behaviors in that game
     # These two tell which kind of model the game's engine can load.
     package_version: str = ""
     action_descriptions: tuple[str, ...] = ()
@@ -222,17 +223,29 @@ class Weights:
     tensors: dict[str, Array]
 
 
+class Seating(NamedTuple):
+    """Which side of a game an agent is on. By default, that is its team."""
+
+    # For games that have no team ids, as Godot's have not.
+    block: int = 0  # two sides alternate among the agents' ids, so many agents at a time
+    behaviors: tuple[str, ...] = ()  # each of these is a side
+
+    def side(self, behavior: str, team: int, agent: int) -> int:
+        if self.block:
+            return agent // self.block % 2
+        return (*self.behaviors, behavior).index(behavior) if self.behaviors else team
+
+
 @dataclass(frozen=True)
 class TeamPolicies:
-    """In self-play, which team of a behavior learns, and which frozen weights the others use.
-
-    A team keeps its frozen weights until it is given others. One that has none yet uses the
-    current policy, and its steps are not recorded.
-    """
+    """In self-play, who plays a behavior's episodes that begin from now on."""
 
     behavior: str
-    learning_team: int
-    opponents: dict[int, Weights]  # by team
+    seating: Seating
+    learning_side: int | None = None  # it has the current policy; with None, every side has
+    # The other sides have this one, and their steps are not recorded.
+    opponent: int = LATEST
+    weights: Weights | None = None  # None for `RANDOM`
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 import pytest
 import torch
 
-from envbridge_trainer.algorithms.auto import choose, explain
+from envbridge_trainer.algorithms.auto import choose
 from envbridge_trainer.algorithms.factory import make_algorithm
 from envbridge_trainer.data import BehaviorFound
 from envbridge_trainer.settings import ConfigError, dump_config, parse_config
 from tests.trainer.policies import behavior, sensor
 
 VECTORS = behavior(sensor(8))
+WITH_MEMORY = "default_settings: {trainer_type: auto, network_settings: {memory: {}}}"
 
 
 def chosen(text="", spec=VECTORS, **seen):
@@ -57,9 +58,10 @@ def test_a_behavior_that_says_how_it_learns_inherits_as_in_ml_agents():
         ("", behavior(sensor(2, 3, 3)), {}, "dsac"),
         ("", behavior(sensor(10, 4)), {}, "dsac"),
         ("", behavior(sensor(8), branches=(200,)), {}, "dsac"),
-        ("default_settings: {self_play: {}}", VECTORS, {}, "ppo"),
-        ("default_settings: {self_play: {}}", behavior(sensor(2, 3, 3)), {}, "ppo"),
-        ("default_settings: {self_play: {}}", VECTORS, {"in_groups": True}, "poca"),
+        ("default_settings: {self_play: {}}", VECTORS, {}, "dsac"),
+        ("default_settings: {self_play: {}}", VECTORS, {"in_groups": True}, "dsac"),
+        (WITH_MEMORY, behavior(sensor(2, 3, 3)), {}, "ppo"),
+        (WITH_MEMORY, VECTORS, {"in_groups": True}, "poca"),
         (
             "default_settings: {trainer_type: auto, network_settings: {vis_encode_type: resnet}}",
             behavior(sensor(3, 84, 84)),
@@ -106,12 +108,6 @@ def test_listing_another_signal_keeps_the_games_reward(signal):
 
 def test_large_observations_get_a_shorter_replay_buffer():
     assert chosen(spec=behavior(sensor(10_000))).settings.hyperparameters.buffer_size < 25_000
-
-
-def test_teams_get_the_line_to_add():
-    found = BehaviorFound("A", VECTORS, 0, teams=2)
-    assert "`self_play: {}`" in explain(chosen(), found)[-1]
-    assert "teams" not in "".join(explain(chosen("default_settings: {self_play: {}}"), found))
 
 
 def test_dsac_refuses_what_it_would_ignore():

@@ -192,13 +192,6 @@ def test_only_a_lasting_drop_of_the_same_policy_is_the_games_doing(
     assert history.best.mean == approx(1 if changed else best.mean, abs=0.5)
 
 
-def test_in_self_play_the_rating_counts():
-    history, bests = ScoreHistory(), []
-    for returns, history.rating in ([1] * 50, 1200), ([0] * 50, 1300), ([1] * 50, 1250):
-        bests.append(summary(history, returns))
-    assert bests == [Estimate(mean=1200), Estimate(mean=1300), None]
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CURVES)
 def test_no_simulated_curve_is_stopped_while_it_still_rises(name):

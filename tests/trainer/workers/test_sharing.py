@@ -8,7 +8,7 @@ import pytest
 from envbridge_protos import ActionSpec, BehaviorSpec, Limits
 from envbridge_trainer.acting.behavior_actor import RateLimiter, RecordingConfig
 from envbridge_trainer.acting.events import SideChannelData
-from envbridge_trainer.data import BehaviorFound, Credits, TeamPolicies, Weights
+from envbridge_trainer.data import BehaviorFound, Credits, Seating, TeamPolicies, Weights
 from envbridge_trainer.util.mailbox import Mailbox
 from envbridge_trainer.workers.messages import (
     Assign,
@@ -131,11 +131,13 @@ def test_an_actor_that_comes_late_gets_things_as_they_are_now():
     assert [registry.add(worker, found()) for worker in workers[:2]] == [True, False]
     recording = RecordingConfig(4, Credits("A", 100, 0, 8))
     registry.send(
-        Assign("A", found().spec, weights(0), b"", False, True, recording, TeamPolicies("A", 0, {}))
+        Assign(
+            "A", found().spec, weights(0), b"", False, True, recording, TeamPolicies("A", Seating())
+        )
     )
     assert [worker.messages[-1].wanted for worker in workers[:2]] == [50, 50]
 
-    teams = TeamPolicies("A", 1, {0: weights(3)})
+    teams = TeamPolicies("A", Seating(), 1, 3, weights(3))
     registry.send(weights(5))
     registry.send(teams)
     assert workers[2].messages == []

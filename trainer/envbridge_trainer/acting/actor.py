@@ -16,6 +16,7 @@ from envbridge_trainer.acting.agent_tracker import AgentTracker, TeamSteps
 from envbridge_trainer.acting.behavior_actor import BehaviorActor
 from envbridge_trainer.acting.events import ActorEvent, FirstGameJoined, SideChannelData, StepsTaken
 from envbridge_trainer.acting.policy import idle_actions
+from envbridge_trainer.acting.referee import Referee
 from envbridge_trainer.data import BehaviorFound, describe, same_shapes
 
 _MOST_QUEUED_BROADCASTS = 1024
@@ -54,6 +55,7 @@ class Actor:
 
     def __init__(self, limits: Limits, realtime: bool = False) -> None:
         self.behaviors: dict[str, BehaviorActor] = {}  # those that have a policy
+        self.referee = Referee()
         self.acting_seconds = 0.0
         self._limits, self._realtime = limits, realtime
         self._paused = False
@@ -75,6 +77,7 @@ class Actor:
 
     def remove_game(self, game: Game) -> None:
         self._games.pop(game, None)
+        self.referee.forget(game.id)
         for tracker in self._trackers():
             tracker.forget(game.id)
 
@@ -96,6 +99,7 @@ class Actor:
                 self._specs[name] = spec
                 events.append(_found(full_name, turn))
             record.behaviors[full_name] = name, team
+            self.referee.announce(turn.game.id, name, team)
         if step.side_channel:
             events.append(SideChannelData(turn.game.id, bytes(step.side_channel)))
         return events
@@ -127,7 +131,7 @@ class Actor:
         ]
 
     def add_behavior(self, name: str, behavior: BehaviorActor) -> None:
-        behavior.paused = self._paused
+        behavior.paused, behavior.tracker.referee = self._paused, self.referee
         self.behaviors[name] = behavior
 
     def reject_behavior(self, name: str, message: str) -> None:
@@ -166,7 +170,7 @@ class Actor:
                     tracker.cut(game.id)
 
     def _trackers(self) -> list[AgentTracker]:
-        return [tracker for behavior in self.behaviors.values() for tracker in behavior.trackers]
+        return [behavior.tracker for behavior in self.behaviors.values()]
 
     def _take_ready(self) -> list[Turn]:
         ready: list[Turn] = []
@@ -215,6 +219,7 @@ class Actor:
             for record_steps in record_calls:
                 record_steps()
             for game, exchange, was_reset in sent:
+                self.referee.advance(game.id, exchange)
                 self._close_stale_episodes(game, exchange, was_reset)
         except Exception as error:  # playing on would leave a gap in the middle of a segment
             for turn in turns:
@@ -246,8 +251,7 @@ def _found(full_name: str, turn: Turn) -> BehaviorFound:
     (name, team), step = split_behavior_name(full_name), turn.step
     own = [s.decisions for key, s in step.behaviors.items() if split_behavior_name(key)[0] == name]
     agents, in_groups = sum(map(len, own)), any(each.group_id.any() for each in own)
-    teams = len({split_behavior_name(key)[1] for key in step.announced})
     version = turn.game.hello.package_version
     descriptions = tuple(turn.game.decoder.action_descriptions[full_name])
     spec = step.announced[full_name]
-    return BehaviorFound(name, spec, team, agents, in_groups, teams, version, descriptions)
+    return BehaviorFound(name, spec, team, agents, in_groups, version, descriptions)

@@ -1,4 +1,4 @@
-"""Runs one policy for its agents in all games, and follows each agent's episode."""
+"""Runs a behavior's policy for its agents in all games, and follows each agent's episode."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -10,9 +10,10 @@ from envbridge_protos.limits import Limits
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_protos.steps import BehaviorSteps, DecisionSteps, TerminalSteps
 from envbridge_server.episodes import Absences, Episode, EpisodeChanges, Episodes, endings_first
-from envbridge_trainer.acting.episodes import Outcome, TrackedEpisode
+from envbridge_trainer.acting.episodes import Opponent, Outcome, TrackedEpisode
 from envbridge_trainer.acting.groups import Groups
 from envbridge_trainer.acting.policy import ActingPolicy, PolicyOutput, Request, choose_together
+from envbridge_trainer.acting.referee import Ending, Referee
 from envbridge_trainer.acting.sampler import Sampler
 from envbridge_trainer.acting.screening import (
     SizeCheck,
@@ -22,10 +23,14 @@ from envbridge_trainer.acting.screening import (
     zero_faults,
 )
 from envbridge_trainer.acting.segment_builder import SegmentBuilder
+from envbridge_trainer.acting.teams import MixedPolicy, Teams
 from envbridge_trainer.data import Array
 from envbridge_trainer.util.throttle import Throttle
 
 log = logging.getLogger(__name__)
+
+# An opponent whose episode never ends is replaced after so many decisions.
+_LONGEST_OPPONENT_DECISIONS = 10_000
 
 
 class TeamSteps(NamedTuple):
@@ -64,9 +69,10 @@ class _Asking(NamedTuple):
     steps: DecisionSteps
     faulty: list[int]
     request: Request
+    opponents: list[Opponent | None]  # of each agent in self-play, and otherwise empty
 
 
-class _Ending(NamedTuple):
+class _Ended(NamedTuple):
     steps: TerminalSteps
     episodes: list[TrackedEpisode | None]  # None for an agent that ended before it decided
     faulty: list[int]
@@ -87,10 +93,11 @@ class AgentTracker:
         self.policy = policy
         self.builder = builder
         self.outcomes: list[Outcome] = []
-        self.transitions = 0
+        self.transitions = self.decisions = 0  # like the outcomes, without opponents'
+        self.teams: Teams | None = None  # in self-play
+        self.referee: Referee | None = None
         self._behavior = behavior
         self._spec = spec
-        self.limits = limits
         self.size_check: SizeCheck | None = None
         self.listener: EpisodeListener | None = None
         self.sampler = Sampler(behavior)
@@ -109,7 +116,10 @@ class AgentTracker:
                 parts = [each._replace(steps=endings_first(each.steps)) for each in parts]
                 break
         asking = [self._ask(part) if len(part.steps.decisions.agent_id) else None for part in parts]
-        chosen = iter(choose_together(self.policy, [asked.request for asked in asking if asked]))
+        policy, requests = self.policy, [asked.request for asked in asking if asked]
+        if self.teams and any(opponents := [o for a in asking if a for o in a.opponents]):
+            policy = MixedPolicy(policy, opponents)
+        chosen = iter(choose_together(policy, requests))
         choices = [next(chosen) if asked else None for asked in asking]
 
         def record() -> None:
@@ -120,7 +130,8 @@ class AgentTracker:
 
     def running(self) -> list[tuple[float, int]]:
         """The return so far, with the group's, and the length of each unfinished episode."""
-        return [(e.reward + e.group_reward, e.decisions - 1) for e in self._episodes.present()]
+        own = (each for each in self._episodes.present() if not each.opponent)
+        return [(e.reward + e.group_reward, e.decisions - 1) for e in own]
 
     def cut(self, game: int) -> None:
         """Closes a game's open segments, while its episodes go on."""
@@ -168,7 +179,33 @@ class AgentTracker:
         steps, faulty = self._screen(part, part.steps.decisions)
         size = self.policy.memory_size
         memory = self._episodes.memories(part.game, part.team, part.steps, size) if size else None
-        return _Asking(steps, faulty, Request(steps.compact_obs, steps.forbidden, memory))
+        opponents = self._opponents(part, self.teams) if self.teams else []
+        self.decisions += opponents.count(None) if opponents else len(steps.agent_id)
+        request = Request(steps.compact_obs, steps.forbidden, memory)
+        return _Asking(steps, faulty, request, opponents)
+
+    def _opponents(self, part: TeamSteps, teams: Teams) -> list[Opponent | None]:
+        """An episode keeps the policy with which it began, and a group has one policy."""
+        steps, opponents = part.steps, []
+        episodes = self._episodes.continued(part.game, part.team, steps)
+        for row, episode in enumerate(episodes):
+            if episode and (
+                episode.decisions % _LONGEST_OPPONENT_DECISIONS or not episode.opponent
+            ):
+                opponents.append(episode.opponent)
+                continue
+            agent, group = int(steps.decisions.agent_id[row]), int(steps.decisions.group_id[row])
+            if not episode and group and (mate := self._groupmate(part, group)):
+                opponents.append(mate.opponent)
+            else:
+                opponents.append(teams.opponent_for(part.team, agent))
+        return opponents
+
+    def _groupmate(self, part: TeamSteps, group: int) -> TrackedEpisode | None:
+        """One whose episode goes on after this message."""
+        members = self._groups.members(part.game, part.team, group) if self._groups else ()
+        ending = set(self._episodes.find(part.game, part.team, part.steps.terminals.agent_id))
+        return next((each for each in members if each not in ending), None)
 
     def _record(self, part: TeamSteps, asked: _Asking | None, choice: PolicyOutput | None) -> None:
         steps, faulty_endings = part.steps, None
@@ -181,14 +218,19 @@ class AgentTracker:
         news = self._episodes.follow(part.game, part.team, part.exchange, steps)
         episodes = news.deciding
         self.transitions += len(episodes) - len(news.begun)
+        if self.teams and asked:
+            self.teams.count(part.team, asked.steps.agent_id)
+            for episode, opponent in zip(episodes, asked.opponents, strict=True):
+                self.transitions -= episode.opponent is not None  # which is not set in a new one
+                episode.opponent = opponent
         for episode in news.returned:
             self._absent.pop(episode, None)
-        ended = _Ending(steps.terminals, news.ended, faulty_endings or []) if news.ended else None
+        ended = _Ended(steps.terminals, news.ended, faulty_endings or []) if news.ended else None
         if self._groups:
             _update_groups(self._groups, ended, episodes, asked)
         earlier = len(self.outcomes)
         if ended:
-            self._record_endings(ended)
+            self._record_endings(part, ended)
         if asked and choice:
             self._record_decisions(part, episodes, asked, choice)
         if self.listener:
@@ -213,7 +255,7 @@ class AgentTracker:
             )
         if self.size_check:
             self.size_check.check(asked.steps)
-        if self.sampler.wants_more:
+        if self.sampler.wants_more and not any(asked.opponents):
             self.sampler.add(asked.steps, choice.for_game, episodes, asked.faulty)
         if choice.memory is not None:
             for episode, row in zip(episodes, choice.memory, strict=True):
@@ -224,23 +266,28 @@ class AgentTracker:
             decided = self._policy_columns(part, choice, asked.request.memory)
             self.builder.add_decisions(episodes, asked.steps, decided, asked.faulty)
 
-    def _record_endings(self, ended: _Ending) -> None:
+    def _record_endings(self, part: TeamSteps, ended: _Ended) -> None:
         steps, episodes, faulty = ended
-        columns = steps.reward.tolist(), steps.group_reward.tolist(), steps.interrupted.tolist()
-        for episode, reward, group_reward, interrupted in zip(episodes, *columns, strict=True):
-            if episode is not None:
+        referee = self.referee if self.referee and self.referee.watches(part.game) else None
+        finals, interrupted = steps.reward + steps.group_reward, steps.interrupted.tolist()
+        for row, (episode, final) in enumerate(zip(episodes, finals.tolist(), strict=True)):
+            if episode is None:
+                continue
+            outcome = Outcome(
+                episode.reward,
+                episode.group_reward,
+                episode.decisions,
+                final,
+                interrupted[row],
+                episode.group_snapshot.outlived,
+                episode.groupmates_reward,
+            )
+            if not episode.opponent:
                 self.transitions += 1
-                self.outcomes.append(
-                    Outcome(
-                        episode.reward,
-                        episode.group_reward,
-                        episode.decisions,
-                        reward + group_reward,
-                        interrupted,
-                        episode.group_snapshot.outlived,
-                        episode.groupmates_reward,
-                    )
-                )
+                self.outcomes.append(outcome)
+            if referee:
+                who = self._behavior, part.team, int(steps.agent_id[row]), int(steps.group_id[row])
+                referee.add(part.game, Ending(*who, part.exchange, outcome, episode.opponent))
         if self.builder:
             self.builder.add_endings(episodes, steps, faulty)
 
@@ -276,7 +323,7 @@ class AgentTracker:
 
 
 def _update_groups(
-    groups: Groups, ended: _Ending | None, episodes: list[TrackedEpisode], asked: _Asking | None
+    groups: Groups, ended: _Ended | None, episodes: list[TrackedEpisode], asked: _Asking | None
 ) -> None:
     groups.in_use = groups.in_use or bool(asked and asked.steps.group_id.any())
     if not groups.in_use:

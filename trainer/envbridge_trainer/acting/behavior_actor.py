@@ -9,7 +9,6 @@ from envbridge_trainer.acting.agent_tracker import AgentTracker, Decided, TeamSt
 from envbridge_trainer.acting.events import StepsTaken
 from envbridge_trainer.acting.policy import ActingPolicy
 from envbridge_trainer.acting.segment_builder import SegmentBuilder
-from envbridge_trainer.acting.teams import Teams
 from envbridge_trainer.data import Credits, Segments
 
 _STEPS_BETWEEN_LOOKS = 200  # at the running episodes
@@ -64,7 +63,7 @@ class RateLimiter:
 
 
 class BehaviorActor:
-    """All teams of a behavior share one policy, unless `teams` is set for self-play."""
+    """All teams of a behavior share one policy, unless its tracker has `teams` for self-play."""
 
     def __init__(
         self,
@@ -81,7 +80,6 @@ class BehaviorActor:
                 spec, policy.memory_size, recording.time_horizon, recording.with_groupmates
             )
         self.tracker = AgentTracker(name, spec, policy, builder, follows_groups, limits)
-        self.teams: Teams | None = None
         self.limiter = RateLimiter(recording.credits) if recording else None
         self.dropped_steps = 0
         self.paused = False
@@ -94,16 +92,12 @@ class BehaviorActor:
     def may_act(self) -> bool:
         return self.limiter is None or self._realtime or self.limiter.may_act
 
-    @property
-    def trackers(self) -> list[AgentTracker]:
-        return [self.tracker, *self.teams.opponents.values()] if self.teams else [self.tracker]
-
     def decide(self, parts: Sequence[TeamSteps]) -> Decided:
-        teams = self.teams
+        before = self.tracker.decisions
+        decided = self.tracker.decide(parts)
         if self.limiter and not self._realtime:
-            recorded = [part for part in parts if part.team == teams.learning] if teams else parts
-            self.limiter.acted(sum(len(part.steps.decisions) for part in recorded))
-        return (teams or self.tracker).decide(parts)
+            self.limiter.acted(self.tracker.decisions - before)
+        return decided
 
     def stop_recording(self) -> None:
         self.tracker.builder = self.limiter = None
@@ -117,7 +111,7 @@ class BehaviorActor:
         else:
             steps, segments = tracker.transitions - self._counted, None
             self._counted = tracker.transitions
-        team_steps = self.teams.take_steps() if self.teams else {}
+        team_steps = tracker.teams.take_steps() if tracker.teams else {}
         running = None
         if tracker.transitions > self._next_look:
             running = tracker.running()

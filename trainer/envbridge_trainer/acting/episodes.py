@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from envbridge_server.episodes import Episode
+from envbridge_trainer.acting.policy import ActingPolicy
 from envbridge_trainer.data import Array
 
 _serials = itertools.count()
@@ -33,6 +34,15 @@ class GroupSnapshot:
 ALONE = GroupSnapshot()
 
 
+@dataclass(eq=False)
+class Opponent:
+    """A frozen policy in self-play."""
+
+    policy: ActingPolicy
+    serial: int  # as in `TeamPolicies`
+    learning_side: int  # the one that it plays against
+
+
 @dataclass(slots=True, eq=False)
 class TrackedEpisode(Episode):
     """An episode in progress, with its open segment and its group."""
@@ -42,6 +52,7 @@ class TrackedEpisode(Episode):
     rows: list[int] = field(default_factory=list)
     group_snapshot: GroupSnapshot = ALONE  # at its latest step, if groups are tracked
     groupmates_reward: float = 0.0
+    opponent: Opponent | None = None  # it plays in place of the current policy, unrecorded
 
     @property
     def entries_held(self) -> int:
@@ -54,7 +65,7 @@ class Outcome(NamedTuple):
     reward: float
     group_reward: float
     transitions: int
-    final_reward: float = 0.0  # of the last step, with the group's; its sign says who won
+    final_reward: float = 0.0  # of the last step, with the group's
     interrupted: bool = False
     outlived: bool = False  # its group went on without it
     groupmates_reward: float = 0.0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from envbridge_trainer.acting.episodes import Outcome
-from envbridge_trainer.data import Array, BehaviorFound, Segments
+from envbridge_trainer.data import Array, BehaviorFound, Seating, Segments
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,35 @@ class StepsTaken(NamedTuple):
     steps: int  # as in ML-Agents, a recorded step counts when its segment closes
     outcomes: list[Outcome]
     segments: Segments | None  # None until enough have closed to fill a batch
-    team_steps: Mapping[int, int] = {}  # in self-play, for every team, counted as they are taken
+    team_steps: Mapping[int, int] = {}  # in self-play, every side's decisions
     # Which environment parameters the games had. None means the run's current ones.
     parameters_version: int | None = None
     played: int = 0  # steps, counted as they are taken
     running: Sequence[tuple[float, int]] | None = None  # `AgentTracker.running`, now and then
+
+
+class Rivalry(NamedTuple):
+    """What play has shown of a behavior's sides. Until the first such event, it has only one."""
+
+    behavior: str
+    competes: bool | None  # None while it is too early to tell
+    seating: Seating = Seating()
+
+
+class OpponentResult(NamedTuple):
+    """One episode of an opponent, as a result of the current policy that played against it."""
+
+    behavior: str
+    side: int
+    opponent_behavior: str
+    opponent_side: int
+    opponent: int  # as in `TeamPolicies`
+    points: float  # `games` for a win, and half of that for a draw
+    games: float  # 1, or a groupmate's share of that, times the game's relative stake
+
+
+class GamesJudged(NamedTuple):
+    results: list[OpponentResult]
 
 
 class SampledAgent(NamedTuple):
@@ -53,4 +77,12 @@ class DecisionsSampled(NamedTuple):
     fault: str = ""  # describes a NaN or other bad value that came since the last sample
 
 
-ActorEvent = FirstGameJoined | BehaviorFound | SideChannelData | StepsTaken | DecisionsSampled
+ActorEvent = (
+    FirstGameJoined
+    | BehaviorFound
+    | SideChannelData
+    | StepsTaken
+    | DecisionsSampled
+    | Rivalry
+    | GamesJudged
+)

@@ -1,6 +1,6 @@
 """Tracks which agents are in which group, and what each sees of its groupmates."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -95,6 +95,10 @@ class Groups:
             for row, episode in enumerate(episodes):
                 if entry := episode.group_snapshot.own:
                     entry.continuous, entry.discrete = continuous[row].copy(), discrete[row].copy()
+
+    def members(self, game: int, team: int, number: int) -> Iterable[TrackedEpisode]:
+        group = self._groups.get((game, team, number))
+        return group.entries.keys() if group else ()
 
     def hide(self, episode: TrackedEpisode) -> None:
         """Leaves an absent agent out of its groupmates' snapshots until its next step."""

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from envbridge_protos.actions import ActionBuffers
-from envbridge_protos.specs import BehaviorSpec
+from envbridge_protos.specs import ActionSpec, BehaviorSpec
 from envbridge_protos.steps import DecisionSteps, widen
 from envbridge_trainer.acting.screening import finite
 from envbridge_trainer.data import Array, Weights, join_observations
@@ -90,6 +90,27 @@ class GraphPolicy:
         actions = ActionBuffers(for_game, results.get("discrete", none))
         log_prob = results["log_prob"] if "log_prob" in results else np.zeros(rows, np.float32)
         return PolicyOutput(actions, continuous, next_memory, log_prob)
+
+
+class RandomPolicy:
+    """Takes any action that is allowed, with equal chances."""
+
+    version = 0
+
+    def __init__(self, actions: ActionSpec, rng: np.random.Generator, memory_size: int = 0) -> None:
+        self._actions, self._rng, self.memory_size = actions, rng, memory_size
+
+    def choose(
+        self, obs: Sequence[Array], forbidden: Array | None, memory: Array | None
+    ) -> PolicyOutput:
+        rows, (size, branches) = len(obs[0]), self._actions
+        continuous = self._rng.uniform(-1, 1, (rows, size)).astype(np.float32)
+        draws = self._rng.random((rows, sum(branches))) - (0 if forbidden is None else forbidden)
+        discrete = np.zeros((rows, len(branches)), np.int32)
+        for branch, (first, last) in enumerate(pairwise(accumulate(branches, initial=0))):
+            discrete[:, branch] = draws[:, first:last].argmax(1)
+        actions = ActionBuffers(continuous, discrete)
+        return PolicyOutput(actions, continuous, memory, np.zeros(rows, np.float32))
 
 
 def policy_rng(seed: int, actor: int = 0) -> np.random.Generator:

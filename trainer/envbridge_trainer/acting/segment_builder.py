@@ -87,6 +87,10 @@ class SegmentBuilder:
             self._drop(episodes[position])
         horizon = self._horizon
         for episode, row in zip(episodes, rows, strict=True):
+            if episode.opponent:
+                self._rows_to_free.append(row)
+                self._free_rows()
+                continue
             own = episode.rows
             if not own and episode.decisions > 1:
                 self.dropped_steps += 1  # the row of its previous decision was dropped
@@ -106,7 +110,7 @@ class SegmentBuilder:
         # Games send no mask with an ending. `_last_masks` knows such a row by its allowing nothing.
         rows = self._rows.add(len(steps), self._columns_of(episodes, steps) | {"forbidden": True})
         for position, (episode, row) in enumerate(zip(episodes, rows, strict=True)):
-            if episode is None:
+            if episode is None or episode.opponent:
                 self._rows_to_free.append(row)
                 continue
             episode.rows.append(row)

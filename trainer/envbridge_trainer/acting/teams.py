@@ -1,83 +1,93 @@
-"""One behavior's teams in self-play: one is recorded, and the others play with frozen weights."""
+"""One behavior's sides in self-play: which policy each episode is played with."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from functools import partial
+from weakref import WeakValueDictionary
+
+import numpy as np
 
 from envbridge_protos.actions import ActionBuffers
-from envbridge_protos.specs import BehaviorSpec
-from envbridge_trainer.acting.agent_tracker import AgentTracker, Decided, TeamSteps
-from envbridge_trainer.acting.policy import LoadablePolicy
-from envbridge_trainer.data import TeamPolicies, Weights
+from envbridge_trainer.acting.episodes import Opponent
+from envbridge_trainer.acting.policy import ActingPolicy, PolicyOutput
+from envbridge_trainer.data import LATEST, Array, TeamPolicies, Weights
 
-PolicyMaker = Callable[[Weights], LoadablePolicy]
+PolicyMaker = Callable[[Weights | None], ActingPolicy]  # with no weights, it plays at random
 
 
 class Teams:
-    """Gives each team the policy that the run has chosen for it, and counts each team's steps."""
+    """Follows the run's `TeamPolicies`, and counts each side's steps."""
 
-    def __init__(
-        self,
-        policies: TeamPolicies,
-        spec: BehaviorSpec,
-        learning_tracker: AgentTracker,
-        make_policy: PolicyMaker,
-    ) -> None:
-        self.learning = policies.learning_team
-        self.opponents: dict[int, AgentTracker] = {}
-        self._behavior, self._spec = policies.behavior, spec
-        self._learning_tracker = learning_tracker
+    def __init__(self, policies: TeamPolicies, make_policy: PolicyMaker) -> None:
+        self.policies = policies
         self._make_policy = make_policy
-        self._frozen: dict[int, LoadablePolicy] = {}
+        self._opponent: Opponent | None = None
+        # Running episodes keep theirs alive, and a snapshot that is drawn again joins them.
+        self._in_play: WeakValueDictionary[tuple[int, int], Opponent] = WeakValueDictionary()
         self._steps: Counter[int] = Counter()
-        self.follow(policies)
 
     def follow(self, policies: TeamPolicies) -> None:
-        """New weights apply at once. If the learning team changes, its episodes start anew."""
-        if policies.learning_team != self.learning:
-            self.learning = policies.learning_team
-            self._learning_tracker.forget()
-            self.opponents.pop(self.learning, None)
-        for team, weights in policies.opponents.items():
-            if team in self._frozen:
-                self._frozen[team].load(weights)
-            else:
-                self._frozen[team] = self._make_policy(weights)
-            self._tracker_of(team).policy = self._frozen[team]
+        self.policies, self._opponent = policies, None
 
-    def decide(self, parts: Sequence[TeamSteps]) -> Decided:
-        """One forward pass for each team."""
-        places: defaultdict[int, list[int]] = defaultdict(list)
-        for place, part in enumerate(parts):
-            places[part.team].append(place)
-        replies: dict[int, ActionBuffers | None] = {}
-        decisions: dict[int, Decided] = {}
-        for team, own in sorted(places.items()):
-            decisions[team] = self._tracker_of(team).decide([parts[place] for place in own])
-            replies.update(zip(own, decisions[team].replies, strict=True))
-        ordered = [replies[place] for place in range(len(parts))]
-        return Decided(ordered, partial(self._record, decisions))
+    def side(self, team: int, agent: int) -> int:
+        return self.policies.seating.side(self.policies.behavior, team, agent)
+
+    def opponent_for(self, team: int, agent: int) -> Opponent | None:
+        """For an episode that begins now. None is the current policy."""
+        policies = self.policies
+        if policies.learning_side is None or self.side(team, agent) == policies.learning_side:
+            return None
+        if self._opponent is None:
+            key = policies.opponent, policies.learning_side
+            known = None if policies.opponent == LATEST else self._in_play.get(key)
+            self._opponent = known or Opponent(self._make_policy(policies.weights), *key)
+            self._in_play[key] = self._opponent
+        return self._opponent
+
+    def count(self, team: int, agents: Array) -> None:
+        """These agents have each decided."""
+        if self.policies.seating.block:
+            self._steps.update(self.side(team, agent) for agent in agents.tolist())
+        else:
+            self._steps[self.side(team, 0)] += len(agents)
 
     def take_steps(self) -> dict[int, int]:
-        """By team, since the last call. A team that has only made its first decision has 0."""
+        """By side, since the last call."""
         steps, self._steps = self._steps, Counter()
         return dict(steps)
 
-    def _record(self, decisions: dict[int, Decided]) -> None:
-        for team, decided in decisions.items():
-            tracker = self._tracker_of(team)
-            before = tracker.transitions
-            decided.record()
-            self._steps[team] += tracker.transitions - before
-            if tracker is not self._learning_tracker:
-                tracker.outcomes.clear()
 
-    def _tracker_of(self, team: int) -> AgentTracker:
-        if team == self.learning:
-            return self._learning_tracker
-        if team not in self.opponents:
-            policy, limits = self._learning_tracker.policy, self._learning_tracker.limits
-            self.opponents[team] = AgentTracker(
-                self._behavior, self._spec, policy, None, limits=limits
+class MixedPolicy:
+    """An `ActingPolicy` for one batch whose agents have different policies."""
+
+    def __init__(self, current: ActingPolicy, opponents: Sequence[Opponent | None]) -> None:
+        self.memory_size, self.version = current.memory_size, current.version
+        self._rows: defaultdict[ActingPolicy, list[int]] = defaultdict(list)
+        for row, opponent in enumerate(opponents):
+            self._rows[opponent.policy if opponent else current].append(row)
+
+    def choose(
+        self, obs: Sequence[Array], forbidden: Array | None, memory: Array | None
+    ) -> PolicyOutput:
+        outputs = [
+            policy.choose(
+                [sensor[rows] for sensor in obs],
+                None if forbidden is None else forbidden[rows],
+                None if memory is None else memory[rows],
             )
-        return self.opponents[team]
+            for policy, rows in self._rows.items()
+        ]
+        order = np.argsort(np.concatenate(list(self._rows.values())))
+
+        def joined(parts: Sequence[Array]) -> Array:
+            return np.concatenate(parts)[order]
+
+        actions, continuous, memories, log_probs = zip(*outputs, strict=True)
+        return PolicyOutput(
+            ActionBuffers(
+                joined([each.continuous for each in actions]),
+                joined([each.discrete for each in actions]),
+            ),
+            joined(continuous),
+            None if memory is None else joined(memories),
+            joined(log_probs),
+        )

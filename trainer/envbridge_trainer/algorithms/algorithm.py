@@ -82,6 +82,14 @@ class KeepsExperience(Protocol):
         """Called on a resume, if the file exists."""
 
 
+@runtime_checkable
+class Competes(Protocol):
+    """An algorithm that learns differently against an opponent."""
+
+    def compete(self) -> None:
+        """Called once, before any experience or between two yields of an update."""
+
+
 class LossLog:
     """The losses of one update's gradient steps."""
 

@@ -78,11 +78,6 @@ def explain(choice: AutoChoice, found: BehaviorFound) -> list[str]:
         lines += [
             f"It trains for {settings.max_steps:,} steps, and then for as long as it improves."
         ]
-    if found.teams > 1 and not settings.self_play:
-        lines += [
-            f"The game has {found.teams} teams. If they play against each other, put "
-            "`self_play: {}` under default_settings in a config."
-        ]
     return lines
 
 
@@ -90,8 +85,6 @@ def _fresh_recipe(
     written: BehaviorSettings, found: BehaviorFound, sync: bool
 ) -> tuple[Recipe, str]:
     on_policy = _on_policy("poca" if found.in_groups else "ppo", found)
-    if written.self_play:
-        return on_policy, "since replay would keep games against past opponents"
     encoders = written.network_settings.changed("vis_encode_type", "goal_conditioning_type")
     if keys := [*ignored_keys(written, "dsac"), *(f"network_settings.{key}" for key in encoders)]:
         return on_policy, f"since the config has {keys[0]}"

@@ -14,6 +14,7 @@ from envbridge_trainer.learner.links import InlineLink, LearnerLink, ProcessLink
 from envbridge_trainer.learner.messages import (
     Began,
     Begin,
+    Compete,
     Counts,
     Crashed,
     Experience,
@@ -85,9 +86,12 @@ class LearnerHandle:
             link.send(request)
         self._link = link
 
-    def send(self, message: Begin | Experience) -> None:
+    def send(self, message: Begin | Compete | Experience) -> None:
         if isinstance(message, Begin):
             self._behaviors[message.behavior] = _Behavior(message)
+        elif isinstance(message, Compete):
+            behavior = self._behaviors[message.behavior]
+            behavior.begin = replace(behavior.begin, competes=True)
         else:
             self._behaviors[message.behavior].received += len(message.segments)
         if self._link:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_trainer.algorithms.algorithm import KeepsExperience
+from envbridge_trainer.algorithms.algorithm import Competes, KeepsExperience
 from envbridge_trainer.algorithms.factory import make_algorithm
 from envbridge_trainer.export import ExportError
 from envbridge_trainer.export.formats import export_checkpoint
@@ -16,6 +16,7 @@ from envbridge_trainer.learner.behavior import BehaviorLearner
 from envbridge_trainer.learner.messages import (
     Began,
     Begin,
+    Compete,
     Crashed,
     Experience,
     Failed,
@@ -62,6 +63,9 @@ class Learner:
                     return [self._begin(message)]
                 except EnvbridgeError as error:
                     return [Failed(name, str(error))]
+            case Compete():
+                self._compete(name)
+                return [self._behaviors[name].credits()]
             case Experience():
                 with explaining_memory_errors(f"storing the steps of {name}"):
                     self._behaviors[name].add(message.segments)
@@ -98,10 +102,16 @@ class Learner:
         on_gpu = acts_on_gpu(begin.spec, self._device, algorithm.policy.compact)
         graph = None if on_gpu else acting_graph(weights, changes_often=behavior.replays)
         self._behaviors[name], self._begins[name] = behavior, begin
+        if begin.competes:
+            self._compete(name)
         self._last_snapshots[name] = behavior.version, -_SNAPSHOT_SECONDS  # due after one update
         wanted = getattr(begin.settings.hyperparameters, "save_replay_buffer", True)
         keeps_replay = behavior.replays and wanted
         return Began(name, weights, graph, behavior.credits(), snapshot, keeps_replay)
+
+    def _compete(self, name: str) -> None:
+        if isinstance(algorithm := self._behaviors[name].algorithm, Competes):
+            algorithm.compete()
 
     def _snapshot(self, name: str) -> Snapshot:
         behavior = self._behaviors[name]

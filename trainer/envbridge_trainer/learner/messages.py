@@ -38,6 +38,14 @@ class Begin:
     source: Source | None = None  # None for fresh weights
     replay: Path | None = None  # a saved replay buffer to load, if the file exists
     restart: Counts | None = None  # set when an earlier learner of this run had the behavior
+    competes: bool = False  # it is in self-play
+
+
+@dataclass(frozen=True)
+class Compete:
+    """The behavior has turned out to compete, and is in self-play from now on."""
+
+    behavior: str
 
 
 @dataclass(frozen=True)
@@ -104,5 +112,5 @@ class Crashed:
     raised: bool = False  # its own code raised an exception
 
 
-ToLearner = Begin | Experience | TakeSnapshot
+ToLearner = Begin | Compete | Experience | TakeSnapshot
 FromLearner = Began | Weights | Credits | Updated | Snapshot | Failed

@@ -13,12 +13,13 @@ from envbridge_trainer.acting.events import StepsTaken
 from envbridge_trainer.data import Segments
 from envbridge_trainer.learner.messages import Updated
 from envbridge_trainer.metrics.diagnosis.behavior import Diagnosis
+from envbridge_trainer.metrics.ladder import Standing
 from envbridge_trainer.metrics.observed import Observed
 from envbridge_trainer.metrics.score_history import SavedScores, ScoreHistory
 from envbridge_trainer.metrics.scores import FEWEST_EPISODES, Estimate, Returns
 from envbridge_trainer.metrics.statistics import ELO_TAG, Statistics, Summary, score_of
-from envbridge_trainer.metrics.status import BehaviorStatus
-from envbridge_trainer.settings import BehaviorSettings
+from envbridge_trainer.metrics.status import BehaviorStatus, Finding, rating_fields
+from envbridge_trainer.settings import BehaviorSettings, SelfPlaySettings
 from envbridge_trainer.storage.checkpoint import CheckpointInfo
 from envbridge_trainer.storage.summaries import SummaryRecord
 
@@ -39,7 +40,9 @@ class SavedProgress(SavedScores):
     samples: int = 0
     target_mean: float | None = None  # what `target_reward` was last compared with
     rating: float | None = None  # in self-play
-    measure: str | None = None  # "elo" in self-play, where that chooses the best
+    rating_error: float | None = None  # version 0.1.0's rating has none, and only ever rose
+    best_snapshot: int | None = None  # the serial of the best checkpoint's copy in self-play
+    measure: str | None = None  # what chooses the best: "reward", "elo" or, so far, "nothing"
     discount: float | None = None  # at the last update, if the algorithm sets its own gamma
     recipe: dict[str, Any] | None = None  # what `trainer_type: auto` chose
     improved: bool = True  # whether its score has ever clearly risen
@@ -66,7 +69,7 @@ def describe_finished(info: CheckpointInfo, settings: BehaviorSettings) -> str:
     if _is_over(info.step, state.plateau.level, settings):
         reason = f"is past its max_steps of {settings.max_steps} already"
         reason += " and has levelled off" if settings.train_while_improving else ""
-    elif target is not None and mean is not None and mean >= target:
+    elif target is not None and mean is not None and mean >= target and not settings.self_play:
         reason = f"has reached its target_reward of {target:g} already"
     else:
         return ""
@@ -95,7 +98,9 @@ class BehaviorProgress:
         self.summarized_at = 0.0  # in the run's active seconds
         self.learns_in_groups = settings.hyperparameters.learns_in_groups
         self.credits_groups = self.learns_in_groups or settings.hyperparameters.credits_groups
-        self.elo: float | None = None
+        self.standing: Standing | None = None  # in self-play; the league keeps it up to date
+        self.undecided = False  # it may compete, and play has yet to show
+        self.best_snapshot: int | None = None
         self.begun = self.training = False
         self.changed = False  # since its last checkpoint
         self.resumed_from: CheckpointInfo | None = None
@@ -107,7 +112,7 @@ class BehaviorProgress:
         self.last_summary: Summary | None = None
         self._since_summary = Returns()
         self._target_mean: float | None = None  # what `target_reward` is compared with
-        self._outlived_in_a_row = self._agents = self._most_agents = 0
+        self._outlived_in_a_row = self._agents = self.most_agents = 0
         # Decisions of each agent since the lesson began. A longer episode began in the one before.
         self._lesson_age = math.inf
         self._updates_at_best: int | None = None
@@ -125,18 +130,35 @@ class BehaviorProgress:
         return self.step / self.settings.max_steps
 
     @property
+    def is_auto(self) -> bool:
+        return self._recipe is not None
+
+    @property
+    def is_untrained(self) -> bool:
+        return not (self.step or self.diagnosis.improved)
+
+    @property
+    def is_scored(self) -> bool:
+        """Against an opponent that learns too, the mean reward says nothing of skill."""
+        return not (self.settings.self_play or self.undecided)
+
+    @property
+    def score(self) -> Estimate | None:
+        return self.scores.score if self.is_scored else None
+
+    @property
     def is_over(self) -> bool:
         return _is_over(self.step, self.scores.trend.level, self.settings)
 
     @property
     def ships_best(self) -> bool:
         """Under `auto`, the model for the game is the best one, once this task has a best."""
-        return self._recipe is not None and self.scores.best is not None
+        return self.is_auto and self.scores.best is not None
 
     @property
     def reached_target(self) -> bool:
         target, mean = self.settings.target_reward, self._target_mean
-        return target is not None and mean is not None and mean >= target
+        return target is not None and mean is not None and mean >= target and self.is_scored
 
     @property
     def why_finished(self) -> str:
@@ -163,24 +185,29 @@ class BehaviorProgress:
         self._recipe = self._recipe or state.recipe
         self.scores = self._score_history(state)
         self.scores.best = self._best_score_in(best) if best else None
+        self.best_snapshot = SavedProgress.of(best).best_snapshot if best else None
         if best and SavedProgress.of(best).updates == self.updates:
             self._updates_at_best = self.updates
-        scores = (score_of(record) for record in curve if record.step <= info.step)
+        shown = _rating_of if self.settings.self_play else score_of
+        scores = (shown(record) for record in curve if record.step <= info.step)
         self._curve = tuple(score for score in scores if score is not None)[-_SUMMARIES_SHOWN:]
-        self.early_scores = [] if self._curve else state.early_scores
+        self.early_scores = state.early_scores if self.is_scored and not self._curve else []
         self._earlier_seconds = self.early_scores[-1][1] if self.early_scores else 0.0
 
     def state(self, scores: SavedScores) -> dict[str, Any]:
         """What `restore` needs, as plain JSON. `scores` are from when the save was asked for."""
+        rating = self.standing.rating if self.standing else None
         return SavedProgress(
             **dict(scores),
             episodes=self.episodes,
             updates=self.updates,
             gradient_steps=self.gradient_steps,
             samples=self.samples,
-            target_mean=self._target_mean,
-            rating=self.elo,
-            measure="elo" if self.settings.self_play else "reward",
+            target_mean=self._target_mean if self.is_scored else None,
+            rating=rating.mean if rating else None,
+            rating_error=rating.error if rating else None,
+            best_snapshot=self.best_snapshot,
+            measure="elo" if rating else "reward" if self.is_scored else "nothing",
             discount=self._discount,
             recipe=self._recipe,
             improved=self.diagnosis.improved,
@@ -208,7 +235,7 @@ class BehaviorProgress:
             self._add_to_score(taken, whole)
 
     def note_early_score(self, active_seconds: float) -> None:
-        points, score = self.early_scores, self.scores.score
+        points, score = self.early_scores, self.score
         if score and not self._curve and (not points or self.step > points[-1][0]):
             if len(points) >= _MOST_EARLY_SCORES:
                 points = points[::2]
@@ -242,9 +269,14 @@ class BehaviorProgress:
         for tag, value in (update.metrics | {"Policy/Lag": update.lag}).items():
             self.statistics.add(tag, [value])
 
-    def add_rating(self, elo: float) -> None:
-        self.elo = elo
-        self.statistics.add(ELO_TAG, [elo])
+    def compete(self) -> None:
+        """Turns self-play on, and forgets what was judged by the mean reward."""
+        self.settings = self.settings.model_copy(update={"self_play": SelfPlaySettings()})
+        self.scores, self.early_scores, self._curve = self._score_history(), [], ()
+
+    def findings(self) -> list[Finding]:
+        gradient_steps = self.gradient_steps - self.first_gradient_steps
+        return self.diagnosis.findings(self.scores, gradient_steps, self.standing, self.undecided)
 
     def begin_lesson(self, reset: bool) -> None:
         """Rewards under different environment parameters cannot be compared.
@@ -265,6 +297,8 @@ class BehaviorProgress:
         self._summarized = self.step - self.step % self.settings.summary_freq
         seconds, self.summarized_at = max(0.0, active_seconds - self.summarized_at), active_seconds
         self.scores.end_period()
+        if self.standing:
+            self.statistics.add(ELO_TAG, [self.standing.rating.mean])
         scalars, histograms = self.statistics.end_period()
         returns, self._since_summary = self._since_summary, Returns()
         summary = self.last_summary = Summary(
@@ -276,15 +310,15 @@ class BehaviorProgress:
             histograms,
             seconds,
             returns,
-            self.scores.score,
+            self.score,
         )
-        if summary.score is not None:
-            self._curve, self.early_scores = (*self._curve, summary.score)[-_SUMMARIES_SHOWN:], []
+        if (shown := summary.score if self.is_scored else scalars.get(ELO_TAG)) is not None:
+            self._curve, self.early_scores = (*self._curve, shown)[-_SUMMARIES_SHOWN:], []
         return summary
 
     def take_new_best(self) -> tuple[bool, bool]:
         """Whether it plays better than ever, and whether the best on disk is of another task."""
-        if self.scores.game_has_changed():
+        if self.is_scored and self.scores.game_has_changed():
             log.info(
                 "The same policy of %s has earned far less ever since the game was restarted, so "
                 "the game seems to have changed. The best checkpoint is chosen afresh.",
@@ -292,19 +326,25 @@ class BehaviorProgress:
             )
             self.diagnosis.start_afresh()
         other_task = self.scores.best is None and self.has_best
-        if is_best := bool(self.scores.take_new_best(self._updates_at_best == self.updates)):
+        if self.is_scored:
+            is_best = bool(self.scores.take_new_best(self._updates_at_best == self.updates))
+        else:
+            is_best = self._take_best_rating()
+        if is_best:
             self.has_best, self._updates_at_best = True, self.updates
         return is_best, other_task
 
     def judge_trend(self) -> None:
+        if not (self.is_scored or self.standing):
+            return
         trend = self.scores.trend
         was_level = trend.level
-        trend.judge(self.scores.best, self.settings.max_steps)
+        trend.judge(self.scores.best, self.settings.max_steps, self.standing)
         if trend.level and not was_level and self.settings.train_while_improving:
             log.info(
-                "%s has levelled off: its score is no longer rising. You can stop with Ctrl-C, "
+                "%s has levelled off: its %s is no longer rising. You can stop with Ctrl-C, "
                 "and its model is kept.",
-                self.name,
+                *(self.name, "rating" if self.standing else "score"),
             )
 
     def take_due_checkpoint(self) -> bool:
@@ -313,14 +353,16 @@ class BehaviorProgress:
         return due
 
     def status(self, steps_per_second: float, dropped_steps: int, detailed: bool) -> BehaviorStatus:
+        rating = self.standing.rating if self.standing else None
         return BehaviorStatus(
+            **(rating_fields(rating.mean, rating.error) if rating else {}),
             name=self.name,
             step=self.step,
             max_steps=self.settings.max_steps,
             open_ended=self.settings.train_while_improving,
             trainer_type=self.settings.trainer_type,
             training=self.training,
-            score=self.scores.score,
+            score=self.score,
             episodes=self.episodes,
             steps_per_second=steps_per_second,
             updates=self.updates,
@@ -330,7 +372,6 @@ class BehaviorProgress:
             dropped_steps=dropped_steps,
             checkpoint_step=self.checkpoint_step,
             rewards=self._curve,
-            elo=self.elo,
             early_scores=self.early_scores,
             sensors=self.observed.sensor_statuses() if detailed else [],
             continuous=self.observed.continuous_shares() if detailed else [],
@@ -349,18 +390,26 @@ class BehaviorProgress:
         }
         return {f"{self.name}.{key}": value for key, value in (counts | means).items()}
 
+    def _take_best_rating(self) -> bool:
+        standing, best = self.standing, self.scores.best
+        if standing is None or standing.beats_best is False:
+            return False
+        if best and not standing.beats_best and standing.rating.mean <= best.mean:
+            return False
+        self.scores.best = standing.rating
+        return True
+
     def _add_to_score(self, taken: StepsTaken, whole: Sequence[Outcome]) -> None:
         age = self._lesson_age
         if taken.running is not None:
             self._agents = len(taken.running) or self._agents
-            self._most_agents = max(self._most_agents, self._agents)
+            self.most_agents = max(self.most_agents, self._agents)
             self.scores.running = [each for each in taken.running if each[1] < age]
         self._lesson_age += taken.played / max(1, self._agents)
         counted = [each for each in whole if each.transitions < age]
         returns, lengths = [e.total for e in counted], [e.transitions for e in counted]
         ended_steps = sum(min(each.transitions, age + 1) for each in taken.outcomes)
         left_out = round(ended_steps) - sum(lengths)
-        self.scores.rating = self.elo
         self.scores.add(taken.played - left_out, returns, lengths)
         if not self.reached_target:  # it stays reached, while the behavior plays on
             self._target_mean = self._mean_for_target()
@@ -374,7 +423,7 @@ class BehaviorProgress:
             self._outlived_in_a_row = 0
             return whole
         self._outlived_in_a_row += len(outcomes)
-        most = max(_FEWEST_OUTLIVED, _OUTLIVED_PER_AGENT * self._most_agents)
+        most = max(_FEWEST_OUTLIVED, _OUTLIVED_PER_AGENT * self.most_agents)
         return outcomes if self._outlived_in_a_row > most else []
 
     def _mean_for_target(self) -> float | None:
@@ -390,7 +439,13 @@ class BehaviorProgress:
         state = SavedProgress.of(best)
         if not self.settings.self_play:
             return None if state.measure == "elo" else state.score
-        return None if state.rating is None else Estimate(mean=state.rating)
+        if state.rating is None or state.rating_error is None:
+            return None
+        return Estimate(mean=state.rating, error=state.rating_error)
+
+
+def _rating_of(record: SummaryRecord) -> float | None:
+    return record.scalars.get(ELO_TAG)
 
 
 def _crossed(before: int, now: int, interval: int) -> bool:

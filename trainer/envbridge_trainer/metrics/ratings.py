@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, FiniteFloat, model_validator
+from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, model_validator
 
 from envbridge_trainer.data import Array
 from envbridge_trainer.metrics.scores import Estimate
@@ -13,6 +13,10 @@ from envbridge_trainer.metrics.scores import Estimate
 _SLOPE = math.log(10) / 400  # of the log-odds, for each point
 _UNKNOWN_SPREAD = 1000.0  # keeps the rating of a player that never lost finite
 _MOST_STEPS, _LARGEST_STEP = 100, 400.0  # of Newton's method, which overshoots from afar
+
+_Numbers = Annotated[
+    Array, PlainValidator(lambda x: np.array(x, float)), PlainSerializer(np.ndarray.tolist)
+]
 
 
 class Result(NamedTuple):
@@ -54,22 +58,22 @@ class Ratings(BaseModel, frozen=True):
     """
 
     names: list[str] = []
-    means: list[FiniteFloat] = []
-    covariance: list[list[FiniteFloat]] = []
+    means: _Numbers = Field(default_factory=lambda: np.zeros(0))
+    covariance: _Numbers = Field(default_factory=lambda: np.zeros((0, 0)))
 
     @model_validator(mode="after")
-    def _is_square(self) -> "Ratings":
-        if {len(each) for each in (self.means, self.covariance, *self.covariance)} != {len(self)}:
+    def _is_sound(self) -> "Ratings":
+        size = len(self.names)
+        if (self.means.shape, self.covariance.shape) != ((size,), (size, size)):
             raise ValueError("its parts differ in size")
+        if not np.isfinite(self.means + self.covariance).all():
+            raise ValueError("it is not finite")
         return self
-
-    def __len__(self) -> int:
-        return len(self.names)
 
     def lead(self, first: Sequence[str], second: Sequence[str] = (), offset: float = 0) -> Estimate:
         """The mean rating of the first players, less that of the second."""
         weights = self._count(first) / len(first) - self._count(second) / max(1, len(second))
-        variance = max(0.0, float(weights @ self._matrix() @ weights))
+        variance = max(0.0, float(weights @ self.covariance @ weights))
         return Estimate(mean=offset + float(weights @ self.means), error=math.sqrt(variance))
 
     def expected(self, result: Result) -> float:
@@ -80,20 +84,20 @@ class Ratings(BaseModel, frozen=True):
         """Adds a player that is rated as `like` is, give or take `spread`. It may be `like`."""
         others = [each for each in self.names if each != name]
         mixing = np.array([self._count([each]) for each in (*others, like)])
-        covariance = mixing @ self._matrix() @ mixing.T
+        covariance = mixing @ self.covariance @ mixing.T
         covariance[-1, -1] += spread**2
-        return _ratings([*others, name], mixing @ np.array(self.means), covariance)
+        return Ratings(names=[*others, name], means=mixing @ self.means, covariance=covariance)
 
     def without(self, name: str) -> "Ratings":
         """What its games have shown of the others stays."""
         kept = [index for index, each in enumerate(self.names) if each != name]
-        names, means = [self.names[index] for index in kept], np.array(self.means)[kept]
-        return _ratings(names, means, self._matrix()[np.ix_(kept, kept)])
+        names, covariance = [self.names[i] for i in kept], self.covariance[np.ix_(kept, kept)]
+        return Ratings(names=names, means=self.means[kept], covariance=covariance)
 
     def given(self, results: Iterable[Result]) -> "Ratings":
         """The likeliest ratings after these games too, with Laplace's approximation as errors.
 
-        Results that no ratings explain, as in a circle of three, count as fewer games.
+        Results that no ratings explain, as in a circle of three, leave the errors wider.
         """
         played = [each for each in results if each.games > 0]
         if not (played and self.names):
@@ -101,17 +105,20 @@ class Ratings(BaseModel, frozen=True):
         design = np.array([self._row(each) for each in played])
         games = np.array([each.games for each in played])
         shares = np.array([each.points for each in played]) / games
-        means, covariance, expected = self._solve(design, shares, games)
-        variances = expected * (1 - expected)
-        fitted = _SLOPE**2 * (games * variances) @ ((design @ covariance) * design).sum(1)
+        precision = np.linalg.inv(self.covariance)
+        means = self._likeliest(precision, design, shares, games)
+        expected = 0.5 + 0.5 * np.tanh(_SLOPE * design @ means / 2)
+        variances = games * expected * (1 - expected)
+        information = _SLOPE**2 * design.T * variances @ design
+        fitted = np.trace(np.linalg.solve(precision + information, information))
         # The 1 keeps a single upset, where hardly any was expected, from counting as a misfit.
-        misfit = ((games * (shares - expected)) ** 2 / (games * variances + 1)).sum()
-        if (dispersion := misfit / max(1.0, len(played) - fitted)) > 1:
-            means, covariance, _ = self._solve(design, shares, games / dispersion)
-        return _ratings(self.names, means, covariance)
+        misfit = ((games * (shares - expected)) ** 2 / (variances + 1)).sum()
+        dispersion = max(1.0, misfit / max(1.0, len(played) - fitted))
+        covariance = np.linalg.inv(precision + information / dispersion)
+        return Ratings(names=self.names, means=means, covariance=covariance)
 
-    def _solve(self, design: Array, shares: Array, games: Array) -> tuple[Array, Array, Array]:
-        start, precision = np.array(self.means), np.linalg.inv(self._matrix())
+    def _likeliest(self, precision: Array, design: Array, shares: Array, games: Array) -> Array:
+        start = self.means
 
         def cost(means: Array) -> float:
             odds, moved = _SLOPE * design @ means, means - start
@@ -131,19 +138,14 @@ class Ratings(BaseModel, frozen=True):
             while cost(means + step) > cost(means) and np.abs(step).max() > 0.01:
                 step /= 2
             means = means + step
-        return means, np.linalg.inv(curvature), expected
+        return means
 
     def _row(self, result: Result) -> Array:
         return self._count(result.first) - self._count(result.second)
 
     def _count(self, names: Sequence[str]) -> Array:
-        return np.array([names.count(each) for each in self.names], float)
-
-    def _matrix(self) -> Array:
-        return np.array(self.covariance).reshape(len(self), len(self))
-
-
-def _ratings(names: list[str], means: Array, covariance: Array) -> Ratings:
-    return Ratings.model_construct(
-        names=names, means=means.tolist(), covariance=covariance.tolist()
-    )
+        counts = np.zeros(len(self.names))
+        for name in names:
+            if name in self.names:
+                counts[self.names.index(name)] += 1
+        return counts

@@ -38,7 +38,6 @@ class ScoreHistory:
         self.score, self.trend = saved.score, saved.plateau.model_copy(deep=True)
         self.best: Estimate | None = None
         self.is_reliable = False  # enough episodes, and unfinished ones do not flatter the score
-        self.rating: float | None = None  # in self-play it counts, and returns do not
         self.running: Sequence[tuple[float, int]] = ()  # the return and length of each episode
         self._wanted, self._fewest = wanted, min(fewest, wanted)
         self._periods = list(saved.periods)  # the newest first
@@ -101,7 +100,7 @@ class ScoreHistory:
         If it earns far more, it becomes the best anyway.
         """
         restart = self._restart
-        if restart is None or self.rating is not None:
+        if restart is None:
             return False
         if restart.cleared:
             self._restart = None
@@ -122,10 +121,7 @@ class ScoreHistory:
         score, best = self.score, self.best
         if score is None or not self.is_reliable:
             return None
-        if self.rating is not None:
-            score = Estimate(mean=self.rating)
-            better = best is None or score.mean > best.mean
-        elif best is None:
+        if best is None:
             better = True
         elif same_weights:
             better = score.mean > best.mean
@@ -147,8 +143,6 @@ class ScoreHistory:
             self._period_steps = max(self._period_steps, window.steps // _PERIODS_IN_A_SCORE)
 
     def _add_to_trend(self, period: Returns) -> None:
-        if self.rating is not None:
-            period = period._replace(mean=self.rating, deviations=0.0)
         self.trend.returns.add(period)
         if self._rewarded_steps:
             mean = self._step_rewards / self._rewarded_steps

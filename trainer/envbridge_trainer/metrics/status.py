@@ -70,10 +70,27 @@ class SensorStatus(_Model):
     frame: str = ""  # the latest image, as a PNG in base64
 
 
+def rating_fields(elo: float | None, error: float | None) -> dict[str, Any]:
+    """Those of `Scored`, from a rating and its standard error."""
+    known = elo is not None and error is not None
+    return {"elo": elo, "elo_margin": Estimate(mean=0, error=error).margin if known else None}
+
+
+def describe_rating(elo: float | None, margin: float | None) -> str:
+    return "" if elo is None else f"ELO {elo:.0f}" + (f" ± {margin:.0f}" if margin else "")
+
+
 class Scored(_Model):
     """Its JSON also has the score in the parts that the page and the control API show."""
 
-    score: Estimate | None = None
+    score: Estimate | None = None  # None for a behavior that competes, or may do
+    elo: float | None = None  # its rating in self-play
+    elo_margin: float | None = None  # half of the 95% interval
+
+    @property
+    def rating(self) -> str:
+        """As in "ELO 1540 ± 38". Empty without self-play."""
+        return describe_rating(self.elo, self.elo_margin)
 
     @field_validator("score", mode="before")
     @classmethod
@@ -103,7 +120,6 @@ class BehaviorStatus(Scored):
     open_ended: bool = False  # it trains past max_steps while it improves
     trainer_type: str = ""
     training: bool = False
-    elo: float | None = None  # in self-play
     episodes: int = 0
     steps_per_second: float = 0.0
     updates: int = 0
@@ -112,7 +128,7 @@ class BehaviorStatus(Scored):
     lag: float = 0.0  # the mean age of the last update's experience, in updates
     dropped_steps: int = 0
     checkpoint_step: int | None = None  # of the last one saved or, in inference, the one in use
-    rewards: tuple[float, ...] = ()  # the mean of each recent summary
+    rewards: tuple[float, ...] = ()  # the mean of each recent summary, or in self-play its rating
     early_scores: list[tuple[int, float, float]] = []  # step, seconds, score; before any summary
     # What its agents see and do. Only a detailed status has these.
     sensors: list[SensorStatus] = []

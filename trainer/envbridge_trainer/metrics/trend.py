@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from envbridge_trainer.metrics.ladder import Standing
 from envbridge_trainer.metrics.scores import FEWEST_EPISODES, Estimate, Returns, pooled
 
 _FEWEST_BIN_STEPS, _BIN_SHARE = 2000, 0.02  # a bin holds this share of the steps so far
@@ -89,11 +90,18 @@ class Trend(BaseModel):
     gradient_steps: int = 0
     rising_at: int = 0  # the last step at which it did not look level
 
-    def judge(self, best: Estimate | None, max_steps: int) -> None:
-        """It has to look level for a while, since one of many looks would do so by chance."""
+    def judge(
+        self, best: Estimate | None, max_steps: int, standing: Standing | None = None
+    ) -> None:
+        """It has to look level for a while, since one of many looks would do so by chance.
+
+        In self-play, the `standing` decides.
+        """
         steps, half = self.returns.total.steps, pooled(self.returns.bins)
         has_waited = steps >= _PATIENCE_WITH_NO_GAIN * max_steps
-        if half.lengths >= half.steps / 4:
+        if standing:
+            looks_level = standing.looks_level(has_waited)
+        elif half.lengths >= half.steps / 4:
             looks_level = self.returns.is_level(best, has_waited)
         else:  # an agent that has learned to survive may earn for each step what it always did
             learned = best is not None and self.returns.sure_gain(best, errors=3) > 0

@@ -200,7 +200,11 @@ class _SlowGame:
 def _progress_line(behavior: BehaviorStatus) -> str:
     """Unlike a summary's line, so that scripts which parse those pass it over."""
     score = "No episode has ended yet."
-    if behavior.score:
+    if behavior.rating:
+        score = f"It is rated {behavior.rating}."
+    elif behavior.episodes and not behavior.score:
+        score = "It has no score yet."
+    elif behavior.score:
         score = f"It scores {behavior.score} over {behavior.score.basis}."
     rate = f"{behavior.steps_per_second:,.0f} a second"
     return f"{behavior.name} has made {behavior.step:,} steps, at {rate}. {score}"

@@ -5,12 +5,13 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.acting.behavior_actor import RecordingConfig
-from envbridge_trainer.acting.events import StepsTaken
+from envbridge_trainer.acting.events import GamesJudged, Rivalry, StepsTaken
 from envbridge_trainer.algorithms.auto import AutoChoice, explain, recipe_of
 from envbridge_trainer.data import BehaviorFound, Credits, Segments, Weights
 from envbridge_trainer.export.formats import model_format_for
@@ -18,6 +19,7 @@ from envbridge_trainer.learner.handle import LearnerHandle
 from envbridge_trainer.learner.messages import (
     Began,
     Begin,
+    Compete,
     Experience,
     Failed,
     LearnerConfig,
@@ -31,7 +33,7 @@ from envbridge_trainer.metrics.statistics import Summary
 from envbridge_trainer.metrics.stats_writers import RunInfo, StatsWriters
 from envbridge_trainer.metrics.status import Finding
 from envbridge_trainer.run.controller import Controller, Event
-from envbridge_trainer.run.league import League
+from envbridge_trainer.run.league import League, explain_self_play
 from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.run.save_schedule import SaveReason, SaveSchedule
 from envbridge_trainer.run.start import RunStart, check_own_folder, same_task
@@ -84,6 +86,7 @@ class TrainingController(Controller):
         self._first_teams: dict[str, int] = {}  # the team with which each behavior was found
         self._chosen = settings  # with what `trainer_type: auto` has chosen so far
         self._keeping_replay: set[str] = set()  # the behaviors that save their replay buffers
+        self._advised: set[str] = set()  # the behaviors that were told to use self-play
         self._stopping = False
         info = RunInfo(settings.checkpoint_settings.run_id, folder.path, resumes)
         self.stats_writers = StatsWriters(info, options.stats_writers)
@@ -144,13 +147,7 @@ class TrainingController(Controller):
 
     def diagnose(self) -> list[Finding]:
         with self._lock:
-            return [
-                finding
-                for each in self.behaviors.values()
-                for finding in each.diagnosis.findings(
-                    each.scores, each.gradient_steps - each.first_gradient_steps
-                )
-            ]
+            return [finding for each in self.behaviors.values() for finding in each.findings()]
 
     def checkpoint(self) -> None:
         """Saves every behavior that is training, and waits for that."""
@@ -177,6 +174,10 @@ class TrainingController(Controller):
             case Weights():
                 self.workers.send(event)
                 self._league.note_weights(event)
+            case Rivalry() if event.behavior in self.behaviors:  # or it was refused since
+                self._on_rivalry(event)
+            case GamesJudged():
+                self._league.rate(event.results)
             case Updated():
                 self.behaviors[event.behavior].add_update(event)
             case Began():
@@ -208,6 +209,35 @@ class TrainingController(Controller):
         if progress.training:
             self._save_if_due(progress)
 
+    def _on_rivalry(self, rivalry: Rivalry) -> None:
+        progress = self.behaviors[rivalry.behavior]
+        name, configured = progress.name, progress.settings.self_play is not None
+        progress.undecided = progress.is_auto and not configured and rivalry.competes is None
+        if not rivalry.competes or not progress.begun or self._stopping:
+            return
+        if not (configured or progress.is_auto):
+            if name not in self._advised:
+                self._advised.add(name)
+                log.warning(
+                    "The agents of %s play against each other, so its mean reward says little. "
+                    "To train and rate it by self-play, add `self_play: {}` to its config.",
+                    name,
+                )
+            return
+        commands = self._league.seat(rivalry.seating)
+        if not configured:
+            log.info("%s", explain_self_play(name, rivalry.seating))
+            self._compete(progress)
+            self._learner.send(Compete(name))
+            commands.append(self._league.enter(progress, self._first_teams[name]))
+        for command in commands:
+            self.workers.send(command)
+
+    def _compete(self, progress: BehaviorProgress) -> None:
+        progress.compete()
+        self._chosen = self._chosen.with_behavior(progress.name, progress.settings)
+        self.writer.replace_config(dump_run_config(self._chosen, self._start.seed))
+
     def _send_experience(self, progress: BehaviorProgress, segments: Segments) -> None:
         progress.note_segments(segments)
         self._learner.send(Experience(progress.name, segments))
@@ -230,6 +260,8 @@ class TrainingController(Controller):
     def _begin(
         self, progress: BehaviorProgress, found: BehaviorFound, source: Source | None
     ) -> None:
+        if progress.is_auto and self._league.had(progress.name) and not progress.settings.self_play:
+            self._compete(progress)
         name, settings = progress.name, progress.settings
         others = self.behaviors.keys() - {name}
         check_own_folder(self._folder, name, others, create=self._schedule.folder_was_empty)
@@ -243,7 +275,8 @@ class TrainingController(Controller):
         settings = self._start.with_absolute_demos(settings)
         engine = found.action_descriptions, found.package_version
         model_format = model_format_for(name, found.spec, *engine, settings.network_settings)
-        self._learner.send(Begin(name, settings, found.spec, model_format, source, replay))
+        begin = Begin(name, settings, found.spec, model_format, source, replay)
+        self._learner.send(replace(begin, competes=settings.self_play is not None))
 
     def _restore(self, progress: BehaviorProgress, info: CheckpointInfo) -> None:
         best = self._folder.checkpoints(progress.name).best()
@@ -274,9 +307,10 @@ class TrainingController(Controller):
             log.info("%s", finished)
         realtime, groups = self._options.realtime, progress.learns_in_groups
         recording = RecordingConfig(settings.time_horizon, began.credits, realtime, groups)
-        teams = None
-        if settings.self_play:
-            teams = self._league.enter(progress, began.weights, self._first_teams[name])
+        self._league.note_weights(began.weights)
+        teams = (
+            self._league.enter(progress, self._first_teams[name]) if settings.self_play else None
+        )
         self._assign(progress, began.weights, began.graph, recording if training else None, teams)
         self._end_if_none_trains()
 
@@ -319,6 +353,8 @@ class TrainingController(Controller):
     def _save_if_best(self, progress: BehaviorProgress) -> None:
         if self._schedule.may_save and not self._learner.gave_up:
             is_best, other_task = progress.take_new_best()
+            if is_best and progress.standing:
+                progress.best_snapshot = self._league.keep_as_best(progress.name)
             if is_best:
                 self._save(progress, SaveReason.BEST, sets_best_aside=other_task)
 

@@ -12,7 +12,13 @@ from envbridge_server.builds import Builds
 from envbridge_trainer.acting.actor import Actor
 from envbridge_trainer.acting.behavior_actor import BehaviorActor
 from envbridge_trainer.acting.events import ActorEvent, StepsTaken
-from envbridge_trainer.acting.policy import GraphPolicy, LoadablePolicy, policy_rng
+from envbridge_trainer.acting.policy import (
+    ActingPolicy,
+    GraphPolicy,
+    LoadablePolicy,
+    RandomPolicy,
+    policy_rng,
+)
 from envbridge_trainer.acting.screening import SizeCheck
 from envbridge_trainer.acting.teams import Teams
 from envbridge_trainer.data import Credits, TeamPolicies, Weights
@@ -48,6 +54,7 @@ class RolloutWorker:
         self._actor = Actor(config.settings.limits, config.realtime)
         self._events: list[ActorEvent] = []
         self._policies: dict[str, LoadablePolicy] = {}
+        self._assigns: dict[str, Assign] = {}
         self._rng = policy_rng(config.seed, config.serial)
         self._welcome_data = b""
         # For games that join by themselves. A build's offset is its number.
@@ -95,6 +102,7 @@ class RolloutWorker:
         """The events since the last call, with at most one `StepsTaken` for each behavior."""
         with self._lock:
             events, self._events = self._events, []
+            events += self._actor.referee.take_events()
             events += self._actor.take_steps()
         return events
 
@@ -162,12 +170,12 @@ class RolloutWorker:
                 self._policies[command.behavior].load(command)
             case Assign():
                 actor.add_behavior(command.behavior, self._make_behavior(command))
+                if command.teams:
+                    self._follow(command.teams)
             case Reject():
                 actor.reject_behavior(command.behavior, command.message)
             case TeamPolicies():
-                teams = actor.behaviors[command.behavior].teams
-                assert teams is not None
-                teams.follow(command)
+                self._follow(command)
             case StopRecording():
                 actor.behaviors[command.behavior].stop_recording()
             case RefuseGame():
@@ -180,16 +188,30 @@ class RolloutWorker:
                 actor.set_paused(command.paused)
 
     def _make_behavior(self, assign: Assign) -> BehaviorActor:
-        name, spec, make_policy = assign.behavior, assign.spec, partial(self._make_policy, assign)
-        policy = self._policies[name] = make_policy(assign.weights)
+        name, spec = assign.behavior, assign.spec
+        policy = self._policies[name] = self._make_policy(assign, assign.weights)
+        self._assigns[name] = assign
         behavior = BehaviorActor(
             name, spec, policy, assign.recording, assign.follows_groups, self._settings.limits
         )
         if self._checks_sizes(assign):
             behavior.tracker.size_check = SizeCheck(name, spec)
-        if assign.teams:
-            behavior.teams = Teams(assign.teams, spec, behavior.tracker, make_policy)
         return behavior
+
+    def _follow(self, policies: TeamPolicies) -> None:
+        name = policies.behavior
+        tracker = self._actor.behaviors[name].tracker
+        tracker.teams = tracker.teams or Teams(policies, partial(self._make_opponent, name))
+        tracker.teams.follow(policies)
+        self._actor.referee.seating = policies.seating
+
+    def _make_opponent(self, name: str, weights: Weights | None) -> ActingPolicy:
+        assign = self._assigns[name]
+        if weights is None:
+            return RandomPolicy(
+                assign.spec.action_spec, self._rng, self._policies[name].memory_size
+            )
+        return self._make_policy(assign, weights)
 
     def _checks_sizes(self, assign: Assign) -> bool:
         """Builds are all alike, so only the worker that has the first one checks them."""

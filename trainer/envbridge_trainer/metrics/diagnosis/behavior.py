@@ -19,6 +19,7 @@ from envbridge_trainer.metrics.diagnosis.observations import (
     ObservationChecks,
     numbered,
 )
+from envbridge_trainer.metrics.ladder import Standing
 from envbridge_trainer.metrics.observed import Observed
 from envbridge_trainer.metrics.score_history import ScoreHistory
 from envbridge_trainer.metrics.scores import ENDLESS_DECISIONS, Returns, pooled
@@ -76,22 +77,31 @@ class Diagnosis:
             low, high = self._step_rewards
             self._step_rewards = min([low, *means]), max([high, *means])
 
-    def findings(self, scores: ScoreHistory, gradient_steps: int) -> list[Finding]:
-        """`gradient_steps` are those since the run was started or resumed."""
-        settings, series, elo = self._settings, scores.trend.returns, scores.rating
-        if settings.self_play:  # where the mean reward stays level
-            self.improved |= elo is not None and elo > settings.self_play.initial_elo + 30
-        else:
-            self.improved |= series.has_risen(errors=4)
+    def findings(
+        self,
+        scores: ScoreHistory,
+        gradient_steps: int,
+        standing: Standing | None = None,
+        undecided: bool = False,
+    ) -> list[Finding]:
+        """`gradient_steps` are those since the run was started or resumed.
+
+        The mean reward says nothing in self-play, which has a `standing`, or while it is
+        `undecided` whether the behavior competes.
+        """
+        settings, series = self._settings, scores.trend.returns
+        scored = not (standing or undecided)
+        self.improved |= series.has_risen(4) if scored else bool(standing and standing.lead > 4)
+        rising = series.has_risen(2) if scored else standing is None or standing.lead > 2
         tried = self._steps >= _TRIAL_STEPS and (
             gradient_steps >= _TRIAL_GRADIENT_STEPS
             or self._steps >= _TRIAL_BUFFERS * settings.hyperparameters.buffer_size
         )
-        failing = tried and not (self.improved or series.has_risen(errors=2))
+        failing = tried and not (self.improved or rising)
         stalled = failing and series.total.episodes >= 60
         # Without these, the game's rewards are not all that it learns from.
         by_reward = "gail" not in settings.reward_signals and not settings.behavioral_cloning
-        by_score = by_reward and not settings.self_play
+        by_score = by_reward and scored
         fall = list(self._fall(scores)) if by_score else []
         found = [
             *(self._rewards(failing) if by_reward else ()),
@@ -100,6 +110,7 @@ class Diagnosis:
             *(self._at_limits() if stalled or fall else ()),
             *(self._endings.signs() if tried and by_score else ()),
             *fall,
+            *(_losses(standing) if standing else ()),
         ]
         return [Finding(kind=k, behavior=self._name, problem=p, fix=f) for k, p, f in found]
 
@@ -170,6 +181,18 @@ class Diagnosis:
                 "Unless you changed the game, go back with --resume-from best, and lower "
                 "hyperparameters.learning_rate. The best model is kept.",
             )
+
+
+def _losses(standing: Standing) -> Iterator[tuple[str, str, str]]:
+    if standing.beaten:
+        step, share = standing.beaten
+        yield (
+            "loses-to-past",
+            f"It takes only {share:.0%} of the points against its own snapshot of step {step:,}, "
+            "so it has got worse, or is going in circles.",
+            "It often recovers. If it does not, go back with --resume-from best, and lower "
+            "hyperparameters.learning_rate. The best model is kept.",
+        )
 
 
 class _Stretch(NamedTuple):
