@@ -108,8 +108,7 @@ def test_the_numbers_in_an_endings_info_are_statistics(scripted_trainer, adapt, 
     game.answer(step(SEEN * 2))
     last = {"coins": 3, "is_success": True, "map": "x", "huge": 10**400, "TimeLimit.truncated": 1}
     game.answer(step(SEEN * 2, done=[False, True], info=[{"coins": 9}, last]))
-    sent = {key: [value for value, _ in entries] for key, entries in trainer.stats.items()}
-    assert sent == {f"{prefix}coins": [3], f"{prefix}is_success": [1]}
+    assert trainer.stats == {f"{prefix}coins": [3], f"{prefix}is_success": [1]}
 
 
 def test_the_trainers_reset_and_quit_reach_the_game(serve, adapt):
