@@ -38,7 +38,7 @@ def add_checkpoint_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--checkpoint",
-        type=_which,
+        type=parse_wanted,
         metavar="STEP|best|last",
         help="(default: the one in the run's BEHAVIOR.onnx: the best under auto, else the last)",
     )
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _which(text: str) -> Wanted:
+def parse_wanted(text: str) -> Wanted:
     try:
         return "last" if text == "last" else parse_which(text)
     except EnvbridgeError:

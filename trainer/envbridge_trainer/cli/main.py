@@ -23,6 +23,8 @@ COMMANDS = {
     "compare": "print the scores of runs and the settings that differ; or list the runs",
     "tune": "search for better settings, and write them to a config",
     "eval": "play a run or an ONNX file against a game, and report its reward",
+    "match": "play runs, checkpoints and models against each other in a game",
+    "levels": "export an agent as easy, medium and hard, measured in the game",
     "export": "write a run's checkpoint as an ONNX model",
     "clone": "train a policy from recorded demonstrations, with no game",
     "inspect": "describe a .demo file, a checkpoint or an ONNX model",

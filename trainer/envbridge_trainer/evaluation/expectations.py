@@ -70,4 +70,4 @@ def _dsac_values(
     (scale := ReturnScale(1.0)).load_state_dict(as_tensors(checkpoint.part("return_scale")))
     distribution = policy.action_model.forward(policy.body.layers.forward(state), forbidden)
     logits = [critics.forward(state, distribution.sample()) for _ in range(_ACTIONS_VALUED)]
-    return critics.value(torch.cat(logits)).mean(0).numpy() * scale.value
+    return (critics.value(torch.cat(logits)).mean(0) * scale.value).numpy()

@@ -14,7 +14,13 @@ from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_protos.steps import widen
 from envbridge_server import Welcome
-from envbridge_trainer.acting.policy import ActingPolicy, GraphPolicy, PolicyOutput, policy_rng
+from envbridge_trainer.acting.policy import (
+    ActingPolicy,
+    GraphPolicy,
+    PolicyOutput,
+    RandomPolicy,
+    policy_rng,
+)
 from envbridge_trainer.data import Array
 from envbridge_trainer.evaluation.choosing import (
     Wanted,
@@ -141,6 +147,11 @@ def load_eval_policy(
         )
     require_behavior(behavior, list(eval_policy.policies), source)
     return eval_policy
+
+
+def random_policy(seed: int) -> EvalPolicy:
+    rng = policy_rng(seed)
+    return EvalPolicy({}, lambda spec, _: RandomPolicy(spec.action_spec, rng))
 
 
 def policies_of(

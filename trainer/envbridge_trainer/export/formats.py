@@ -89,8 +89,10 @@ def export_model(policy: "Policy", model_format: ModelFormat) -> bytes:
 
 
 def export_source(checkpoint: Checkpoint, language: str) -> bytes:
+    """A level has identifiers of its own. A GDScript has none, and finds its agents by the name."""
     info = checkpoint.info
-    return write_source(_policy_of(checkpoint), info.behavior, info.model_format, language)
+    name = info.behavior if language == "gdscript" else info.title
+    return write_source(_policy_of(checkpoint), name, info.model_format, language)
 
 
 def write_source(

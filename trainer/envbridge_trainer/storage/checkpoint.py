@@ -39,9 +39,14 @@ class CheckpointInfo(BaseModel, frozen=True, protected_namespaces=()):
     reward: float | None = None
     interim: bool = False  # the next save replaces it, and `keep_checkpoints` does not count it
     ships_best: bool = False  # `<Behavior>.onnx` is the best checkpoint's model, not the latest's
+    level: str = ""  # of difficulty, if `envbridge levels` made it
     run_state: dict[str, Any] = {}  # shared by all behaviors: the seed, lessons and self-play
     progress: dict[str, Any] = {}  # the behavior's own counters and scores
     environment: dict[str, Any] = {}  # the config's sections that are sent to games
+
+    @property
+    def title(self) -> str:
+        return f"{self.behavior}_{self.level}" if self.level else self.behavior
 
 
 @dataclass(frozen=True)
