@@ -1,5 +1,6 @@
 """Self-play's schedules and ratings, without a game."""
 
+import numpy as np
 import pytest
 from pytest import approx
 
@@ -44,11 +45,54 @@ def league_of(files):
 
 
 @both_schedules
+@pytest.mark.parametrize("advantage", [0, 200])
+def test_the_rating_follows_a_known_strength(files, auto, advantage):
+    def strength(step):
+        return 1200 * min(1, step / 600_000) ** 0.5
+
+    run = Simulation(files, strength, auto=auto, advantage=advantage).train_on().run(1_000_000)
+    assert run.rating.mean == approx(2400, abs=min(150, 2 * run.rating.margin))
+    assert run.rating.margin < 150 and not any(run.warned)
+    pool = run.league.pools["A"]
+    true = [1200 + strength(each.info.step) for each in pool.snapshots.values()]
+    assert list(pool.state.snapshots.values()) == approx(true, abs=200)
+    assert len(true) <= 30 and np.diff(true).max() < 300, "every level of play is kept"
+
+
+@both_schedules
+@pytest.mark.parametrize("strength", [0, 400, 3000])
+@pytest.mark.slow
+def test_two_hours_without_progress_do_not_raise_it(files, auto, strength):
+    run = Simulation(files, lambda _: strength, auto=auto, advantage=100)
+    run.train_on(summary_freq=50_000).run(TWO_HOURS)
+    early, late = np.mean(run.ratings[4:14]), np.mean(run.ratings[-10:])
+    assert late < early + 40 and not any(run.warned)
+    assert late == approx(1200 + strength, abs=60) or 1900 < late < 1200 + strength
+
+
+@both_schedules
+@pytest.mark.parametrize("steps_at_each", [20_000, 200_000])
+@pytest.mark.slow
+def test_going_in_circles_does_not_raise_it(files, auto, steps_at_each):
+    run = Simulation(files, lambda step: step // steps_at_each, in_a_circle, auto)
+    run.train_on(summary_freq=50_000).run(TWO_HOURS // 2)
+    assert np.mean(run.ratings[-24:]) == approx(1200, abs=120)
+    assert any(run.warned) or (steps_at_each, auto) == (20_000, False)  # it sees one side at a time
+
+
+@both_schedules
 def test_a_collapse_is_reported_and_does_not_become_the_best(files, auto):
     run = Simulation(files, lambda step: step / 500 if step < 303_000 else 200, auto=auto)
     run.train_on().run(450_000)
     assert run.bests[-1] > 500 and run.rating.mean == approx(1400, abs=150)
     assert not any(run.warned[:29]) and run.warned[-1]
+
+
+@pytest.mark.parametrize(("rises_until", "stops_by"), [(100_000, 650_000), (900_000, 2_000_000)])
+def test_training_stops_once_the_rating_is_level(files, rises_until, stops_by):
+    run = Simulation(files, lambda step: min(step, rises_until) / 1000)
+    run.train_on(max_steps=500_000, train_while_improving=True).run(3_000_000)
+    assert max(500_000, rises_until) < run.progress.step < stops_by
 
 
 def test_opponents_that_still_win_are_preferred(files):

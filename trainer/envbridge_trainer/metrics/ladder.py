@@ -24,6 +24,7 @@ _EARLY_STEPS = 2000
 _CERTAIN, _AS_EXPECTED = 0.98, 0.85  # shares of the points
 _KEPT_AT_A_SNAPSHOT = 0.7  # of the weight of the recent results
 _GAMES_BEFORE_A_GUESS = 4.0
+_LEAST_MISFIT, _MISFIT_KEPT = 0.003, 0.97  # the second is of its sums, at each snapshot
 _LEVEL_GAIN, _CLEAR_LOSS = 50.0, 70.0  # points; 70 are a share of 40%
 
 
@@ -49,6 +50,7 @@ class Ladder(BaseModel):
     earlier: Ratings = Ratings()  # from all results up to the last snapshot
     results: list[Result] = []  # since then
     steps: dict[str, int] = {}  # of each behavior, at the last snapshot
+    misfit: tuple[FiniteFloat, FiniteFloat] = 0.0, 0.0  # see `_discounted`; a ratio of two sums
     # The current policies' points and games, by opponent and by their own side.
     recent: dict[str, dict[int, tuple[FiniteFloat, FiniteFloat]]] = {}
 
@@ -94,11 +96,14 @@ class Ladder(BaseModel):
                 drift = math.hypot(_DRIFT * math.sqrt(math.log(growth)), _LEAST_DRIFT)
                 name = _name(behavior, LATEST)
                 prior = prior.with_player(name, drift, like=name)
-        return prior.given(each for each in self.results if not _is_foregone(each, prior))
+        results = [each for each in self.results if not _is_foregone(each, prior)]
+        return prior.given(map(self._discounted, results))
 
     def add_snapshot(self, behavior: str, serial: int, steps: Mapping[str, int]) -> None:
         name, current = _name(behavior, serial), _name(behavior, LATEST)
-        self.earlier = self.fit(steps).with_player(name, _SNAPSHOT, like=current)
+        fitted = self.fit(steps)
+        self._note_misfit(fitted)
+        self.earlier = fitted.with_player(name, _SNAPSHOT, like=current)
         self.results, self.steps = [], self.steps | dict(steps)
         kept = _KEPT_AT_A_SNAPSHOT ** (1 / len(steps))
         self.recent = {
@@ -133,6 +138,26 @@ class Ladder(BaseModel):
         share = fmean(points / games for points, games in sides)
         error = math.sqrt(sum(0.25 / games for _, games in sides)) / len(sides)
         return share if share < min(expected_share(-_CLEAR_LOSS), 0.5 - 3.5 * error) else None
+
+    def _discounted(self, result: Result) -> Result:
+        """Where the ratings predict badly, as in a circle, many games with one opponent say little.
+
+        The ratings would otherwise climb with each win over the latest snapshot, which is played
+        most. So the results are beta-binomial, and n games count as n / (1 + misfit n).
+        """
+        excess, variance = self.misfit
+        misfit = min(max(excess / (variance + 1), _LEAST_MISFIT), 1.0)
+        share = 1 / (1 + misfit * result.games)
+        return result._replace(points=share * result.points, games=share * result.games)
+
+    def _note_misfit(self, fitted: Ratings) -> None:
+        excess, variance = (_MISFIT_KEPT * each for each in self.misfit)
+        for each in self.results:
+            expected, weight = fitted.expected(each), min(1.0, each.games / FEWEST_EPISODES)
+            spread = expected * (1 - expected)
+            excess += weight * ((each.points / each.games - expected) ** 2 - spread / each.games)
+            variance += weight * spread
+        self.misfit = excess, variance
 
 
 def rating_of(fitted: Ratings, behavior: str, serial: int, of_random_play: float) -> Estimate:
