@@ -94,7 +94,7 @@ class ModelChunk(_message.Message):
     def __init__(self, data: _Optional[bytes] = ..., file_name: _Optional[str] = ..., info: _Optional[_Union[ModelInfo, _Mapping]] = ...) -> None: ...
 
 class ModelInfo(_message.Message):
-    __slots__ = ("behavior", "step", "latest", "best", "mean_reward", "steps_behind", "served_step", "score_margin", "score_basis", "shipped")
+    __slots__ = ("behavior", "step", "latest", "best", "mean_reward", "steps_behind", "served_step", "score_margin", "score_basis", "shipped", "elo", "elo_margin")
     BEHAVIOR_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     LATEST_FIELD_NUMBER: _ClassVar[int]
@@ -105,6 +105,8 @@ class ModelInfo(_message.Message):
     SCORE_MARGIN_FIELD_NUMBER: _ClassVar[int]
     SCORE_BASIS_FIELD_NUMBER: _ClassVar[int]
     SHIPPED_FIELD_NUMBER: _ClassVar[int]
+    ELO_FIELD_NUMBER: _ClassVar[int]
+    ELO_MARGIN_FIELD_NUMBER: _ClassVar[int]
     behavior: str
     step: int
     latest: bool
@@ -115,7 +117,9 @@ class ModelInfo(_message.Message):
     score_margin: float
     score_basis: str
     shipped: bool
-    def __init__(self, behavior: _Optional[str] = ..., step: _Optional[int] = ..., latest: bool = ..., best: bool = ..., mean_reward: _Optional[float] = ..., steps_behind: _Optional[int] = ..., served_step: _Optional[int] = ..., score_margin: _Optional[float] = ..., score_basis: _Optional[str] = ..., shipped: bool = ...) -> None: ...
+    elo: float
+    elo_margin: float
+    def __init__(self, behavior: _Optional[str] = ..., step: _Optional[int] = ..., latest: bool = ..., best: bool = ..., mean_reward: _Optional[float] = ..., steps_behind: _Optional[int] = ..., served_step: _Optional[int] = ..., score_margin: _Optional[float] = ..., score_basis: _Optional[str] = ..., shipped: bool = ..., elo: _Optional[float] = ..., elo_margin: _Optional[float] = ...) -> None: ...
 
 class Run(_message.Message):
     __slots__ = ("run_id", "state", "port", "inference", "realtime", "behaviors", "games", "time", "lessons", "parameters", "restarts", "error")
@@ -182,7 +186,7 @@ class Run(_message.Message):
     def __init__(self, run_id: _Optional[str] = ..., state: _Optional[_Union[Run.State, str]] = ..., port: _Optional[int] = ..., inference: bool = ..., realtime: bool = ..., behaviors: _Optional[_Iterable[_Union[Behavior, _Mapping]]] = ..., games: _Optional[_Iterable[_Union[Game, _Mapping]]] = ..., time: _Optional[_Union[TimeShares, _Mapping]] = ..., lessons: _Optional[_Mapping[str, str]] = ..., parameters: _Optional[_Mapping[str, float]] = ..., restarts: _Optional[int] = ..., error: _Optional[str] = ...) -> None: ...
 
 class Behavior(_message.Message):
-    __slots__ = ("name", "step", "max_steps", "training", "mean_reward", "episodes", "steps_per_second", "updates", "lag", "dropped_steps", "checkpoint_step", "score_margin", "score_basis")
+    __slots__ = ("name", "step", "max_steps", "training", "mean_reward", "episodes", "steps_per_second", "updates", "lag", "dropped_steps", "checkpoint_step", "score_margin", "score_basis", "elo", "elo_margin")
     NAME_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     MAX_STEPS_FIELD_NUMBER: _ClassVar[int]
@@ -196,6 +200,8 @@ class Behavior(_message.Message):
     CHECKPOINT_STEP_FIELD_NUMBER: _ClassVar[int]
     SCORE_MARGIN_FIELD_NUMBER: _ClassVar[int]
     SCORE_BASIS_FIELD_NUMBER: _ClassVar[int]
+    ELO_FIELD_NUMBER: _ClassVar[int]
+    ELO_MARGIN_FIELD_NUMBER: _ClassVar[int]
     name: str
     step: int
     max_steps: int
@@ -209,7 +215,9 @@ class Behavior(_message.Message):
     checkpoint_step: int
     score_margin: float
     score_basis: str
-    def __init__(self, name: _Optional[str] = ..., step: _Optional[int] = ..., max_steps: _Optional[int] = ..., training: bool = ..., mean_reward: _Optional[float] = ..., episodes: _Optional[int] = ..., steps_per_second: _Optional[float] = ..., updates: _Optional[int] = ..., lag: _Optional[float] = ..., dropped_steps: _Optional[int] = ..., checkpoint_step: _Optional[int] = ..., score_margin: _Optional[float] = ..., score_basis: _Optional[str] = ...) -> None: ...
+    elo: float
+    elo_margin: float
+    def __init__(self, name: _Optional[str] = ..., step: _Optional[int] = ..., max_steps: _Optional[int] = ..., training: bool = ..., mean_reward: _Optional[float] = ..., episodes: _Optional[int] = ..., steps_per_second: _Optional[float] = ..., updates: _Optional[int] = ..., lag: _Optional[float] = ..., dropped_steps: _Optional[int] = ..., checkpoint_step: _Optional[int] = ..., score_margin: _Optional[float] = ..., score_basis: _Optional[str] = ..., elo: _Optional[float] = ..., elo_margin: _Optional[float] = ...) -> None: ...
 
 class Game(_message.Message):
     __slots__ = ("id", "peer", "state", "package_version", "behaviors", "exchanges", "error")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from envbridge_client.mock import play
-from envbridge_trainer.metrics.progress import SavedProgress
+from envbridge_trainer.metrics.saved_progress import SavedProgress
 from envbridge_trainer.metrics.scores import Returns
 from envbridge_trainer.metrics.status import BehaviorStatus, RunStatus
 from envbridge_trainer.results.downloads import (

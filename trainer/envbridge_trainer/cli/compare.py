@@ -43,7 +43,7 @@ def _listing(folder: Path) -> Iterator[str]:
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started))
         for each in run.behaviors or [BehaviorStatus(name="")]:
             kinds = ", ".join(f.kind for f in run.findings if f.behavior in (each.name, ""))
-            score = _score(run, each) if each.elo is None else [f"ELO {each.elo:.0f}", ""]
+            score = _score(run, each)
             rows.append([run.run_id, started, run.state, each.name, each.step, *score, kinds])
     headings = ["RUN", "STARTED", "STATE", "BEHAVIOR", "STEP", "SCORE", "OVER", "WARNINGS"]
     yield from table(headings, rows)
@@ -71,9 +71,11 @@ def _comparison(runs: Sequence[Results]) -> Iterator[str]:
 
 def _without_summaries(run: RunStatus) -> str:
     if scores := [
-        f"{each.name} scores {each.score} over {each.score.basis}"
+        f"{each.name} is rated {each.rating}"
+        if each.rating or not each.score
+        else f"{each.name} scores {each.score} over {each.score.basis}"
         for each in run.behaviors
-        if each.score
+        if each.score or each.rating
     ]:
         return f"{run.run_id} is too short to compare. {'; '.join(scores)}."
     return f"{run.run_id} has no score: none of its summaries has a finished episode."
@@ -85,9 +87,9 @@ def _scores(comparison: Comparison, statuses: Mapping[Results, RunStatus]) -> It
     for run, status in statuses.items():
         behavior = status.behavior(name) or BehaviorStatus(name=name)
         minutes = f"{run.curves.curve(name).seconds[-1] / 60:.1f}"
-        shared = comparison.at_step.get(run.run_id)
+        shared = None if behavior.rating else comparison.at_step.get(run.run_id)
         rows.append([run.run_id, behavior.step, minutes, *_score(status, behavior), shared])
-        if shared != behavior.score:
+        if shared != behavior.score and not behavior.rating:
             width = 6
     headings = [name, "STEP", "MINUTES", "SCORE", "OVER", f"AT STEP {comparison.step:,}"]
     return table(headings[:width], [row[:width] for row in rows])
@@ -95,8 +97,8 @@ def _scores(comparison: Comparison, statuses: Mapping[Results, RunStatus]) -> It
 
 def _score(run: RunStatus, behavior: BehaviorStatus) -> list[str]:
     """The score, and what it was taken over."""
-    if behavior.score is None:
-        return ["", ""]
+    if behavior.rating or behavior.score is None:
+        return [behavior.rating, ""]
     lessons = (f"{parameter}: {lesson}" for parameter, lesson in run.lessons.items())
     return [str(behavior.score), ", ".join([behavior.score.basis, *lessons])]
 

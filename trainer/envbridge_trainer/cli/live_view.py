@@ -50,7 +50,7 @@ def render(status: RunStatus) -> RenderableType:
     notes.add_column(style="dim")
     notes.add_row("games", Text(_games(status)))
     for behavior in status.behaviors:
-        if behavior.score and behavior.elo is None:
+        if behavior.score:
             whose = f"{printable(behavior.name)}: " if len(status.behaviors) > 1 else ""
             notes.add_row("score", Text(f"{whose}over {behavior.score.basis}"))
     if status.behaviors and status.state is not RunState.WAITING:
@@ -88,7 +88,7 @@ def _behaviors(behaviors: Sequence[BehaviorStatus]) -> Table:
             f"{behavior.step:,}",
             "" if left is None else _clock(left),
             f"{behavior.steps_per_second:,.0f}",
-            score if behavior.elo is None else f"ELO {behavior.elo:.0f}",
+            behavior.rating or score,
             _curve(behavior.rewards[-_CURVE_WIDTH:]),
         )
     return table

@@ -20,7 +20,8 @@ from envbridge_protos.generated import envbridge_control_pb2 as api
 from envbridge_server.ports import is_loopback
 from envbridge_trainer.cli.table import table
 from envbridge_trainer.metrics.scores import number
-from envbridge_trainer.metrics.statistics import REWARD_TAG
+from envbridge_trainer.metrics.statistics import ELO_TAG, REWARD_TAG
+from envbridge_trainer.metrics.status import describe_rating
 from envbridge_trainer.run.network import TOKEN_VARIABLE, read_token
 from envbridge_trainer.service.client import CONTROL_PORT, ControlClient
 from envbridge_trainer.settings.flags import add_set_flag
@@ -151,6 +152,8 @@ def _watch(client: ControlClient, args: argparse.Namespace) -> None:
     for metrics in client.stream("WatchMetrics", run_id=args.run_id):
         reward = metrics.scalars.get(REWARD_TAG)
         outcome = "No episode was completed" if reward is None else f"Mean Reward: {reward:0.3f}"
+        if ELO_TAG in metrics.scalars:
+            outcome += f". ELO: {metrics.scalars[ELO_TAG]:0.3f}"
         _show(metrics, [f"{metrics.behavior}. Step: {metrics.step}. {outcome}."], args)
 
 
@@ -193,9 +196,11 @@ def _download(client: ControlClient, args: argparse.Namespace) -> None:
 def _model_lines(info: api.ModelInfo, just_saved: bool) -> Iterator[str]:
     kind = "the best" if info.best else "the latest" if info.latest else "an earlier"
     yield f"It is {kind} checkpoint of {info.behavior}, from step {info.step:,}."
-    if score := _score(info):
+    if info.HasField("elo"):
+        yield f"It was rated {_score(info)}."
+    elif score := _score(info):
         yield f"It scored {score} over {info.score_basis or 'recent episodes'}."
-    if info.latest and info.score_basis and not info.shipped:
+    if info.latest and (info.score_basis or info.elo_margin) and not info.shipped:
         yield "The model to ship is the best one. For that, use --checkpoint best."
     if info.steps_behind and not just_saved:
         advice = " While a run trains, --save fetches its current weights." * info.latest
@@ -205,6 +210,8 @@ def _model_lines(info: api.ModelInfo, just_saved: bool) -> Iterator[str]:
 
 
 def _score(scored: api.Behavior | api.ModelInfo) -> str:
+    if scored.HasField("elo"):
+        return describe_rating(scored.elo, scored.elo_margin)
     if not scored.HasField("mean_reward"):
         return ""
     margin = f" ± {number(scored.score_margin, 2)}" * scored.HasField("score_margin")

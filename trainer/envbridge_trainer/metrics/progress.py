@@ -5,8 +5,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import Field
-
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.acting.episodes import Outcome
 from envbridge_trainer.acting.events import StepsTaken
@@ -15,6 +13,7 @@ from envbridge_trainer.learner.messages import Updated
 from envbridge_trainer.metrics.diagnosis.behavior import Diagnosis
 from envbridge_trainer.metrics.ladder import Standing
 from envbridge_trainer.metrics.observed import Observed
+from envbridge_trainer.metrics.saved_progress import SavedProgress
 from envbridge_trainer.metrics.score_history import SavedScores, ScoreHistory
 from envbridge_trainer.metrics.scores import FEWEST_EPISODES, Estimate, Returns
 from envbridge_trainer.metrics.statistics import ELO_TAG, Statistics, Summary, score_of
@@ -29,37 +28,6 @@ _SUMMARIES_SHOWN = 60
 _MOST_EARLY_SCORES = 100
 # A group is taken never to end once it has outlived so many episodes: for each agent, and in all.
 _OUTLIVED_PER_AGENT, _FEWEST_OUTLIVED = 10, 100
-
-
-class SavedProgress(SavedScores):
-    """A checkpoint's `progress`."""
-
-    episodes: int = 0
-    updates: int = 0
-    gradient_steps: int = 0
-    samples: int = 0
-    target_mean: float | None = None  # what `target_reward` was last compared with
-    rating: float | None = None  # in self-play
-    rating_error: float | None = None  # version 0.1.0's rating has none, and only ever rose
-    best_snapshot: int | None = None  # the serial of the best checkpoint's copy in self-play
-    measure: str | None = None  # what chooses the best: "reward", "elo" or, so far, "nothing"
-    discount: float | None = None  # at the last update, if the algorithm sets its own gamma
-    recipe: dict[str, Any] | None = None  # what `trainer_type: auto` chose
-    improved: bool = True  # whether its score has ever clearly risen
-    early_scores: list[tuple[int, float, float]] = Field(default_factory=list)
-
-    @staticmethod
-    def of(info: CheckpointInfo) -> "SavedProgress":
-        saved = SavedProgress.model_validate(info.progress)
-        if "periods" in info.progress:
-            return saved
-        # Version 0.1.0 had no score or, in self-play, had the rating as its score.
-        rating = saved.score.mean if saved.score and saved.measure == "elo" else None
-        # A best checkpoint has its score as its reward. Others' rewards are newer than their score.
-        newer = saved.target_mean is not None and saved.score and saved.score.mean != info.reward
-        if (rating is not None or newer or not saved.score) and info.reward is not None:
-            return saved.model_copy(update={"score": Estimate(mean=info.reward), "rating": rating})
-        return saved
 
 
 def describe_finished(info: CheckpointInfo, settings: BehaviorSettings) -> str:
@@ -184,12 +152,13 @@ class BehaviorProgress:
         self.diagnosis.improved = state.improved
         self._recipe = self._recipe or state.recipe
         self.scores = self._score_history(state)
-        self.scores.best = self._best_score_in(best) if best else None
-        self.best_snapshot = SavedProgress.of(best).best_snapshot if best else None
-        if best and SavedProgress.of(best).updates == self.updates:
-            self._updates_at_best = self.updates
-        shown = _rating_of if self.settings.self_play else score_of
-        scores = (shown(record) for record in curve if record.step <= info.step)
+        if best:
+            saved = SavedProgress.of(best)
+            self.scores.best = saved.best_score(self.settings.self_play is not None)
+            self.best_snapshot = saved.best_snapshot
+            self._updates_at_best = self.updates if saved.updates == self.updates else None
+        earlier = (record for record in curve if record.step <= info.step)
+        scores = (score_of(r) if self.is_scored else r.scalars.get(ELO_TAG) for r in earlier)
         self._curve = tuple(score for score in scores if score is not None)[-_SUMMARIES_SHOWN:]
         self.early_scores = state.early_scores if self.is_scored and not self._curve else []
         self._earlier_seconds = self.early_scores[-1][1] if self.early_scores else 0.0
@@ -434,18 +403,6 @@ class BehaviorProgress:
         wanted = self.settings.target_episodes
         fewest = FEWEST_EPISODES if self.settings.target_reward is None else wanted
         return ScoreHistory(wanted, fewest, saved)
-
-    def _best_score_in(self, best: CheckpointInfo) -> Estimate | None:
-        state = SavedProgress.of(best)
-        if not self.settings.self_play:
-            return None if state.measure == "elo" else state.score
-        if state.rating is None or state.rating_error is None:
-            return None
-        return Estimate(mean=state.rating, error=state.rating_error)
-
-
-def _rating_of(record: SummaryRecord) -> float | None:
-    return record.scalars.get(ELO_TAG)
 
 
 def _crossed(before: int, now: int, interval: int) -> bool:

@@ -32,6 +32,7 @@ _IN_A_ROW: Any = {
             "score_margin",
             "score_basis",
             "elo",
+            "elo_margin",
             "early_scores",
         }
     },

@@ -13,6 +13,8 @@ _OF_BEHAVIORS = (
     (GaugeMetricFamily, "max_steps", "The step at which training ends."),
     (GaugeMetricFamily, "mean_reward", "The score: the mean return of the last episodes."),
     (GaugeMetricFamily, "score_margin", "Half of the score's 95% interval."),
+    (GaugeMetricFamily, "elo", "The rating in self-play, which then has no score."),
+    (GaugeMetricFamily, "elo_margin", "Half of the rating's 95% interval."),
     (GaugeMetricFamily, "steps_per_second", "Over the last seconds."),
     (GaugeMetricFamily, "lag", "The mean age of the last update's experience, in updates."),
     (GaugeMetricFamily, "checkpoint_step", "Of the last checkpoint saved, or the one served."),

@@ -122,6 +122,7 @@ def _describe(
         best=stored == directory.best(),
         shipped=stored == directory.shipped(),
         score=results.score_at(stored.info),
+        **results.rating_at(stored.info),
     )
     if behavior := run.behavior(info.behavior):
         if run.inference:

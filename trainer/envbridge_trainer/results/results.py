@@ -10,10 +10,10 @@ import numpy as np
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.metrics.heartbeat import read_heartbeat
-from envbridge_trainer.metrics.progress import SavedProgress
+from envbridge_trainer.metrics.saved_progress import SavedProgress
 from envbridge_trainer.metrics.scores import Estimate
 from envbridge_trainer.metrics.statistics import ELO_TAG
-from envbridge_trainer.metrics.status import BehaviorStatus, RunState, RunStatus
+from envbridge_trainer.metrics.status import BehaviorStatus, RunState, RunStatus, rating_fields
 from envbridge_trainer.results.curves import SCORE, Curves
 from envbridge_trainer.results.mlagents import LastSave, final_saves, last_save, numbered_files
 from envbridge_trainer.settings.differences import flatten, trained_settings
@@ -25,6 +25,7 @@ from envbridge_trainer.storage.checkpoint_dir import CheckpointDir
 from envbridge_trainer.storage.events import opened_at, read_hyperparameters
 from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.names import as_text
+from envbridge_trainer.storage.opponents import pool_state
 
 _DEEPEST = 3  # a run id may name subfolders
 
@@ -117,8 +118,17 @@ class Results:
         return {name: save for name, save in saves.items() if save}
 
     def score_at(self, info: CheckpointInfo) -> Estimate | None:
-        """The score of one of its checkpoints."""
-        return self._reliable(SavedProgress.of(info).score, info.behavior, info.step)
+        """The score of one of its checkpoints. One that competes has a rating instead."""
+        saved = SavedProgress.of(info)
+        if saved.measure in ("elo", "nothing"):
+            return None
+        return self._reliable(saved.score, info.behavior, info.step)
+
+    @staticmethod
+    def rating_at(info: CheckpointInfo) -> dict[str, Any]:
+        """A checkpoint's rating, as the fields of `Scored`."""
+        pool = pool_state(info.run_state, info.behavior)
+        return rating_fields(pool.elo, pool.error) if pool else rating_fields(None, None)
 
     def lesson_name(self, parameter: str, number: int) -> str | None:
         """None if the parameter has only one lesson."""
@@ -206,7 +216,6 @@ class Results:
         key, progress = f"behaviors.{info.behavior}", SavedProgress.of(info)
         written = self.settings.get(f"{key}.max_steps")
         wanted = status.expected.get(info.behavior, status.expected.get(""))
-        pools = info.run_state.get("self_play", {}).get("behaviors", {})
         figures = {
             "step": info.step,
             "checkpoint_step": info.step,
@@ -215,7 +224,7 @@ class Results:
             "trainer_type": info.trainer_type,
             "score": self.score_at(info),
             "early_scores": progress.early_scores,
-            "elo": pools.get(info.behavior, {}).get("elo"),
+            **self.rating_at(info),
             "episodes": progress.episodes,
             "updates": progress.updates,
         }
@@ -235,8 +244,8 @@ class Results:
             "checkpoint_step": save.step if save else known.checkpoint_step,
             "max_steps": known.max_steps or (limit if isinstance(limit, int) else None),
             "trainer_type": known.trainer_type or str(self.settings.get(f"{key}.trainer_type", "")),
-            "score": score,
-            "elo": float(ratings.values[-1]) if len(ratings) else None,
+            "score": None if len(ratings) else score,
+            **rating_fields(float(ratings.values[-1]) if len(ratings) else None, None),
             "episodes": int(np.nan_to_num(scores.episodes.sum())),
             "updates": 0,
         }

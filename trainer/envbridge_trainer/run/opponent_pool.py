@@ -23,7 +23,8 @@ _MOST_REFERENCES, _NEWEST_KEPT = 20, 3  # snapshots, beside those of the window
 _FEWEST_SNAPSHOT_STEPS, _SNAPSHOT_SHARE = 2000, 0.05  # of the steps so far, between two
 _EVEN_SHARE = 0.3  # of the draws, which ignore who is hard to beat, so that all stay rated
 _REFERENCE_SHARE = 0.2  # on ML-Agents' schedule, of the draws that would go to the window
-_UNANCHORED_ERROR = 200.0
+_UNANCHORED_ERROR, _ANCHORED_ERROR = 200.0, 25.0
+_TELLING_SHARE = 0.93  # of the points against random play
 
 
 class OpponentPool:
@@ -96,17 +97,15 @@ class OpponentPool:
         state.errors = {serial: each.error or 0.0 for serial, each in ratings.items()}
         steps = {serial: each.info.step for serial, each in self.snapshots.items()}
         shares = {serial: ladder.beaten_by(fitted, name, serial) for serial in steps}
-        losses = [(share, steps[serial]) for serial, share in shares.items() if share is not None]
+        losses = [(steps[serial], share) for serial, share in shares.items() if share is not None]
         beats_best: bool | None = False
         if state.games_since_best >= FEWEST_EPISODES:
             best = state.best if state.best in steps else None
             beats_best = None if best is None else lead_of(fitted, name, LATEST, best).mean > 0
         gain = late_gain(fitted, name, self.progress.step, steps)
-        lead, beaten = (
-            (rating.mean - anchor) / (rating.error or math.inf),
-            min(losses, default=None),
-        )
-        self.progress.standing = Standing(rating, lead, beats_best, gain, beaten and beaten[::-1])
+        lead = (rating.mean - anchor) / (rating.error or math.inf)
+        worst = min(losses, key=lambda each: each[1], default=None)
+        self.progress.standing = Standing(rating, lead, beats_best, gain, worst)
 
     def draw_hard(self, fitted: Ratings, luck: float) -> int:
         """Prefers opponents that still beat the current policy. `luck` is from 0 to 1."""
@@ -116,6 +115,9 @@ class OpponentPool:
         shares = [self._ladder.share_against(fitted, self.name, serial) for serial in serials]
         hard = (1.001 - np.array(shares)) ** 2
         chances = _EVEN_SHARE / len(serials) + (1 - _EVEN_SHARE) * hard / hard.sum()
+        # The whole scale rests on these games, which say little once nearly all are won.
+        if shares[0] < _TELLING_SHARE and (self.state.error or 0.0) > _ANCHORED_ERROR:
+            chances = np.append(1 + chances[0], chances[1:]) / 2
         return serials[int(chances.cumsum()[:-1].searchsorted(luck))]
 
     def draw_from_window(self, rng: np.random.Generator) -> int:

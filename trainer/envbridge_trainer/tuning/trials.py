@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.metrics.scores import pooled
-from envbridge_trainer.metrics.statistics import Summary
+from envbridge_trainer.metrics.statistics import ELO_TAG, Summary
 from envbridge_trainer.metrics.status import RunState
 from envbridge_trainer.run.opening import open_run
 from envbridge_trainer.run.options import RunOptions
@@ -47,12 +47,15 @@ class Trials:
         """Its run is `<the search's id>/<name>`."""
         run = open_run(self._placed(name, wanted, seed), {}, self._options)
         periods: dict[str, list[Summary]] = defaultdict(list)
-        pruned = False
+        pruned, rivals = False, list[str]()
 
         def follow(summary: Summary) -> None:
             nonlocal pruned
             own = periods[summary.behavior]
-            if summary.training and summary.score is not None:
+            if ELO_TAG in summary.scalars:
+                rivals.append(summary.behavior)
+                run.stop(reason="tune ended it, since its agents play against each other.")
+            elif summary.training and summary.score is not None:
                 own.append(summary.without_histograms())
                 number = summary.step // run.settings.behavior(summary.behavior).summary_freq
                 if number < SUMMARIES and prunes(summary.behavior, number, _score(own)):
@@ -66,6 +69,11 @@ class Trials:
                 state = RunState.STOPPED if self._stopped else run.play()
             finally:
                 self.current = None
+        if rivals:
+            raise EnvbridgeError(
+                f"The agents of {rivals[0]} play against each other, so no score can rank its "
+                "trials. Tune against a scripted opponent."
+            )
         if state is RunState.STOPPED and (self._stopped or not pruned):
             raise Interrupted
         infos = [each.info for each in run.folder.stored_checkpoints()]

@@ -1,6 +1,6 @@
 // One run: its controls, its warnings, its figures and its games.
 
-import { badge, el, figure, hasEnded, percent, score, whole } from "./elements.js";
+import { badge, el, figure, hasEnded, percent, rating, score, whole } from "./elements.js";
 import { actionsView, sensorsView } from "./agent.js";
 import { episodesView } from "./episodes.js";
 import { act, store } from "./store.js";
@@ -51,6 +51,7 @@ function modelView(run, behavior, checkpoint) {
   if (!model) return el("p.faint", `No ${checkpoint} model yet`);
   const facts = [
     `step ${whole(model.step)}`,
+    model.elo !== null && `ELO ${rating(model)}`,
     model.mean_reward !== null && `score ${score(model)} over ${model.score_basis}`,
     model.served_step !== null && (model.served_step === model.step ? "being served" : "not being served"),
   ];
@@ -66,8 +67,8 @@ function behaviorView(run, behavior) {
   const limit = behavior.max_steps && `of ${whole(behavior.max_steps)}${behavior.open_ended ? " or more" : ""}`;
   const known = (count) => count > 0 || !hasEnded(run); // a run that was cut off may not have stored it
   const figures = [
-    behavior.elo !== null && ["ELO", whole(behavior.elo)],
-    ["Score", score(behavior), behavior.score_basis && `over ${behavior.score_basis}`],
+    behavior.elo !== null && ["ELO", rating(behavior), behavior.elo_margin && "against random play and its past selves"],
+    behavior.elo === null && ["Score", score(behavior), behavior.score_basis && `over ${behavior.score_basis}`],
     ["Steps", whole(behavior.step), !run.inference && limit],
     known(behavior.episodes) && ["Episodes", whole(behavior.episodes)],
     !run.inference && known(behavior.updates) && ["Updates", whole(behavior.updates)],

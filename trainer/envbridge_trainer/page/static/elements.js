@@ -30,6 +30,9 @@ export function score({ mean_reward: mean, score_margin: margin }) {
   return figure(mean) + (margin === null ? "" : ` ± ${margin >= 100 ? whole(margin) : figure(+margin.toPrecision(2))}`);
 }
 
+/** The same for a rating in self-play. */
+export const rating = ({ elo, elo_margin: margin }) => whole(elo) + (margin ? ` ± ${whole(margin)}` : "");
+
 export function clock(seconds) {
   const [hours, minutes, rest] = [seconds / 3600, (seconds / 60) % 60, seconds % 60].map(Math.floor);
   const two = (number) => String(number).padStart(2, "0");

@@ -1,13 +1,13 @@
 // The list of runs, and what differs between those that are ticked.
 
-import { badge, el, score, short, swatch, whole } from "./elements.js";
+import { badge, el, rating, score, short, swatch } from "./elements.js";
 import { focusOn, runs, show, store } from "./store.js";
 
 /** A score names its lessons, since those of different lessons do not compare. */
 function headline(run, behavior) {
   const { name, step, elo } = behavior;
   const lessons = Object.values(run.lessons).join(", ");
-  const result = elo === null ? `Score ${score(behavior)}${lessons && ` in ${lessons}`}` : `ELO ${whole(elo)}`;
+  const result = elo === null ? `Score ${score(behavior)}${lessons && ` in ${lessons}`}` : `ELO ${rating(behavior)}`;
   return `${result} · ${short(step)} steps · ${name}`;
 }
 

@@ -1,6 +1,6 @@
 // From the runs' curves to the columns that the chart draws.
 
-import { score } from "./elements.js";
+import { rating, score } from "./elements.js";
 import { ELO, SCORE, shownRuns, store, tag, unusedColor } from "./store.js";
 
 const MOST_COLUMNS = 1500;
@@ -25,6 +25,7 @@ function earlyCurves(run) {
 /** What the legend shows while the pointer is elsewhere. The line's smoothed end would rank runs otherwise. */
 function currentScore(run, name) {
   const behavior = run.behaviors.find((each) => each.name === name);
+  if (tag() === ELO && behavior?.elo) return rating(behavior);
   return tag() === SCORE && behavior ? score(behavior) : null;
 }
 
