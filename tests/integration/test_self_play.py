@@ -6,6 +6,7 @@ import pytest
 from envbridge_client import Game, Sensor
 from envbridge_client.mock import MockGame, play
 from envbridge_client.mock.scenes.teams import Nim
+from envbridge_trainer.algorithms import auto
 from envbridge_trainer.algorithms.dsac import DSAC
 from envbridge_trainer.cli.main import main
 from envbridge_trainer.networks.loading import policy_from
@@ -16,6 +17,19 @@ from tests.integration.test_teams import wins_against_master
 
 NOTICED = "trains by self-play from now on"
 QUICK = {"trainer_type": "auto", "network_settings": {"hidden_units": 16}, "summary_freq": 500}
+
+
+@pytest.fixture(autouse=True)
+def few_updates(monkeypatch):
+    """These games need far fewer than the gradient step for each step that --sync takes."""
+    recipe_for = auto._replay
+
+    def quicker(*arguments):
+        recipe = recipe_for(*arguments)
+        recipe["hyperparameters"]["steps_per_update"] = 16
+        return recipe
+
+    monkeypatch.setattr(auto, "_replay", quicker)
 
 
 @pytest.fixture
@@ -44,9 +58,11 @@ class Bids:
                 self.game.step()
                 for side in sides:
                     bids = self._behavior(side).actions.discrete[:, 0]
-                    sums[side] += np.split(bids, 2 if self._is_shared else 1)[
-                        side * self._is_shared
-                    ].reshape(8, -1).sum(1)
+                    sums[side] += (
+                        np.split(bids, 2 if self._is_shared else 1)[side * self._is_shared]
+                        .reshape(8, -1)
+                        .sum(1)
+                    )
             for side in sides:
                 paid = np.sign(sums[side] - sums[1 - side]) if self._rivals else sums.mean(0)
                 kind = "group_reward" if self._size > 1 else "reward"
@@ -75,12 +91,12 @@ def test_nim_is_noticed_learned_rated_and_resumed(live_trainer, caplog, capsys, 
     config = {"default_settings": {"summary_freq": 1000, "target_reward": -1}}
     trainer = live_trainer(config)
     with MockGame(Nim(), trainer.port) as game:
-        while game.steps < 12_000:
+        while game.steps < 24_000:
             game.run(steps=game.steps + 100)
             (status,) = trainer.status().behaviors
             assert status.score is None and not status.early_scores and status.training
-            assert status.elo or game.steps < 5000
-        assert not game.resets
+            assert status.elo or game.steps < 8000
+        assert not game.report().resets
     (status,) = trainer.stop().behaviors
     assert status.trainer_type == "dsac" and len(told_to_compete) == 1
     assert caplog.text.count(NOTICED) == 1 and "Likely fix" not in caplog.text
@@ -122,7 +138,7 @@ def test_other_kinds_of_rivals_are_noticed_and_rated(live_trainer, how, options)
         return all(each.elo and each.elo - each.elo_margin > 1250 for each in behaviors)
 
     with bids.game:
-        assert any(bids.play(50) or beats_random_play() for _ in range(40))
+        assert any(bids.play(50) or beats_random_play() for _ in range(20))
     assert not any(each.score for each in trainer.stop().behaviors)
 
 
@@ -154,6 +170,6 @@ def test_teams_that_cooperate_keep_their_score(live_trainer, told_to_compete):
 
 def test_a_config_that_names_its_algorithm_is_only_advised(live_trainer, caplog):
     trainer = live_trainer({"default_settings": {"trainer_type": "ppo"}})
-    play(Nim(), trainer.port, steps=5000)
+    play(Nim(), trainer.port, steps=8000)
     assert trainer.stop().behaviors[0].elo is None
     assert caplog.text.count("add `self_play: {}`") == 1

@@ -51,7 +51,7 @@ class Simulation:
         self.progress.diagnosis.improved = bool(policy(0))  # as for weights from elsewhere
         self.league.note_weights(weights("A", policy(0)))
         self.lineup = self.league.enter(self.progress, 0)
-        self.ratings, self.bests, self.opponents, self.warned = [], [], [], []
+        self.ratings, self.bests, self.warned = [], [], []
         self._policy, self._lead, self._advantage = policy, lead, advantage
         self._auto = auto  # ML-Agents' schedule swaps opponents after 200 games
         self._rng = np.random.default_rng(seed)
@@ -89,7 +89,6 @@ class Simulation:
             self.league.rate(
                 [OpponentResult("A", side, "A", 1 - side, lineup.opponent, wins, games)]
             )
-            self.opponents.append(value_of(lineup))
         each_side, episodes = games * STEPS_IN_A_GAME, games * (2 if side is None else 1)
         steps, outcomes = episodes * STEPS_IN_A_GAME, [Outcome(0, 0, STEPS_IN_A_GAME)] * episodes
         taken = StepsTaken(

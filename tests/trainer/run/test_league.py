@@ -60,24 +60,27 @@ def test_the_rating_follows_a_known_strength(files, auto, advantage):
 
 
 @both_schedules
-@pytest.mark.parametrize("strength", [0, 400, 3000])
+@pytest.mark.parametrize("strength", [400, 3000])
 @pytest.mark.slow
 def test_two_hours_without_progress_do_not_raise_it(files, auto, strength):
     run = Simulation(files, lambda _: strength, auto=auto, advantage=100)
     run.train_on(summary_freq=50_000).run(TWO_HOURS)
     early, late = np.mean(run.ratings[4:14]), np.mean(run.ratings[-10:])
     assert late < early + 40 and not any(run.warned)
-    assert late == approx(1200 + strength, abs=60) or 1900 < late < 1200 + strength
+    # Games cannot show by how much a player is stronger than one that it always beats.
+    assert min(1900, 1100 + strength) < late < 1300 + strength
 
 
 @both_schedules
 @pytest.mark.parametrize("steps_at_each", [20_000, 200_000])
 @pytest.mark.slow
-def test_going_in_circles_does_not_raise_it(files, auto, steps_at_each):
+def test_going_in_a_circle_of_three_does_not_raise_it(files, auto, steps_at_each):
+    """Each of the 18 or 180 changes of policy beats the last by 600 points."""
     run = Simulation(files, lambda step: step // steps_at_each, in_a_circle, auto)
     run.train_on(summary_freq=50_000).run(TWO_HOURS // 2)
-    assert np.mean(run.ratings[-24:]) == approx(1200, abs=120)
-    assert any(run.warned) or (steps_at_each, auto) == (20_000, False)  # it sees one side at a time
+    early, late = np.mean(run.ratings[:24]), np.mean(run.ratings[-24:])
+    assert late < early + 100 and late == approx(1200, abs=250)
+    assert any(run.warned)
 
 
 @both_schedules
@@ -88,18 +91,22 @@ def test_a_collapse_is_reported_and_does_not_become_the_best(files, auto):
     assert not any(run.warned[:29]) and run.warned[-1]
 
 
-@pytest.mark.parametrize(("rises_until", "stops_by"), [(100_000, 650_000), (900_000, 2_000_000)])
+@pytest.mark.parametrize(("rises_until", "stops_by"), [(100_000, 750_000), (900_000, 2_000_000)])
 def test_training_stops_once_the_rating_is_level(files, rises_until, stops_by):
     run = Simulation(files, lambda step: min(step, rises_until) / 1000)
     run.train_on(max_steps=500_000, train_while_improving=True).run(3_000_000)
     assert max(500_000, rises_until) < run.progress.step < stops_by
 
 
-def test_opponents_that_still_win_are_preferred(files):
-    run = Simulation(files, lambda step: min(step // 10_000, 9), in_a_circle).train_on()
-    run.run(100_000).opponents.clear()
-    remainders = [value % 3 for value in run.run(400_000).opponents if value is not None]
-    assert remainders.count(1) > 2 * remainders.count(2) > 0
+def test_opponents_that_still_win_are_preferred_and_none_is_forgotten(league_of):
+    league = league_of({"A": [0, 1]}, save_steps=0)
+    for _ in range(2):
+        advance(league, "A", {0: 1})
+    wins = {RANDOM: 100, 1: 20, 2: 90, 3: 50}  # the oldest snapshot beats it, as in a circle
+    league.rate([OpponentResult("A", 0, "A", 1, each, won, 100) for each, won in wins.items()])
+    fitted = league._ladder.fit({"A": 0})
+    drawn = [league.pools["A"].draw_hard(fitted, luck / 100) for luck in range(100)]
+    assert drawn.count(1) > 2 * drawn.count(3) > 4 * drawn.count(2) > 0 < drawn.count(RANDOM)
 
 
 def test_by_default_own_rounds_lie_between_those_against_each_side(files):

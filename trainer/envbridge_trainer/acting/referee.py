@@ -21,10 +21,10 @@ from envbridge_trainer.data import Seating
 _QUIET_MESSAGES, _STRETCH_MESSAGES = 2, 6
 _JUDGED_TOGETHER = 128  # endings; of so many, few belong to a game that the batch cuts in two
 
-# Log-likelihood ratios. Rivals move apart 4 times in 5 or more, and unrelated sides half the time.
-_APART, _TOGETHER = math.log(0.8 / 0.5), math.log(0.2 / 0.5)
+# Log-likelihood ratios. Rivals move apart 3 times in 4 or more, and unrelated sides half the time.
+_APART, _TOGETHER = math.log(0.75 / 0.5), math.log(0.25 / 0.5)
 _LEANING, _RULED_OUT = 5.0, -10.0
-_SURE_OF_TEAMS, _SURE_OF_A_GUESS = 10.0, 16.0  # every game without teams is tested for guesses
+_SURE_OF_TEAMS, _SURE_OF_A_GUESS = 8.0, 16.0  # every game without teams is tested for guesses
 _PATIENCE, _MOST_GUESSED_STRETCHES = 60, 2000  # stretches
 _LARGEST_GUESSED_SIDE = 5
 
@@ -183,7 +183,7 @@ class Referee:
             seating, strongest = max(leaning, key=lambda each: each[1].swing)
             sure = strongest.total >= (_SURE_OF_TEAMS if has_teams else _SURE_OF_A_GUESS)
             return Rivalry(behavior, True if sure else None, seating)
-        cleared = any(e.total <= -_LEANING or e.rewarded >= _PATIENCE for _, e in own)
+        cleared = any(e.total <= (0 if e.rewarded >= _PATIENCE else -_LEANING) for _, e in own)
         return Rivalry(behavior, None if has_teams and not cleared else False)
 
     def _judge(self, endings: Sequence[Ending]) -> None:

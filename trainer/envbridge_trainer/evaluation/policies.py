@@ -29,7 +29,7 @@ from envbridge_trainer.evaluation.choosing import (
     require_behavior,
 )
 from envbridge_trainer.evaluation.playback import Critic
-from envbridge_trainer.metrics.progress import SavedProgress
+from envbridge_trainer.metrics.saved_progress import SavedProgress
 from envbridge_trainer.run.channels import Channels
 from envbridge_trainer.run.start import restore_curriculum
 from envbridge_trainer.settings import BehaviorSettings, RunSettings, read_config

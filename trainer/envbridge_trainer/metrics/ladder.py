@@ -25,7 +25,7 @@ _CERTAIN, _AS_EXPECTED = 0.98, 0.85  # shares of the points
 _KEPT_AT_A_SNAPSHOT = 0.7  # of the weight of the recent results
 _GAMES_BEFORE_A_GUESS = 4.0
 _LEAST_MISFIT, _MISFIT_KEPT = 0.003, 0.97  # the second is of its sums, at each snapshot
-_LEVEL_GAIN, _CLEAR_LOSS = 50.0, 70.0  # points; 70 are a share of 40%
+_NO_GAIN, _LARGEST_HIDDEN_GAIN, _CLEAR_LOSS = 30.0, 100.0, 70.0  # points; 70 are a share of 40%
 
 
 class Standing(NamedTuple):
@@ -38,10 +38,10 @@ class Standing(NamedTuple):
     beaten: tuple[int, float] | None = None  # by the snapshot of this step; the share that it takes
 
     def looks_level(self, has_waited: bool) -> bool:
-        """It takes evidence of no gain or, after a long wait, no evidence of any."""
-        if (gain := self.late_gain) is None or gain.error is None:
+        """It is not clearly rising and, unless it has waited long, no large gain could hide."""
+        if (gain := self.late_gain) is None or gain.mean > max(gain.margin, _NO_GAIN):
             return False
-        return gain.mean + 2 * gain.error < _LEVEL_GAIN or (has_waited and gain.mean < gain.error)
+        return has_waited or gain.mean + gain.margin < _LARGEST_HIDDEN_GAIN
 
 
 class Ladder(BaseModel):

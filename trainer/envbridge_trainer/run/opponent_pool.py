@@ -23,7 +23,7 @@ _MOST_REFERENCES, _NEWEST_KEPT = 20, 3  # snapshots, beside those of the window
 _FEWEST_SNAPSHOT_STEPS, _SNAPSHOT_SHARE = 2000, 0.05  # of the steps so far, between two
 _EVEN_SHARE = 0.3  # of the draws, which ignore who is hard to beat, so that all stay rated
 _REFERENCE_SHARE = 0.2  # on ML-Agents' schedule, of the draws that would go to the window
-_UNANCHORED_ERROR, _ANCHORED_ERROR = 200.0, 25.0
+_UNANCHORED_ERROR, _ANCHORING_GAMES = 200.0, 100
 _TELLING_SHARE = 0.93  # of the points against random play
 
 
@@ -116,7 +116,7 @@ class OpponentPool:
         hard = (1.001 - np.array(shares)) ** 2
         chances = _EVEN_SHARE / len(serials) + (1 - _EVEN_SHARE) * hard / hard.sum()
         # The whole scale rests on these games, which say little once nearly all are won.
-        if shares[0] < _TELLING_SHARE and (self.state.error or 0.0) > _ANCHORED_ERROR:
+        if shares[0] < _TELLING_SHARE and self._games_with_random < _ANCHORING_GAMES:
             chances = np.append(1 + chances[0], chances[1:]) / 2
         return serials[int(chances.cumsum()[:-1].searchsorted(luck))]
 
@@ -141,7 +141,11 @@ class OpponentPool:
     def _lacks_anchor(self) -> bool:
         """Weights that were trained elsewhere are not rated until they have met random play."""
         unsure = self.state.error is None or self.state.error > _UNANCHORED_ERROR
-        return unsure and self._ladder.recent_games(self.name, RANDOM) < FEWEST_EPISODES
+        return unsure and self._games_with_random < FEWEST_EPISODES
+
+    @property
+    def _games_with_random(self) -> float:
+        return self._ladder.recent_games(self.name, RANDOM)
 
     def _least_needed(self) -> int:
         """The one whose neighbours are nearest in age and strength, so that all levels stay."""
