@@ -1,5 +1,7 @@
 """With no config, rivals are noticed and trained by self-play, and partners are left alone."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 
@@ -12,6 +14,7 @@ from envbridge_trainer.cli.main import main
 from envbridge_trainer.networks.loading import policy_from
 from envbridge_trainer.results.opponents import kept_opponents
 from envbridge_trainer.settings import read_config
+from tests.client.godot import plugin as godot
 from tests.integration.support import only_checkpoints
 from tests.integration.test_teams import wins_against_master
 
@@ -140,6 +143,18 @@ def test_other_kinds_of_rivals_are_noticed_and_rated(live_trainer, how, options)
     with bids.game:
         assert any(bids.play(50) or beats_random_play() for _ in range(20))
     assert not any(each.score for each in trainer.stop().behaviors)
+
+
+def test_a_godot_duel_is_noticed(train):
+    command = train({"default_settings": QUICK}, "--engine", "godot")
+    info, obs = godot.env_info(4, actions={"bid": godot.discrete(3)}), [{"obs": [0, 0]}] * 4
+    with closing(godot.Plugin(command.port)) as plugin:
+        reply = plugin.start(info, obs)
+        for tick in range(1, 600):
+            bids, over = [each["bid"] for each in reply["action"]], tick % 4 == 0
+            paid = [over * int(bids[agent] > bids[agent ^ 1]) for agent in range(4)]
+            reply = plugin.answer(godot.step(obs, paid, [over] * 4))
+    command.wait_for(f"{NOTICED}. Its agents play against each other, 1 against 1")
 
 
 def test_a_team_that_comes_late_sets_the_best_by_reward_aside(live_trainer):

@@ -91,6 +91,8 @@ def test_rival_teams_are_noticed_and_never_taken_for_others(how):
     [
         ({}, Seating(1)),
         ({"pay": WINNER_ONLY, "shaping": 0.01}, Seating(1)),
+        ({"tables": 1, "shaping": -0.01}, Seating(1)),
+        ({"pay": WINNER_ONLY, "chances": (0.2, 0.6, 0.2), "lengths": (9, 9)}, Seating(1)),
         ({"size": 2}, Seating(2)),
         ({"size": 3, "lengths": (9, 9)}, Seating(3)),
         ({"names": "AB"}, Seating(behaviors=("A", "B"))),
@@ -114,9 +116,21 @@ def test_sides_that_cooperate_or_ignore_each_other_are_left_alone(how, lengths, 
         assert True not in verdicts and verdicts[-1] is False
 
 
+def test_a_zero_sum_game_without_team_ids_is_suspected_from_its_first_result():
+    events, _ = watch(endings(teams=(0, 0), chances=(0.5, 0, 0.5), tables=1))
+    assert events[0] == (2, Rivalry("A", None))
+    assert [each.competes for _, each in events] == [None, True]
+
+
+def test_unrelated_agents_in_step_are_not_taken_for_rivals():
+    for seed in range(40):
+        unrelated = endings(teams=(0, 0), apart=True, lengths=(8, 8), seed=seed, messages=200)
+        assert not any(each.competes for _, each in watch(unrelated)[0])
+
+
 def test_an_ordinary_game_is_soon_no_longer_watched():
     events, referee = watch(endings(teams=(0, 0), apart=True, messages=1000))
-    assert not events and not referee.watches(1)
+    assert not any(each.competes for _, each in events) and not referee.watches(1)
     referee.announce(1, "A", team=1)
     assert referee.take_events() == [Rivalry("A", None)] and referee.watches(1)
 

@@ -1,6 +1,5 @@
 """The fixture `evaluate_agent`."""
 
-
 import numpy as np
 import pytest
 

@@ -23,10 +23,13 @@ _JUDGED_TOGETHER = 128  # endings; of so many, few belong to a game that the bat
 
 # Log-likelihood ratios. Rivals move apart 3 times in 4 or more, and unrelated sides half the time.
 _APART, _TOGETHER = math.log(0.75 / 0.5), math.log(0.25 / 0.5)
-_LEANING, _RULED_OUT = 5.0, -10.0
-_SURE_OF_TEAMS, _SURE_OF_A_GUESS = 8.0, 16.0  # every game without teams is tested for guesses
-_PATIENCE, _MOST_GUESSED_STRETCHES = 60, 2000  # stretches
+_LIKELY, _UNLIKELY, _RULED_OUT = 8.0, -5.0, -10.0
+_SURE_OF_A_GUESS = 16.0  # it takes more without team ids, since every game is tested for that
+_PATIENCE, _MOST_GUESSED_STRETCHES = 60, 20_000  # stretches
+_NOISE = 0.1  # a move under this share of the usual one is none, such as that of a time bonus
 _LARGEST_GUESSED_SIDE = 5
+
+_Merits = dict[tuple[str, int], list[float]]  # by behavior and side
 
 
 class Ending(NamedTuple):
@@ -47,21 +50,31 @@ class _Evidence:
     swing: float = 0.0  # how far they have moved apart in all; the true seating's is the largest
     stretches: int = 0
     rewarded: int = 0  # stretches that could have told
-    last: tuple[float, float] | None = None
+    last: dict[int, tuple[float, float]] = field(default_factory=dict)  # by table
+    usual_move: float = 0.0
+    zero_sum: bool | None = None  # whether all rewards so far have about cancelled
 
-    def add(self, own: float, others: float) -> None:
-        before, self.last = self.last or (own, others), (own, others)
-        moved = round(own - before[0], 6), round(others - before[1], 6)
+    def add(self, table: int, own: float, others: float) -> None:
+        before, self.last[table] = self.last.get(table, (own, others)), (own, others)
+        moved = [own - before[0], others - before[1]]
+        size = max(map(abs, moved))
+        self.usual_move += (size - self.usual_move) / 10
+        moved = [each * (abs(each) > _NOISE * max(size, self.usual_move, 1e-4)) for each in moved]
         self.rewarded += any(moved)
+        cancel = math.isclose(own, -others, rel_tol=_NOISE)
+        if (own or others) and self.zero_sum is not False:
+            self.zero_sum = cancel
         product = moved[0] * moved[1]
         # While one side wins every game nothing moves, but the rewards cancel.
-        if product < 0 or (not any(moved) and own and math.isclose(own, -others, rel_tol=1e-4)):
+        if product < 0 or (not any(moved) and own and cancel):
             self.count(_APART)
             self.swing += abs(moved[0] - moved[1])
         elif product > 0:
             self.count(_TOGETHER)
 
     def count(self, evidence: float) -> None:
+        if evidence < 0:
+            self.zero_sum = False
         self.total = max(_RULED_OUT, self.total + evidence)
 
 
@@ -141,21 +154,27 @@ class Referee:
         told = [e for e in stretch if on_points or not e.outcome.interrupted or prize(e.outcome)]
         merits = [merit(each.outcome, on_points) for each in told]
         for seating in game.seatings:
-            sides = [seating.side(each.behavior, each.team, each.agent) for each in told]
-            seated: defaultdict[tuple[str, int], list[float]] = defaultdict(list)
-            for each, side, value in zip(told, sides, merits, strict=True):
-                seated[each.behavior, side].append(value)
-            for (behavior, side), own in seated.items():
-                evidence = self._evidence[seating, behavior, side]
-                others = [value for s, value in zip(sides, merits, strict=True) if s != side]
-                evidence.stretches += 1
-                if seating.block and len(others) != len(own):  # rivals would end together
-                    evidence.count(_TOGETHER)
-                elif others:
-                    evidence.add(fmean(own), fmean(others))
-                else:
-                    evidence.rewarded += any(own)
+            tables: defaultdict[int, _Merits] = defaultdict(lambda: defaultdict(list))
+            for each, value in zip(told, merits, strict=True):
+                # Only sides that alternate among the ids tell who plays whom.
+                table = each.agent // (2 * seating.block) if seating.block else 0
+                side = seating.side(each.behavior, each.team, each.agent)
+                tables[table][each.behavior, side].append(value)
+            for table, seated in tables.items():
+                self._weigh_table(seating, table, seated)
         self._decide(game)
+
+    def _weigh_table(self, seating: Seating, table: int, seated: _Merits) -> None:
+        for (behavior, side), own in seated.items():
+            evidence = self._evidence[seating, behavior, side]
+            others = [value for key, values in seated.items() if key[1] != side for value in values]
+            evidence.stretches += 1
+            if seating.block and len(others) != len(own):  # rivals would end together
+                evidence.count(_TOGETHER)
+            elif others:
+                evidence.add(table, fmean(own), fmean(others))
+            else:
+                evidence.rewarded += any(own)
 
     def _decide(self, game: _Game) -> None:
         for behavior in sorted(game.behaviors):
@@ -179,12 +198,13 @@ class Referee:
             if name == behavior and seating in game.seatings
         ]
         has_teams = len(game.teams) > 1
-        if leaning := [each for each in own if each[1].total >= _LEANING]:
-            seating, strongest = max(leaning, key=lambda each: each[1].swing)
-            sure = strongest.total >= (_SURE_OF_TEAMS if has_teams else _SURE_OF_A_GUESS)
+        if likely := [each for each in own if each[1].total >= _LIKELY]:
+            seating, strongest = max(likely, key=lambda each: each[1].swing)
+            sure = has_teams or strongest.total >= _SURE_OF_A_GUESS
             return Rivalry(behavior, True if sure else None, seating)
-        cleared = any(e.total <= (0 if e.rewarded >= _PATIENCE else -_LEANING) for _, e in own)
-        return Rivalry(behavior, None if has_teams and not cleared else False)
+        cleared = any(e.total <= (0 if e.rewarded >= _PATIENCE else _UNLIKELY) for _, e in own)
+        suspected = not cleared if has_teams else any(each.zero_sum for _, each in own)
+        return Rivalry(behavior, None if suspected else False)
 
     def _judge(self, endings: Sequence[Ending]) -> None:
         assert self.seating is not None

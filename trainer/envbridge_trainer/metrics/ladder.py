@@ -18,7 +18,7 @@ from envbridge_trainer.metrics.scores import FEWEST_EPISODES, Estimate
 
 # Standard deviations, in points, before any game.
 _UNTRAINED, _TRAINED, _SIDE, _SNAPSHOT, _OLD_SNAPSHOT = 50.0, 800.0, 400.0, 30.0, 200.0
-_DRIFT, _LEAST_DRIFT = 300.0, 30.0  # the first is for each e-fold of the steps
+_DRIFT, _LEAST_DRIFT = 220.0, 25.0  # the first is for each e-fold of the steps
 _EARLY_STEPS = 2000
 
 _CERTAIN, _AS_EXPECTED = 0.98, 0.85  # shares of the points
@@ -175,8 +175,8 @@ def late_gain(
     newest = [LATEST, *(serial for serial, at in snapshots.items() if at >= 0.85 * step)]
     old = [serial for serial, at in snapshots.items() if at <= 0.72 * step]
     middle = [serial for serial in old if snapshots[serial] >= 0.58 * step] or old[-1:]
-    names = ([_name(behavior, serial) for serial in part] for part in (newest, middle))
-    return fitted.lead(*names) if middle else None
+    later, earlier = ([_name(behavior, serial) for serial in part] for part in (newest, middle))
+    return fitted.lead(later, earlier) if earlier else None
 
 
 def _name(behavior: str, serial: int) -> str:

@@ -108,7 +108,7 @@ class BehaviorProgress:
     @property
     def is_scored(self) -> bool:
         """Against an opponent that learns too, the mean reward says nothing of skill."""
-        return not (self.settings.self_play or self.undecided)
+        return not (self.standing or self.undecided)
 
     @property
     def score(self) -> Estimate | None:
@@ -152,15 +152,16 @@ class BehaviorProgress:
         self.diagnosis.improved = state.improved
         self._recipe = self._recipe or state.recipe
         self.scores = self._score_history(state)
+        rated = self.settings.self_play is not None
         if best:
             saved = SavedProgress.of(best)
-            self.scores.best = saved.best_score(self.settings.self_play is not None)
+            self.scores.best = saved.best_score(rated)
             self.best_snapshot = saved.best_snapshot
             self._updates_at_best = self.updates if saved.updates == self.updates else None
         earlier = (record for record in curve if record.step <= info.step)
-        scores = (score_of(r) if self.is_scored else r.scalars.get(ELO_TAG) for r in earlier)
+        scores = (r.scalars.get(ELO_TAG) if rated else score_of(r) for r in earlier)
         self._curve = tuple(score for score in scores if score is not None)[-_SUMMARIES_SHOWN:]
-        self.early_scores = state.early_scores if self.is_scored and not self._curve else []
+        self.early_scores = [] if rated or self._curve else state.early_scores
         self._earlier_seconds = self.early_scores[-1][1] if self.early_scores else 0.0
 
     def state(self, scores: SavedScores) -> dict[str, Any]:

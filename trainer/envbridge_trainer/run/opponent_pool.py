@@ -79,6 +79,7 @@ class OpponentPool:
         tensors = {f"policy.{name}": tensor for name, tensor in self.latest.tensors.items()}
         self.snapshots[self._serial] = Checkpoint(info, tensors)
         self.state.snapshots[self._serial] = self.state.elo
+        self.state.errors[self._serial] = self.state.error or _UNANCHORED_ERROR
         self._ladder.add_snapshot(self.name, self._serial, steps)
         if for_window:
             self.state.window = [*self.window, self._serial][-self.settings.window :]

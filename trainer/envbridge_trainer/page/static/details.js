@@ -67,7 +67,7 @@ function behaviorView(run, behavior) {
   const limit = behavior.max_steps && `of ${whole(behavior.max_steps)}${behavior.open_ended ? " or more" : ""}`;
   const known = (count) => count > 0 || !hasEnded(run); // a run that was cut off may not have stored it
   const figures = [
-    behavior.elo !== null && ["ELO", rating(behavior), behavior.elo_margin && "against random play and its past selves"],
+    behavior.elo !== null && ["ELO", rating(behavior), behavior.elo_margin && "against its past"],
     behavior.elo === null && ["Score", score(behavior), behavior.score_basis && `over ${behavior.score_basis}`],
     ["Steps", whole(behavior.step), !run.inference && limit],
     known(behavior.episodes) && ["Episodes", whole(behavior.episodes)],
