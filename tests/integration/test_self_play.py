@@ -8,8 +8,7 @@ import pytest
 from envbridge_client import Game, Sensor
 from envbridge_client.mock import MockGame, play
 from envbridge_client.mock.scenes.teams import Nim
-from envbridge_trainer.algorithms import auto
-from envbridge_trainer.algorithms.dsac import DSAC
+from envbridge_trainer.algorithms import auto, dsac
 from envbridge_trainer.cli.main import main
 from envbridge_trainer.networks.loading import policy_from
 from envbridge_trainer.results.opponents import kept_opponents
@@ -37,8 +36,13 @@ def few_updates(monkeypatch):
 
 @pytest.fixture
 def told_to_compete(monkeypatch):
-    calls, compete = [], getattr(DSAC, "compete", lambda _: None)
-    monkeypatch.setattr(DSAC, "compete", lambda self: calls.append(compete(self)), raising=False)
+    calls = []
+
+    class Told(dsac.DSAC):
+        def compete(self):
+            calls.append(self)
+
+    monkeypatch.setattr(dsac, "DSAC", Told)
     return calls
 
 

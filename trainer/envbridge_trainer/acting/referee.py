@@ -61,12 +61,11 @@ class _Evidence:
         self.usual_move += (size - self.usual_move) / 10
         moved = [each * (abs(each) > _NOISE * max(size, self.usual_move, 1e-4)) for each in moved]
         self.rewarded += any(moved)
-        cancel = math.isclose(own, -others, rel_tol=_NOISE)
         if (own or others) and self.zero_sum is not False:
-            self.zero_sum = cancel
+            self.zero_sum = math.isclose(own, -others, rel_tol=_NOISE)
         product = moved[0] * moved[1]
         # While one side wins every game nothing moves, but the rewards cancel.
-        if product < 0 or (not any(moved) and own and cancel):
+        if product < 0 or (not any(moved) and own and self.zero_sum):
             self.count(_APART)
             self.swing += abs(moved[0] - moved[1])
         elif product > 0:
