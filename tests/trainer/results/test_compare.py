@@ -162,7 +162,23 @@ def test_self_play_runs_are_not_ranked(tmp_path, output):
     for seed in (1, 2):
         write_run(tmp_path / str(seed), [seed] * 10, seed, scalars=lambda n: {ELO_TAG: 1200 + n})
     text = output(1, 2)
-    assert "do not rank" in text and "ahead" not in text
+    assert "envbridge match 1 2" in text and "ahead" not in text
+
+
+def test_runs_with_other_rewards_are_judged_by_a_statistic(tmp_path, output):
+    def coins(mean, tag="Coins"):
+        return lambda n: {tag: mean + 0.1 * (-1) ** n}
+
+    write_run(tmp_path / "a", [1] * 20, scalars=coins(5))
+    write_run(tmp_path / "b", [100] * 30, 2, rate=1e-3, scalars=coins(3))
+    write_run(tmp_path / "c", [100] * 20, 3, rate=2e-3, scalars=coins(5.01))
+    write_run(tmp_path / "d", [100] * 20, 4, rate=3e-3, scalars=coins(7, "Score"))
+    assert "b is ahead of a" in output("a", "b")
+    text = output("a", "b", "c", "d", "--by", "Coins")
+    assert "b is lower in Coins than a: 3.02 against 5.02 at step 20,000" in text
+    assert "c is within noise of a" in text and "d has no Coins." in text
+    assert "d 7.02" in output("d", "--by", "Score")  # the game's own, not ours
+    assert "Their games sent: Coins, Game/Score." in output("a", "d", "--by", "coins", status=2)
 
 
 def test_a_mean_that_version_0_1_took_over_too_few_episodes_is_not_shown(tmp_path):

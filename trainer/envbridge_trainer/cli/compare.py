@@ -9,9 +9,11 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.cli.table import table
 from envbridge_trainer.metrics.status import BehaviorStatus, RunStatus
-from envbridge_trainer.results.comparison import Comparison, compare, unread_settings
+from envbridge_trainer.results.comparison import Comparison, compare, find_tag, unread_settings
+from envbridge_trainer.results.curves import SCORE
 from envbridge_trainer.results.results import Results, find_runs, read_run
 from envbridge_trainer.settings.differences import differences
 from envbridge_trainer.util.logs import printable
@@ -22,11 +24,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--results-dir", default="results", metavar="DIR", help="(default: results)"
     )
+    parser.add_argument(
+        "--by", metavar="STATISTIC", help="judge them by one of the game's, and not by the score"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     if args.runs:
-        lines = _comparison([read_run(name, args.results_dir) for name in dict.fromkeys(args.runs)])
+        runs = [read_run(name, args.results_dir) for name in dict.fromkeys(args.runs)]
+        lines = _comparison(runs, find_tag(runs, args.by) if args.by else SCORE)
+    elif args.by:
+        raise EnvbridgeError("--by judges runs against each other. Name them before it.")
     else:
         lines = _listing(Path(args.results_dir))
     print("\n".join(map(printable, lines)))
@@ -49,17 +57,17 @@ def _listing(folder: Path) -> Iterator[str]:
     yield from table(headings, rows)
 
 
-def _comparison(runs: Sequence[Results]) -> Iterator[str]:
+def _comparison(runs: Sequence[Results], tag: str) -> Iterator[str]:
     statuses = {run: run.status() for run in runs}
     compared: set[Results] = set()
-    for comparison in compare(runs):
-        own = {run: statuses[run] for run in runs if len(run.curves.curve(comparison.behavior))}
+    for comparison in compare(runs, tag):
+        own = {r: statuses[r] for r in runs if len(r.curves.curve(comparison.behavior, tag))}
         compared |= own.keys()
-        yield from _scores(comparison, own)
+        yield from _scores(comparison, own) if tag == SCORE else _figures(comparison, tag)
         yield from ["", *comparison.verdicts, ""] if comparison.verdicts else [""]
     for run, status in statuses.items():
         if run not in compared:
-            yield _without_summaries(status)
+            yield _without_summaries(status) if tag == SCORE else f"{run.run_id} has no {tag}."
         yield from filter(None, [unread_settings(run)])
         yield from (f"{run.run_id}: {finding}" for finding in status.findings)
     if differing := differences([run.settings for run in runs]):
@@ -93,6 +101,11 @@ def _scores(comparison: Comparison, statuses: Mapping[Results, RunStatus]) -> It
             width = 6
     headings = [name, "STEP", "MINUTES", "SCORE", "OVER", f"AT STEP {comparison.step:,}"]
     return table(headings[:width], [row[:width] for row in rows])
+
+
+def _figures(comparison: Comparison, tag: str) -> Iterator[str]:
+    rows = [[run_id, each, each.basis] for run_id, each in comparison.at_step.items()]
+    return table([comparison.behavior, f"{tag} AT STEP {comparison.step:,}", "OVER"], rows)
 
 
 def _score(run: RunStatus, behavior: BehaviorStatus) -> list[str]:

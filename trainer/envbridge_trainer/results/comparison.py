@@ -7,13 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.metrics.scores import Estimate, Returns, number
 from envbridge_trainer.metrics.statistics import ELO_TAG
-from envbridge_trainer.results.curves import Curve
+from envbridge_trainer.results.curves import SCORE, Curve
 from envbridge_trainer.results.results import Results
 from envbridge_trainer.settings.differences import SEED
 
-_SUMMARIES_FOR_NOISE = 10
+_SUMMARIES_FOR_NOISE, _SUMMARIES_IN_A_FIGURE = 10, 5
+_TRAINERS_TAGS = "Environment/", "Losses/", "Policy/", "Self-play/", "Is Training"
 _LESSON_VALUE = re.compile(
     r"environment_parameters\.(.+)\.curriculum\.([0-9]+)\.value\.sampler_parameters\.(?!seed)(.+)"
 )
@@ -29,11 +31,25 @@ class Comparison:
     verdicts: list[str]  # on each run against the first
 
 
-def compare(runs: Sequence[Results]) -> Iterator[Comparison]:
+def compare(runs: Sequence[Results], tag: str = SCORE) -> Iterator[Comparison]:
+    """By their scores, or by another statistic."""
     for behavior in dict.fromkeys(name for run in runs for name in run.curves.tags()):
-        curves = {run: curve for run in runs if len(curve := run.curves.curve(behavior))}
+        curves = {run: curve for run in runs if len(curve := run.curves.curve(behavior, tag))}
         if curves:
-            yield _compare(behavior, curves)
+            yield _compare(behavior, curves, tag)
+
+
+def find_tag(runs: Sequence[Results], statistic: str) -> str:
+    """The tag of a statistic that at least one of the runs has."""
+    known = sorted({tag for run in runs for tags in run.curves.tags().values() for tag in tags})
+    for tag in (f"Game/{SCORE}",) * (statistic == SCORE) + (statistic,):
+        if tag in known:
+            return tag
+    games = [tag for tag in known if tag != SCORE and not tag.startswith(_TRAINERS_TAGS)]
+    raise EnvbridgeError(
+        f"None of these runs has a statistic {statistic!r}. Their games sent: "
+        f"{', '.join(games[:40]) or 'none'}."
+    )
 
 
 def unread_settings(run: Results) -> str:
@@ -44,18 +60,28 @@ def unread_settings(run: Results) -> str:
     return f"The configuration.yaml of {run.run_id} is missing or cannot be read, so {part}."
 
 
-def _compare(behavior: str, curves: dict[Results, Curve]) -> Comparison:
+def _compare(behavior: str, curves: dict[Results, Curve], tag: str) -> Comparison:
     step = int(min(curve.steps[-1] for curve in curves.values()))
     first, *others = _groups(list(curves))
-    if any(len(run.curves.curve(behavior, ELO_TAG)) for run in curves):
+    if tag == SCORE and any(len(run.curves.curve(behavior, ELO_TAG)) for run in curves):
+        names = " ".join(f'"{run.run_id}"' if " " in run.run_id else run.run_id for run in curves)
         verdicts = [
-            "In self-play, the score and the ELO are against a run's own past, so they do not rank "
-            "runs. Play the models against each other."
+            "In self-play, each run is rated among its own snapshots, so only playing them ranks "
+            f"them: envbridge match {names}"
         ][: len(others)]
     else:
-        verdicts = [_verdict(behavior, group, first, curves) for group in others]
-    scores = {run.run_id: found for run in curves if (found := run.curves.score(behavior, step))}
+        verdicts = [_verdict(behavior, group, first, curves, tag) for group in others]
+    scores = {run.run_id: found for run in curves if (found := _figure(run, behavior, step, tag))}
     return Comparison(behavior, step, scores, verdicts)
+
+
+def _figure(run: Results, behavior: str, step: float, tag: str) -> Estimate | None:
+    """The score at that step or, of another statistic, the mean of the last summaries."""
+    if tag == SCORE:
+        return run.curves.score(behavior, step)
+    values = run.curves.in_lesson(behavior, step, tag).values
+    last = values[-min(_SUMMARIES_IN_A_FIGURE, math.ceil(len(values) / 2)) :].tolist()
+    return Returns.of(last).estimate("summaries") if last else None
 
 
 def _groups(runs: Sequence[Results]) -> list[list[Results]]:
@@ -74,7 +100,11 @@ def _groups(runs: Sequence[Results]) -> list[list[Results]]:
 
 
 def _verdict(
-    behavior: str, group: list[Results], first: list[Results], curves: dict[Results, Curve]
+    behavior: str,
+    group: list[Results],
+    first: list[Results],
+    curves: dict[Results, Curve],
+    tag: str,
 ) -> str:
     name, baseline = (" + ".join(run.run_id for run in each) for each in (group, first))
     step = min(curves[run].steps[-1] for run in (*group, *first))
@@ -84,17 +114,27 @@ def _verdict(
                 f"{name} is not ranked against {baseline}, since their lessons or environment "
                 f"parameters differ at step {step:,.0f}: {difference}."
             )
-    scores = [[run.curves.score(behavior, step) for run in each] for each in (group, first)]
+    scores = [[_figure(run, behavior, step, tag) for run in each] for each in (group, first)]
     if any(None in each for each in scores):
         return f"{name} and {baseline} have no stretch of steps in common yet."
     own, other = (
-        _with_noise(list(filter(None, found)), runs[0].curves.in_lesson(behavior, step))
+        _with_noise(list(filter(None, found)), runs[0].curves.in_lesson(behavior, step, tag))
         for found, runs in zip(scores, (group, first), strict=True)
     )
     figures = f"{number(own.mean)} against {number(other.mean)} at step {step:,.0f}"
+    words = (
+        ("ahead of", "behind")
+        if tag == SCORE
+        else (f"higher in {tag} than", f"lower in {tag} than")
+    )
+    if (
+        tag != SCORE
+        and len({np.diff(curves[run].steps, prepend=0).min() for run in (*group, *first)}) > 1
+    ):
+        figures += " (if the game sums it, these do not compare, since their summary_freq differs)"
     if not (own.exceeds(other) or other.exceeds(own)):
         return f"{name} is within noise of {baseline}: {figures}."
-    verdict = f"{name} is {'ahead of' if own.mean > other.mean else 'behind'} {baseline}: {figures}"
+    verdict = f"{name} is {words[own.mean < other.mean]} {baseline}: {figures}"
     if min(len(group), len(first)) > 1:
         return f"{verdict}, which is more than their seeds differ."
     return f"{verdict}. Another seed could change that."

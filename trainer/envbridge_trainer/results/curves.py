@@ -120,7 +120,7 @@ class _Table:
         """Each parameter's lesson number at the end of the first `rows`."""
         return {name: int(known[-1]) for name, _, known in self._lesson_columns(rows)}
 
-    def in_lesson(self, rows: int) -> tuple[Curve, float]:
+    def in_lesson(self, rows: int, tag: str = SCORE) -> tuple[Curve, float]:
         """The scores of the first `rows` that are wholly of their last lesson, and from what step.
 
         The summary in which a lesson began also has episodes of the one before.
@@ -129,7 +129,7 @@ class _Table:
         for _, steps, known in self._lesson_columns(rows):
             if len(changes := np.flatnonzero(np.diff(known))):
                 start = max(start, steps[changes[-1] + 1])
-        curve = self.curve(SCORE)
+        curve = self.curve(tag)
         end = self.steps[rows - 1] if rows else 0.0
         return curve[(curve.steps > start) & (curve.steps <= end)], start
 
@@ -180,10 +180,10 @@ class Curves:
         with self._up_to(behavior, step) as (table, rows):
             return table.lessons(rows)
 
-    def in_lesson(self, behavior: str, step: float) -> Curve:
-        """The score's curve up to `step`, from the last change of lesson on."""
+    def in_lesson(self, behavior: str, step: float, tag: str = SCORE) -> Curve:
+        """A curve up to `step`, from the last change of lesson on."""
         with self._up_to(behavior, step) as (table, rows):
-            return table.in_lesson(rows)[0]
+            return table.in_lesson(rows, tag)[0]
 
     def extents(self) -> dict[str, Extent]:
         """By behavior."""

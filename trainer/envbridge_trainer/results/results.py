@@ -206,6 +206,8 @@ class Results:
         reason = "Its folder does not say how it ended."
         if not (saved_at or self.folder.configuration.exists()):
             reason = "Its folder lacks the files that ML-Agents writes at exit. It may still train."
+            if self.folder.episodes.exists() and not last:
+                reason = "Its folder holds only episodes, which `envbridge eval --keep` wrote."
         return RunStatus(
             state=RunState.ENDED, reason=reason, started=started, time=max(last, started)
         )
