@@ -5,6 +5,8 @@ import json
 import pytest
 
 from envbridge_client.mock import play
+from envbridge_protos.generated import envbridge_control_pb2 as api
+from envbridge_trainer.cli import main
 from envbridge_trainer.metrics.saved_progress import SavedProgress
 from envbridge_trainer.metrics.scores import Returns
 from envbridge_trainer.metrics.status import BehaviorStatus, RunStatus
@@ -16,6 +18,7 @@ from envbridge_trainer.results.downloads import (
 )
 from envbridge_trainer.results.hub_contents import contents
 from envbridge_trainer.results.results import Results
+from envbridge_trainer.service.client import ControlClient
 from envbridge_trainer.storage.checkpoint import Checkpoint, CheckpointInfo
 from envbridge_trainer.storage.folder import RunFolder
 from tests.support import wait_until
@@ -107,3 +110,21 @@ def test_a_live_runs_download_says_how_far_behind_it_is_or_saves_first(served, t
     _, headers, _ = served.get(f"{address}latest")
     assert headers["Content-Disposition"].endswith(f"{BEHAVIOR}-{fresh['step']}.onnx")
     assert [served.get(address + wrong)[0] for wrong in ("1", "newest")] == [404, 400]
+
+
+def test_a_download_is_of_the_model_to_ship_unless_the_last_is_asked_for(results, monkeypatch):
+    def stream(method, run_id, behavior, best=False):
+        info, name, data = read_model(results, RUN, "", "best" if best else None)
+        flags = info.model_dump(include={"step", "best", "latest", "shipped"})
+        yield api.ModelChunk(file_name=name, info=api.ModelInfo(**flags), data=data)
+
+    def download(*flags):
+        folder = results.path / "downloads"
+        assert main(["runs", "download", "r", "-o", f"{folder}/", *flags]) == 0
+        return (folder / "A%2FB.onnx").read_bytes()
+
+    monkeypatch.setattr(ControlClient, "stream", staticmethod(stream))
+    assert download() == b"late"
+    newest = checkpoint(300).with_info(ships_best=True)
+    results.folder.checkpoints("A/B").save(newest, b"later", keep=5)
+    assert (download(), download("--checkpoint", "last")) == (b"best", b"later")

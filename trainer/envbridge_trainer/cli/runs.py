@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -39,6 +40,7 @@ _GONE = (api.Game.LEFT, api.Game.REFUSED)
 _ENDED = (api.Run.FINISHED, api.Run.STOPPED, api.Run.FAILED)
 
 Action = Callable[[ControlClient, argparse.Namespace], None]
+_SHIPPED = "default: the best under auto, and otherwise the last"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,13 +73,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--quit-games", action="store_true", help="tell the games to quit, not to wait")
     command("checkpoint", _calling("SaveCheckpoint"), "save now")
     add = command("switch", _switch, "serve another checkpoint, in inference mode")
-    add("checkpoint", nargs="?", metavar="STEP|best", help="default: the newest")
+    add("checkpoint", nargs="?", metavar="STEP|best|last", help=_SHIPPED)
     add = command("set", _calling("SetParameter", "name", "value"), "pin an environment parameter")
     add("name", metavar="NAME")
     add("value", type=float, metavar="VALUE")
     add = command("download", _download, "fetch a model, and say which one it is")
     add("behavior", nargs="?", metavar="BEHAVIOR", help="needed if there are several")
-    add("--checkpoint", metavar="STEP|best", help="default: the one saved last")
+    add("--checkpoint", metavar="STEP|best|last", help=_SHIPPED)
     add("--save", action="store_true", help="save a checkpoint first, and fetch that")
     add("-o", "--output", default=".", metavar="PATH", help="a file or a folder (default: here)")
 
@@ -158,12 +160,13 @@ def _watch(client: ControlClient, args: argparse.Namespace) -> None:
 
 
 def _switch(client: ControlClient, args: argparse.Namespace) -> None:
-    choice = _checkpoint_fields(args.checkpoint)
+    # The service takes the last checkpoint up to a step.
+    choice = {"step": 2**63} if args.checkpoint == "last" else _checkpoint_fields(args.checkpoint)
     _show_run(client.call("SwitchCheckpoint", run_id=args.run_id, **choice), args)
 
 
 def _checkpoint_fields(checkpoint: str | None) -> dict[str, object]:
-    if checkpoint is None:
+    if checkpoint is None or checkpoint == "last":
         return {}
     which = parse_which(checkpoint)
     return {"best": True} if which == "best" else {"step": which}
@@ -175,15 +178,17 @@ def _download(client: ControlClient, args: argparse.Namespace) -> None:
         raise EnvbridgeError("--save fetches the checkpoint that it saves. Leave out --checkpoint.")
     if args.save and client.call("GetRun", run_id=args.run_id).state not in _ENDED:
         client.call("SaveCheckpoint", run_id=args.run_id)
-    chunks = list(
-        client.stream("DownloadModel", run_id=args.run_id, behavior=args.behavior, **choice)
-    )
+    fetch = partial(client.stream, "DownloadModel", run_id=args.run_id, behavior=args.behavior)
+    chunks = list(fetch(**choice))
     if not chunks[0].HasField("info"):  # an older service, which ignores --checkpoint
         raise EnvbridgeError("The service does not say which model it gave. Upgrade its envbridge.")
+    name = chunks[0].file_name
+    if not (args.checkpoint or args.save or chunks[0].info.shipped):
+        chunks = list(fetch(best=True))
     path, data = Path(args.output), b"".join(chunk.data for chunk in chunks)
     if path.is_dir() or args.output.endswith(("/", os.sep)):
         # The server chose the name, so it is made safe again here.
-        path /= f"{file_stem(unquote(chunks[0].file_name.removesuffix('.onnx')))}.onnx"
+        path /= f"{file_stem(unquote(name.removesuffix('.onnx')))}.onnx"
     try:
         write_atomically(path, data)
     except OSError as error:
