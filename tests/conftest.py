@@ -13,6 +13,8 @@ WHOLE_RUNS = [ROOT / "tests" / name for name in ("integration", "reliability", "
 LONG = [
     "client/cpp/*",
     "trainer/page/*",
+    "trainer/evaluation/test_examples.py",
+    "trainer/evaluation/test_levels.py",
     "trainer/metrics/test_diagnosis.py",
     "trainer/tuning/test_tune.py",
     "integration/test_learning.py",

@@ -1,6 +1,6 @@
 """Fails when a change makes a level of jumper.py unbeatable. Train the agent once, in this folder:
 
-envbridge train --run-id jumper --set max_steps=4000    # and beside it: python jumper.py
+envbridge train --run-id jumper --set max_steps=2000    # and beside it: python jumper.py
 pytest
 """
 

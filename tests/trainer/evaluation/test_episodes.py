@@ -6,15 +6,21 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
 
 from envbridge_client import Game, Sensor
 from envbridge_protos.side_channels import StatsAggregationMethod as Method
 from envbridge_trainer.cli import main
 from envbridge_trainer.evaluation import evaluator, playback
+from envbridge_trainer.evaluation.expectations import expected_returns
 from envbridge_trainer.evaluation.scores import Tally, _spread, judge
+from envbridge_trainer.export.verify import probe
+from envbridge_trainer.networks.loading import policy_from
 from envbridge_trainer.results.results import find_runs
+from envbridge_trainer.storage.checkpoint import read_checkpoint
 from envbridge_trainer.storage.folder import RunFolder
 from tests.integration.commands import against
+from tests.support import ROOT
 from tests.trainer.evaluation.games import CLIFF_PRIZE, choosing, cliff, episodes, run_of, train
 
 pytestmark = pytest.mark.slow
@@ -102,6 +108,8 @@ def test_of_many_agents_only_statistics_that_come_with_each_ending_are_assigned(
         ([[1, 1, -1], [-1, 0, 0], [1, -1, 0], [0, 2, 0]], (2, 1, 1)),  # on points
         ([[1, 1], [1, 1, 1, 1]] * 2, None),  # balancing a pole
         ([[0.1, -1], [0.1] * 5] * 2, None),  # balancing a ball
+        ([[0.3, -0.1, -0.25], [0.1, 0.1, 0.1, -0.2, 0.2], [0.9, -0.8, 0.2], [2, 0, 0]], None),
+        ([[0, 0.2], [0, 0, 0, 0.9], [0, -0.1], [0, -0.7]], None),  # how near a throw lands
         ([[-0.3, 0.1], [0.7, 0.2]] * 2, None),
     ],
 )
@@ -232,3 +240,21 @@ def test_false_alarms_are_rare_and_a_real_drop_is_caught(chance):
     assert alarms(chance) < 0.05
     assert alarms(min(1, chance + 0.1)) < 0.005
     assert alarms(chance - 0.2) > 0.95
+
+
+STORED = sorted((ROOT / "tests/reliability/stored_runs").glob("*/*/*/*-*[0-9].safetensors"))
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: "/".join(path.parts[-4:]))
+def test_the_critic_of_an_earlier_release_is_read(path):
+    checkpoint = read_checkpoint(path)
+    policy = policy_from(checkpoint.info.blueprint, checkpoint.part("policy"))
+    obs, forbidden, memory = probe(policy, torch.Generator().manual_seed(0))
+    seen = [each.numpy() for each in obs], forbidden.numpy()
+    values = expected_returns(
+        checkpoint, 1, *seen, memory.numpy() if memory.numel() else None, True
+    )
+    if checkpoint.info.trainer_type == "poca":
+        assert values is None
+    else:
+        assert values.shape == (len(memory),) and values.std() > 0

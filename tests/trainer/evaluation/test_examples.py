@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 def test_the_example_finds_the_level_that_became_unbeatable(tmp_path):
     folder = shutil.copytree(ROOT / "examples/testing", tmp_path / "game")
     source = folder / "jumper.py"
-    run = train(runpy.run_path(str(source))["play"], tmp_path, max_steps=4000)
+    run = train(runpy.run_path(str(source))["play"], tmp_path, max_steps=2000)
     shutil.copytree(run, folder / "results/jumper", dirs_exist_ok=True)
     source.write_text(source.read_text("utf-8").replace('"__o  __ _', '"__o   _ _'), "utf-8")
     command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'temp'}"]

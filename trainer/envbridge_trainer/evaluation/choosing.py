@@ -75,7 +75,7 @@ def choose_checkpoints(
 def _shipped(directory: CheckpointDir) -> Checkpoint | None:
     shipped, best = directory.shipped(), directory.best()
     ships_best = bool(shipped and best and shipped.path == best.path)
-    if checkpoint := directory.load("best" if ships_best else None):
+    if checkpoint := directory.load_shipped():
         info = checkpoint.info
         # `load` passes over a damaged one.
         taken, other = (

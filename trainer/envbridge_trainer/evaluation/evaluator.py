@@ -224,7 +224,8 @@ class Evaluator(PlayingHandler):
             every = math.ceil(len(rows) / _MOST_LISTED)
             rows = [row for rank, row in enumerate(rows) if rank % every == 0 or row["kept"]]
             if kept:
-                entries.append(entry | {"rewards": None, "list": rows, "kept": kept})
+                del entry["rewards"]
+                entries.append(entry | {"list": rows, "kept": kept})
         if not entries:
             return ""
         content = {"format": 1, "source": as_text(source), "time": time.time()}

@@ -30,6 +30,7 @@ FEWEST_TO_JUDGE = 10  # fewer episodes can all agree by chance, and their interv
 
 _ENDINGS = "won", "drew", "lost"
 _Z = 1.96
+_ROUNDING = 1e-6  # of the float32 that games send
 
 
 class Tally(NamedTuple):
@@ -264,7 +265,7 @@ def judge(
         mean, margin = spread["mean"], spread["margin"]
         text = f"{entry['behavior']}: its {statistic or 'score'} of {number(mean)}"
         text += "" if margin is None else f" ± {number(margin, 2)}"
-        if mean >= least - 1e-6 * abs(least):  # games send float32
+        if mean >= least - _ROUNDING * abs(least):
             lines.append(f"{text} reaches {least:g}.")
         elif margin is None or mean + margin >= least:
             lines.append(
@@ -290,15 +291,19 @@ def judge(
 def _is_contest(outcomes: Sequence[Outcome]) -> bool:
     """Whether episodes seem to be won and lost. A game does not announce that it has an opponent.
 
-    They do if last rewards of both signs and of like size stand out, or if the only reward is a
-    last 1 or -1. In a game of fixed length, whole numbers of both signs are taken to be points.
+    They do if last rewards have both signs, outweigh the others, and for one sign are all about
+    equal. So they do if the only reward is a last 1 or -1. In a game of fixed length, whole numbers
+    of both signs are taken to be points.
     """
     on_points = GameRules(outcomes).on_points
     values = np.array([merit(each, on_points) for each in outcomes])
-    if (values > 0).any() and (values < 0).any():
+    wins, losses = values[values > 0], -values[values < 0]
+    if len(wins) and len(losses):
         if on_points:
             return not (values % 1).any()
-        return bool(0.1 <= values.max() / -values.min() <= 10)
+        others = np.mean([abs(each.total - each.final_reward) for each in outcomes])
+        is_fixed = any(each.std() <= 0.15 * each.mean() for each in (wins, losses))
+        return is_fixed and bool(2 * min(wins.mean(), losses.mean()) >= others)
     # A time limit with no reward is how a maze, too, ends.
     plain = all(each.total == each.final_reward and not each.interrupted for each in outcomes)
     return plain and set(np.abs(values).tolist()) - {0} == {1}
@@ -308,11 +313,14 @@ def _spread(values: Sequence[float]) -> dict[str, float | None] | None:
     if not values:
         return None
     estimate = Returns.of(values).estimate()
+    margin = None if estimate.error is None else estimate.margin
+    if margin and margin < _ROUNDING * abs(estimate.mean):
+        margin = 0.0
     return {
         "mean": estimate.mean,
         "std": estimate.std,  # of the sample; None with one episode
         "standard_error": estimate.error,
-        "margin": None if estimate.error is None else estimate.margin,
+        "margin": margin,
         "min": min(values),
         "median": float(np.median(values)),
         "max": max(values),

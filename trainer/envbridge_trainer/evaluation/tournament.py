@@ -292,16 +292,17 @@ class Tournament(PlayingHandler):
     def _seek_sides(self, game: Game) -> None:
         if not (teams := {team for _, team in self._scored().values()}):
             return
+        trained = self._trained_seating
         for event in self._referee.take_events():
             if isinstance(event, Rivalry) and event.competes:
                 self.seating = event.seating
         if self._contest and len(teams) > 1:
             self.seating = Seating()
-        elif self._contest and self._trained_seating != Seating():
-            self.seating = self._trained_seating
+        elif self._contest and (trained.block or len(self._sides(trained)) > 1):
+            self.seating = trained
         hopeless = len(self._scouted) > (_MOST_STRETCHES if self._referee.watches(game.id) else 0)
-        if seating := self.seating:
-            self._first_side = min(seating.side(*own, 0) for own in self._scored().values())
+        if self.seating:
+            self._first_side = min(self._sides(self.seating))
         if self.seating or self._contest is False or hopeless:
             self._next_round()
 
@@ -341,6 +342,9 @@ class Tournament(PlayingHandler):
     def _scored(self) -> dict[str, tuple[str, int]]:
         """The behavior and the team, by full name."""
         return {n: split_behavior_name(n) for n, each in self._trackers.items() if each.listener}
+
+    def _sides(self, seating: Seating) -> set[int]:
+        return {seating.side(*own, 0) for own in self._scored().values()}
 
     def _is_first(self, agent: int) -> bool:
         """For an agent of the behavior and team that are acting."""

@@ -90,6 +90,11 @@ class CheckpointDir:
         newest = latest if latest and latest.info.created >= best.info.created else best
         return best if newest.info.ships_best else latest
 
+    def load_shipped(self) -> Checkpoint | None:
+        """As `load`, for the checkpoint of `<Behavior>.onnx`."""
+        shipped = self.shipped()
+        return self.load("best" if shipped and shipped.path == self._best else None)
+
     def candidates(self, which: Which) -> list[StoredCheckpoint]:
         """The checkpoints that could serve for `which`, the most suitable first.
 
