@@ -72,7 +72,7 @@ class _Asking(NamedTuple):
     opponents: list[Opponent | None]  # of each agent in self-play, and otherwise empty
 
 
-class _Ended(NamedTuple):
+class _Terminals(NamedTuple):
     steps: TerminalSteps
     episodes: list[TrackedEpisode | None]  # None for an agent that ended before it decided
     faulty: list[int]
@@ -225,7 +225,9 @@ class AgentTracker:
                 episode.opponent = opponent
         for episode in news.returned:
             self._absent.pop(episode, None)
-        ended = _Ended(steps.terminals, news.ended, faulty_endings or []) if news.ended else None
+        ended = (
+            _Terminals(steps.terminals, news.ended, faulty_endings or []) if news.ended else None
+        )
         if self._groups:
             _update_groups(self._groups, ended, episodes, asked)
         earlier = len(self.outcomes)
@@ -266,7 +268,7 @@ class AgentTracker:
             decided = self._policy_columns(part, choice, asked.request.memory)
             self.builder.add_decisions(episodes, asked.steps, decided, asked.faulty)
 
-    def _record_endings(self, part: TeamSteps, ended: _Ended) -> None:
+    def _record_endings(self, part: TeamSteps, ended: _Terminals) -> None:
         steps, episodes, faulty = ended
         referee = self.referee if self.referee and self.referee.watches(part.game) else None
         finals, interrupted = steps.reward + steps.group_reward, steps.interrupted.tolist()
@@ -323,7 +325,7 @@ class AgentTracker:
 
 
 def _update_groups(
-    groups: Groups, ended: _Ended | None, episodes: list[TrackedEpisode], asked: _Asking | None
+    groups: Groups, ended: _Terminals | None, episodes: list[TrackedEpisode], asked: _Asking | None
 ) -> None:
     groups.in_use = groups.in_use or bool(asked and asked.steps.group_id.any())
     if not groups.in_use:
