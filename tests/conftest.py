@@ -20,6 +20,7 @@ LONG = [
     "integration/test_learning.py",
     "integration/test_no_config.py",
     "integration/test_sac.py",
+    "integration/test_self_play.py",
     "integration/test_teams.py",
     "reliability/test_chaos.py",
     "reliability/test_learner_failures.py",
