@@ -4,4 +4,4 @@ Each module has `seeds()`, which makes sound inputs, and `check(data)`, which re
 parser took the data, and raises if it did anything but take or refuse it.
 """
 
-HARNESSES = ("requests", "pngs", "side_channels", "demos", "godot")
+HARNESSES = ("requests", "pngs", "side_channels", "demos", "godot", "godot_demos")

@@ -24,8 +24,8 @@ class Toy(ABC):
     most_steps: ClassVar[int]
     group_size: ClassVar[int] = 0  # neighbors that form a group, which gets all their rewards
 
-    def __init__(self, seed: int) -> None:
-        self.rng = np.random.default_rng(seed)
+    def __init__(self, seed: int, agents: int = AGENTS) -> None:
+        self.rng, self.agents = np.random.default_rng(seed), agents
         self.state = self.fresh()
 
     def restart(self, which: Array) -> None:
@@ -47,7 +47,7 @@ class Toy(ABC):
     def script(self) -> Array: ...
 
     def spread(self, limit: float, *shape: int) -> Array:
-        return self.rng.uniform(-limit, limit, (AGENTS, *shape))
+        return self.rng.uniform(-limit, limit, (self.agents, *shape))
 
 
 def _pairs(points: Array) -> Array:
@@ -55,7 +55,7 @@ def _pairs(points: Array) -> Array:
     return np.stack([points.real, points.imag], -1)
 
 
-def _rays(directions: Array, offsets: Array, radius: float, reach: float) -> Array:
+def rays(directions: Array, offsets: Array, radius: float, reach: float) -> Array:
     """[agents, rays]: 1 where a disc touches the agent, falling to 0 at `reach` or for a miss."""
     seen = offsets[:, None, :] / directions[:, None]
     hit = (seen.real > 0) & (np.abs(seen.imag) < radius)
@@ -71,7 +71,7 @@ class Dock(Toy):
     def fresh(self) -> dict[str, Array]:
         place, buoy = (self.spread(25) + 1j * self.spread(25) for _ in range(2))
         heading = np.exp(1j * self.spread(np.pi))
-        return {"place": place, "buoy": buoy, "heading": heading, "speed": np.zeros(AGENTS)}
+        return {"place": place, "buoy": buoy, "heading": heading, "speed": np.zeros(self.agents)}
 
     def observe(self) -> list[Array]:
         s = self.state
@@ -99,14 +99,17 @@ class Slalom(Toy):
     directions = np.exp(1j * np.linspace(-1.1, 1.1, 15))
 
     def fresh(self) -> dict[str, Array]:
-        return {"side": np.zeros(AGENTS), "rocks": 6 + 2 * np.arange(6) + 1j * self.spread(4, 6)}
+        return {
+            "side": np.zeros(self.agents),
+            "rocks": 6 + 2 * np.arange(6) + 1j * self.spread(4, 6),
+        }
 
     def offsets(self) -> Array:
         return np.asarray(self.state["rocks"] - 1j * self.state["side"][:, None])
 
     def observe(self) -> list[Array]:
-        rays = _rays(self.directions, self.offsets(), 0.8, 8)
-        return [np.column_stack([rays, self.state["side"]])]
+        seen = rays(self.directions, self.offsets(), 0.8, 8)
+        return [np.column_stack([seen, self.state["side"]])]
 
     def advance(self, action: Array) -> tuple[Array, Array]:
         s = self.state
@@ -135,12 +138,12 @@ class Courier(Toy):
 
     def fresh(self) -> dict[str, Array]:
         place, parcel = (self.spread(6) + 1j * self.spread(6) for _ in range(2))
-        return {"place": place, "parcel": parcel, "carries": np.zeros(AGENTS, bool)}
+        return {"place": place, "parcel": parcel, "carries": np.zeros(self.agents, bool)}
 
     def observe(self) -> list[Array]:
         s = self.state
-        rays = _rays(self.directions, (s["parcel"] - s["place"])[:, None], 1.2, 25)
-        return [rays * ~s["carries"][:, None], np.column_stack([_pairs(s["place"]), s["carries"]])]
+        seen = rays(self.directions, (s["parcel"] - s["place"])[:, None], 1.2, 25)
+        return [seen * ~s["carries"][:, None], np.column_stack([_pairs(s["place"]), s["carries"]])]
 
     def advance(self, action: Array) -> tuple[Array, Array]:
         s = self.state
@@ -162,7 +165,7 @@ class Waiter(Toy):
     sensors, branches, most_steps = (Sensor.vector(4),), (2, 4), 40
 
     def fresh(self) -> dict[str, Array]:
-        return {"order": self.rng.integers(3, size=AGENTS), "walked": np.zeros(AGENTS)}
+        return {"order": self.rng.integers(3, size=self.agents), "walked": np.zeros(self.agents)}
 
     def observe(self) -> list[Array]:
         order, walked = self.state["order"], self.state["walked"]
@@ -171,11 +174,13 @@ class Waiter(Toy):
     def advance(self, action: Array) -> tuple[Array, Array]:
         s = self.state
         picked = (s["walked"] >= 8) & (action[:, 1] < 3)
-        s["walked"] = (s["walked"] + action[:, 0] * self.rng.uniform(0.7, 1.3, AGENTS)).clip(0, 8)
+        s["walked"] = (s["walked"] + action[:, 0] * self.rng.uniform(0.7, 1.3, self.agents)).clip(
+            0, 8
+        )
         return picked * np.where(action[:, 1] == s["order"], 1, -0.5), picked
 
     def script(self) -> Array:
-        return np.column_stack([np.ones(AGENTS, int), self.state["order"]])
+        return np.column_stack([np.ones(self.agents, int), self.state["order"]])
 
 
 class Crossing(Toy):
@@ -186,14 +191,16 @@ class Crossing(Toy):
     moves = np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)])
 
     def fresh(self) -> dict[str, Array]:
-        cars = self.rng.random((AGENTS, 7, 9)) < 0.3
+        cars = self.rng.random((self.agents, 7, 9)) < 0.3
         cars[:, [0, 6]] = False
-        place = np.column_stack([np.zeros(AGENTS, int), self.rng.integers(9, size=AGENTS)])
+        place = np.column_stack(
+            [np.zeros(self.agents, int), self.rng.integers(9, size=self.agents)]
+        )
         return {"cars": cars, "place": place}
 
     def observe(self) -> list[Array]:
-        grid = np.zeros((AGENTS, 3, 7, 9), np.float32)
-        grid[:, 0][(np.arange(AGENTS), *self.state["place"].T)] = 1
+        grid = np.zeros((self.agents, 3, 7, 9), np.float32)
+        grid[:, 0][(np.arange(self.agents), *self.state["place"].T)] = 1
         grid[:, 1, 0::2], grid[:, 2, 1::2] = (self.state["cars"][:, i::2] for i in (0, 1))
         return [grid]
 
@@ -201,7 +208,7 @@ class Crossing(Toy):
         cars = self.state["cars"].copy()
         cars[:, 0::2], cars[:, 1::2] = np.roll(cars[:, 0::2], 1, 2), np.roll(cars[:, 1::2], -1, 2)
         place = (self.state["place"] + moves).clip(0, (6, 8))
-        return cars, place, cars[(np.arange(AGENTS), *place.T)]
+        return cars, place, cars[(np.arange(self.agents), *place.T)]
 
     def advance(self, action: Array) -> tuple[Array, Array]:
         self.state["cars"], self.state["place"], hit = self.after(self.moves[action[:, 0]])
@@ -222,7 +229,12 @@ class Orchard(Toy):
 
     def fresh(self) -> dict[str, Array]:
         height, worth = 20 + self.spread(15, 8), np.sign(self.spread(1, 8))
-        return {"basket": np.zeros(AGENTS), "x": self.spread(5, 8), "y": height, "worth": worth}
+        return {
+            "basket": np.zeros(self.agents),
+            "x": self.spread(5, 8),
+            "y": height,
+            "worth": worth,
+        }
 
     def observe(self) -> list[Array]:
         s = self.state
@@ -238,7 +250,7 @@ class Orchard(Toy):
         new = self.fresh()
         for name, values in ("x", new["x"]), ("y", new["y"] + 15), ("worth", new["worth"]):
             s[name] = np.where(landed, values, s[name])
-        return reward, np.zeros(AGENTS, bool)
+        return reward, np.zeros(self.agents, bool)
 
     def script(self) -> Array:
         s = self.state
@@ -260,7 +272,7 @@ class Gallery(Toy):
     colors = np.array([(240, 140, 30), (50, 90, 230)], np.uint8)
 
     def fresh(self) -> dict[str, Array]:
-        return {"x": self.spread(22, 2), "y": self.spread(16, 2), "pan": np.zeros(AGENTS, int)}
+        return {"x": self.spread(22, 2), "y": self.spread(16, 2), "pan": np.zeros(self.agents, int)}
 
     def observe(self) -> list[Array]:
         s, pixels = self.state, np.arange(48) - 23.5
@@ -277,7 +289,7 @@ class Gallery(Toy):
         hit = (action[:, 1:] == 1) & (np.abs(s["x"]) < 4)
         s["pan"] += turn
         s["x"] = np.where(hit, self.spread(22, 2), (s["x"] - turn[:, None] + 24) % 48 - 24)
-        return hit @ [1, -1] - 0.1 * action[:, 1], np.zeros(AGENTS, bool)
+        return hit @ [1, -1] - 0.1 * action[:, 1], np.zeros(self.agents, bool)
 
     def script(self) -> Array:
         orange = self.state["x"][:, 0]
@@ -291,14 +303,14 @@ class Plates(Toy):
     sensors, branches, most_steps, group_size = (Sensor.vector(6),), (3,), 100, 3
 
     def fresh(self) -> dict[str, Array]:
-        cells = np.tile(np.arange(9), (AGENTS // 3, 1))
+        cells = np.tile(np.arange(9), (self.agents // 3, 1))
         plates = np.sort(self.rng.permuted(cells, axis=1)[:, :3]).repeat(3, 0)
-        return {"place": self.rng.integers(9, size=AGENTS), "plates": plates}
+        return {"place": self.rng.integers(9, size=self.agents), "plates": plates}
 
     def observe(self) -> list[Array]:
         place = self.state["place"][:, None]
-        seats = np.arange(AGENTS)[:, None] % 3
-        mates = place[np.arange(AGENTS)[:, None] - seats + (seats + np.arange(1, 3)) % 3, 0]
+        seats = np.arange(self.agents)[:, None] % 3
+        mates = place[np.arange(self.agents)[:, None] - seats + (seats + np.arange(1, 3)) % 3, 0]
         return [np.column_stack([self.state["plates"] - place, mates - place, seats])]
 
     def advance(self, action: Array) -> tuple[Array, Array]:
@@ -306,10 +318,10 @@ class Plates(Toy):
         s["place"] = (s["place"] + action[:, 0] - 1).clip(0, 8)
         covered = (np.sort(s["place"].reshape(-1, 3)).repeat(3, 0) == s["plates"]).all(1)
         s["plates"][covered] = self.fresh()["plates"][covered]
-        return 1.0 * covered, np.zeros(AGENTS, bool)
+        return 1.0 * covered, np.zeros(self.agents, bool)
 
     def script(self) -> Array:
-        own = self.state["plates"][np.arange(AGENTS), np.arange(AGENTS) % 3]
+        own = self.state["plates"][np.arange(self.agents), np.arange(self.agents) % 3]
         return np.asarray(1 + np.sign(own - self.state["place"])[:, None])
 
 

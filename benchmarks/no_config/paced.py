@@ -36,12 +36,14 @@ class _SlowGame(Game):
         self.steps += self.agents
 
 
-def _play_toy(toy: Toy, game: Game, on_episode: Callable[[int, float], None]) -> None:
+def play_toy(toy: Toy, game: Game, on_episode: Callable[[int, float], None]) -> None:
     behavior = game.add_behavior(
         type(toy).__name__, toy.sensors, continuous=toy.continuous, branches=toy.branches
     )
-    group = 1 + np.arange(AGENTS) // toy.group_size if toy.group_size else np.zeros(AGENTS, int)
-    reward, earned, age = np.zeros((3, AGENTS))
+    group = (
+        1 + np.arange(toy.agents) // toy.group_size if toy.group_size else np.zeros(toy.agents, int)
+    )
+    reward, earned, age = np.zeros((3, toy.agents))
     while True:
         own, shared = reward * (group == 0), reward * (group > 0)
         actions = behavior.decide(toy.observe(), reward=own, group=group, group_reward=shared)
@@ -81,6 +83,6 @@ def train(
 
         with suppress(_Over):
             if task in GAMES:
-                _play_toy(GAMES[task](seed), game, on_episode)
+                play_toy(GAMES[task](seed), game, on_episode)
             else:
                 play(task, game, envs=_COPIES, on_episode=on_episode)

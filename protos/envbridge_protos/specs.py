@@ -106,6 +106,34 @@ class ActionSpec(NamedTuple):
         return f"Continuous: {self.continuous_size}, Discrete: {self.discrete_branches}"
 
 
+class ActionName(NamedTuple):
+    """What a game calls one continuous action or one branch. Those of a vector share its name."""
+
+    name: str
+    is_choice: bool
+    column: int  # among the continuous actions, or among the branches
+
+
+class NamedActions(ActionSpec):
+    """Actions with the names that their engine gives, in the game's own order."""
+
+    names: tuple[ActionName, ...] = ()
+
+    @classmethod
+    def of(cls, spec: ActionSpec, names: Iterable[ActionName]) -> NamedActions:
+        named = cls(*spec)
+        named.names = tuple(names)
+        return named
+
+
+def action_names(spec: ActionSpec) -> tuple[ActionName, ...]:
+    """Its own, or empty ones: first for the continuous actions, then for the branches."""
+    if isinstance(spec, NamedActions):
+        return spec.names
+    kinds = (False, spec.continuous_size), (True, spec.discrete_size)
+    return tuple(ActionName("", kind, i) for kind, count in kinds for i in range(count))
+
+
 class BehaviorSpec(NamedTuple):
     """The sensors, in the game's order, and the actions."""
 

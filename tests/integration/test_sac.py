@@ -125,9 +125,9 @@ class Wider(Hybrid):
         return [np.pad(self.cue(), ((0, 0), (0, 2)), constant_values=1)]
 
 
-def test_a_grown_sensor_keeps_the_policy_and_starts_the_q_networks_fresh(live_trainer, caplog):
+def test_a_grown_sensor_keeps_the_policy_and_every_critic(live_trainer, caplog):
     train(live_trainer, Hybrid(), sac(Hybrid(), run={"run_id": "a"}), 12_000, 0.85)
     config = sac(Wider(), run={"run_id": "b", "initialize_from": "a"}, buffer_init_steps=999)
     report, _, _ = train(live_trainer, Wider(), config, 224)
     assert report.score > 0.75
-    assert "start fresh: q." in caplog.text
+    assert "start fresh" not in caplog.text

@@ -1,14 +1,20 @@
 """The values that pass between acting and learning: behaviors, segments, weights and credits."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from envbridge_protos.specs import BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
+from envbridge_protos.specs import (
+    ActionSpec,
+    BehaviorSpec,
+    DimensionProperty,
+    ObservationSpec,
+    ObservationType,
+)
 from envbridge_protos.steps import widen
 
 Array = NDArray[Any]
@@ -42,6 +48,21 @@ class BehaviorFound:
 
 def same_shapes(first: BehaviorSpec, second: BehaviorSpec) -> bool:
     return first.action_spec == second.action_spec and _sensors(first) == _sensors(second)
+
+
+def spec_in(blueprint: Mapping[str, Any]) -> BehaviorSpec:
+    """The sensors and actions that a policy's blueprint was made for."""
+    sensors = [
+        ObservationSpec(
+            shape=tuple(sensor["shape"]),
+            dimension_property=tuple(map(DimensionProperty, sensor["dimension_property"])),
+            observation_type=ObservationType(sensor["observation_type"]),
+            name=sensor["name"],
+        )
+        for sensor in blueprint["sensors"]
+    ]
+    actions = ActionSpec(blueprint["continuous_size"], tuple(blueprint["discrete_branches"]))
+    return BehaviorSpec(sensors, actions)
 
 
 def describe(spec: BehaviorSpec) -> str:

@@ -1,4 +1,4 @@
-"""Unity's .demo files: recordings of one behavior's observations, actions and rewards."""
+"""Recordings of one behavior's play: Unity's .demo files, and Godot RL Agents' JSON."""
 
 from envbridge_protos.demos.layout import DemoError
 from envbridge_protos.demos.reader import find_demos, read_demo, salvage_demo

@@ -1,4 +1,4 @@
-"""Reads .demo files, from the earliest layout on."""
+"""Finds and opens recordings, and reads .demo files from the earliest layout on."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -13,6 +13,7 @@ from envbridge_protos.actions import ActionBuffers
 from envbridge_protos.codec import ImageOrder, read_action_spec
 from envbridge_protos.codec.behavior import read_action_descriptions
 from envbridge_protos.codec.framing import DELIMITED
+from envbridge_protos.demos import godot
 from envbridge_protos.demos.layout import API_VERSION, HEADER_BYTES, SUFFIX, DemoError, messages
 from envbridge_protos.demos.observations import first_unreadable, read_observations
 from envbridge_protos.demos.recording import DemoRecording
@@ -24,25 +25,33 @@ _Pair = pb.AgentInfoActionPairProto
 _STORED_ACTIONS = 4  # the field of AgentInfoProto that held them before late 2019
 _LARGEST_CHOICE = 2**16
 _INT32 = 2**31
+_FIRST_BYTES = 256
 
 
 def find_demos(path: Path | str) -> list[Path]:
-    """The file itself, or the .demo files directly inside the folder, by name."""
+    """The file itself, or the recordings directly inside the folder, by name."""
     path = Path(path)
     try:
         if not path.is_dir():
             return [path]
-        found = sorted(
-            file
-            for file in path.iterdir()
-            # macOS leaves a "._" twin of each file on other systems' disks.
-            if file.suffix.lower() == SUFFIX and not file.name.startswith("._") and file.is_file()
-        )
+        found = sorted(filter(_is_recording, path.iterdir()))
     except OSError as error:
         raise DemoError(f"Cannot read {path}: {error.strerror}.") from None
     if not found:
-        raise DemoError(f"{path} holds no {SUFFIX} files. Subfolders are not searched.")
+        raise DemoError(
+            f"{path} holds no {SUFFIX} files or Godot recordings. Subfolders are not searched."
+        )
     return found
+
+
+def _is_recording(file: Path) -> bool:
+    # macOS leaves a "._" twin of each file on other systems' disks.
+    if file.name.startswith("._") or not file.is_file():
+        return False
+    if file.suffix.lower() == godot.SUFFIX:  # a project has other JSON too
+        with file.open("rb") as opened:
+            return godot.looks_like_godot(opened.read(_FIRST_BYTES))
+    return file.suffix.lower() == SUFFIX
 
 
 def read_demo(path: Path | str, image_order: ImageOrder | None = None) -> DemoRecording:
@@ -57,14 +66,20 @@ def salvage_demo(path: Path | str, image_order: ImageOrder | None = None) -> Dem
     """The records before the first that cannot be read. Raises only if the header cannot be."""
     path = Path(path)
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(_FIRST_BYTES)
+            # The plugin saves under any name that it is given.
+            is_godot = path.suffix.lower() == godot.SUFFIX or godot.looks_like_godot(data)
+            data += file.read(godot.MOST_BYTES if is_godot else -1)
     except OSError as error:
         raise DemoError(
-            f"Cannot read {path}: {error.strerror}. Give the path of a {SUFFIX} file; a relative "
+            f"Cannot read {path}: {error.strerror}. Give the path of a recording; a relative "
             f"one starts at {Path.cwd()}."
         ) from None
     if data.startswith(b"version https://git-lfs"):
         raise DemoError(f"{path} is only a Git LFS pointer. Fetch the file with `git lfs pull`.")
+    if is_godot:
+        return godot.read_godot(path, data)
     try:
         return _read(path, data, image_order)
     except (DecodeError, UnicodeDecodeError):

@@ -1,4 +1,4 @@
-"""One .demo file as columns."""
+"""One recording as columns."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +29,7 @@ class DemoRecording:
     branches_guessed: bool  # the header's actions were incomplete: a branch may have more choices
     closed: bool  # False if the recorder crashed
     action_descriptions: tuple[str, ...] = ()
+    flat_actions: NDArray[np.float32] | None = None  # Godot's, which only a game can tell apart
     damage: tuple[str, ...] = ()  # why records are missing; only from `salvage_demo`
 
     def __len__(self) -> int:

@@ -14,7 +14,7 @@ from envbridge_trainer.data import reduced_sensors
 from envbridge_trainer.export import unity
 from envbridge_trainer.graphs.tape.replay import Tape, taped
 from envbridge_trainer.networks import Policy
-from envbridge_trainer.networks.growth import grow
+from envbridge_trainer.networks.growth import Growth
 from envbridge_trainer.networks.normalizer import RobustMoments, RunningMoments
 from envbridge_trainer.networks.reduction import reduce
 from tests.trainer.algorithms.segments import make_segments
@@ -218,7 +218,7 @@ def test_keypoints_that_hardly_vary_raise_no_false_alarm_in_export(shape, scale)
 def test_a_policy_with_traces_carries_over_to_longer_vectors():
     before, after = (behavior(sensor(a), sensor(2, 4, 4), sensor(b)) for a, b in ((2, 1), (3, 4)))
     old, new = (used_policy(x, compact=True, traces=True, normalize=True) for x in (before, after))
-    grow(old.state_dict(), before, new, after)
+    Growth(old, new).load(old.state_dict(), new)
     old_memory = new_memory = None
     for _ in range(3):
         first, grid, second = obs = observations(after, 2)

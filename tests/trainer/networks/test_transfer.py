@@ -11,15 +11,13 @@ from torch.testing import assert_close
 from envbridge_client.models.sessions import Session, fix_draws
 from envbridge_client.models.unity import make_feed
 from envbridge_trainer.networks import Critic, Policy
-from envbridge_trainer.networks.growth import TransferError, grow
+from envbridge_trainer.networks.growth import TransferError
 from envbridge_trainer.networks.mlagents_checkpoint import read_mlagents_checkpoint
 from tests.trainer.policies import (
     behavior,
-    disturbed,
     network,
     observations,
     sensor,
-    used_policy,
 )
 
 FOLDER = Path(__file__).parent.with_name("mlagents_checkpoints")
@@ -151,7 +149,7 @@ def test_a_checkpoint_that_does_not_fit_shows_both_shapes():
         read_mlagents_checkpoint(FOLDER / "sac.pt", spec, network(normalize=True))
     with pytest.raises(TransferError, match=r"normalizer\.0\.mean was \[4\] and is now absent"):
         read_mlagents_checkpoint(FOLDER / "sac.pt", spec, network(hidden_units=8))
-    with pytest.raises(TransferError, match=r"were 'sensor' \[4\] and are now 'sensor' \[3\]"):
+    with pytest.raises(TransferError, match=r"observations \(4\).* has observations \(3\)"):
         read_mlagents_checkpoint(FOLDER / "sac.pt", behavior(sensor(3), branches=[3]), settings)
 
 
@@ -186,90 +184,3 @@ def test_other_files_are_refused(tmp_path):
             read_mlagents_checkpoint(path, *CHECKPOINTS["sac"])
     with pytest.raises(TransferError, match="cannot be read"):
         read_mlagents_checkpoint(tmp_path / "none.pt", *CHECKPOINTS["sac"])
-
-
-OLD = behavior(sensor(3), sensor(4, 2), sensor(0), sensor(1, 20, 20), sensor(2, goal=True))
-NEW = behavior(
-    sensor(5), sensor(4, 2), sensor(2), sensor(1, 20, 20), sensor(3, goal=True), branches=(5, 3)
-)
-
-
-def as_old(obs):
-    return [x[:, : each.shape[0]] for x, each in zip(obs, OLD.observation_specs, strict=True)]
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [{"normalize": True, "memory": 8}, {"num_layers": 1}, {"goal_conditioning_type": "none"}],
-)
-def test_a_grown_policy_starts_out_acting_as_before(settings):
-    old, new = used_policy(OLD, **settings), Policy(NEW, network(**settings))
-    grow(old.state_dict(), OLD, new, NEW)
-    obs = observations(NEW, 50)
-    assert_close(new.act(obs, deterministic=True), old.act(as_old(obs), deterministic=True))
-    before = old.action_model(old.body(old.normalizer(as_old(obs)))[0]).branch_probs()
-    after = new.action_model(new.body(new.normalizer(obs))[0]).branch_probs()
-    for was, now in zip(before, after, strict=True):
-        kept, added = now[:, : was.shape[1]], now[:, was.shape[1] :]
-        assert_close(kept / kept.sum(1, keepdim=True), was)
-        assert added.sum(1).max() < 0.05
-        assert (added.amin(1) > 0.02 * kept.amin(1)).all()
-
-
-def test_a_grown_critic_gives_the_same_values_and_can_learn_from_new_inputs():
-    old, new = (disturbed(Critic(s.observation_specs, network(), ["a"])) for s in (OLD, NEW))
-    grow(old.state_dict(), OLD, new, NEW)
-    obs = observations(NEW, 6)
-    assert_close(new(obs), old(as_old(obs)))
-    new(obs)[0].sum().backward()
-    assert new.body.layers[0].weight.grad[:, 3:7].all()
-
-
-def test_new_inputs_are_normalised_after_one_batch_however_old_the_rest():
-    old_spec, new_spec = behavior(sensor(1)), behavior(sensor(2))
-    state = used_policy(old_spec, normalize=True).state_dict()
-    state["normalizer.0.count"].fill_(10**9)
-    new = Policy(new_spec, network(normalize=True))
-    grow(state, old_spec, new, new_spec)
-    batch = 40 + 20 * torch.randn(2000, 2)
-    new.normalizer.update([batch])
-    assert new.normalizer([batch])[0][:, 1].std().item() == pytest.approx(1, abs=0.02)
-    assert new.state_dict()["normalizer.0.mean"][0].item() == pytest.approx(
-        state["normalizer.0.mean"].item(), abs=1e-3
-    )
-
-
-def test_a_stacked_sensor_grows_frame_by_frame():
-    old_spec = behavior(sensor(4, name="StackingSensor_size2_VectorSensor_size2"))
-    new_spec = behavior(sensor(9, name="StackingSensor_size3_VectorSensor_size3"))
-    old, new = used_policy(old_spec, normalize=True), Policy(new_spec, network(normalize=True))
-    grow(old.state_dict(), old_spec, new, new_spec)
-    obs = torch.randn(5, 9)
-    expected = old.act([obs[:, [3, 4, 6, 7]]], deterministic=True)
-    assert_close(new.act([obs], deterministic=True), expected)
-
-
-A, B = sensor(3, name="a"), sensor(3, name="b")
-
-
-@pytest.mark.parametrize(
-    ("spec", "settings", "message"),
-    [
-        (behavior(A, sensor(2, name="b")), {}, r"'b' \[3\] and are now 'a' \[3\], 'b' \[2\]"),
-        (behavior(B, A), {}, r"are now 'b' \[3\], 'a' \[3\]"),
-        (behavior(A, B, sensor(1)), {}, r"are now .*'sensor' \[1\]"),
-        (behavior(A, sensor(3, name="b", goal=True)), {}, r"are now .*\(goal\)"),
-        (behavior(A, B, continuous=3), {}, r"were 2 continuous .* now 3"),
-        (behavior(A, B, branches=(2, 3)), {}, r"\[3, 2\], and are now 2 with \[2, 3\]"),
-        (behavior(A, B, branches=(3, 2, 2)), {}, r"with \[3, 2, 2\]"),
-        (behavior(A, B), {"hidden_units": 8}, r"was \[16, 6\] and is now \[8, 6\]"),
-        (behavior(A, B), {"num_layers": 1}, r"was \[16, 16\] and is now absent"),
-        (behavior(A, B), {"normalize": True}, r"was absent and is now \[3\]"),
-    ],
-)
-def test_any_other_change_is_refused_with_both_shapes(spec, settings, message):
-    old, new = used_policy(behavior(A, B)), Policy(spec, network(**settings))
-    before = {key: x.clone() for key, x in new.state_dict().items()}
-    with pytest.raises(TransferError, match=message):
-        grow(old.state_dict(), old.spec, new, spec)
-    assert_close(new.state_dict(), before)

@@ -225,7 +225,8 @@ def test_every_other_key_is_read(caplog):
 def test_every_flag_sets_a_key_or_is_read(command):
     parser = argparse.ArgumentParser()
     command.add_arguments(parser)
-    keys = set()
+    assert flags.read_settings(None, {"demos": "a.demo"}).behavior("A").demo_path == "a.demo"
+    keys = {"demos"}
     for section, members in flags._SECTION_FLAGS.items():
         keys |= {flag.keyword for flag in members}
         assert {flag.key for flag in members} <= set(dict(getattr(RunSettings(), section)))

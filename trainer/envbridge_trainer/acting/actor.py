@@ -23,13 +23,18 @@ _MOST_QUEUED_BROADCASTS = 1024
 
 
 def check_behavior(
-    name: str, spec: BehaviorSpec, known: Mapping[str, BehaviorSpec], limits: Limits
+    name: str,
+    spec: BehaviorSpec,
+    known: Mapping[str, BehaviorSpec],
+    limits: Limits,
+    carry_over: str,
 ) -> None:
     """Raises unless a game may bring this behavior to a run that has the `known` ones."""
     if name in known and not same_shapes(known[name], spec):
         raise ProtocolError(
             f"The behavior {name!r} is known with {describe(known[name])}, but this game has "
-            f"{describe(spec)}. Make them agree, or give this one another name."
+            f"{describe(spec)}. If it is another kind of agent, give it another name. If you have "
+            f"changed the game, stop this run, and keep the agent with: {carry_over}"
         )
     if name not in known and len(known) >= limits.behaviors:
         raise LimitError(
@@ -53,11 +58,11 @@ class Actor:
     has changed.
     """
 
-    def __init__(self, limits: Limits, realtime: bool = False) -> None:
+    def __init__(self, limits: Limits, realtime: bool = False, carry_over: str = "") -> None:
         self.behaviors: dict[str, BehaviorActor] = {}  # those that have a policy
         self.referee = Referee()
         self.acting_seconds = 0.0
-        self._limits, self._realtime = limits, realtime
+        self._limits, self._realtime, self._carry_over = limits, realtime, carry_over
         self._paused = False
         self._specs: dict[str, BehaviorSpec] = {}  # also of those that wait for a policy
         self._games: dict[Game, _GameRecord] = {}
@@ -91,13 +96,13 @@ class Actor:
         for full_name in sorted(step.announced):  # the wire's map has no order
             (name, team), spec = split_behavior_name(full_name), step.announced[full_name]
             try:
-                check_behavior(name, spec, self._specs, self._limits)
+                check_behavior(name, spec, self._specs, self._limits, self._carry_over)
             except ProtocolError as error:
                 turn.refuse(str(error), over_limit=isinstance(error, LimitError))
                 return events
             if name not in self._specs:
                 self._specs[name] = spec
-                events.append(_found(full_name, turn))
+                events.append(behavior_found(full_name, turn))
             record.behaviors[full_name] = name, team
             self.referee.announce(turn.game.id, name, team)
         if step.side_channel:
@@ -247,7 +252,7 @@ class Actor:
                 tracker.sweep(game.id, exchange)
 
 
-def _found(full_name: str, turn: Turn) -> BehaviorFound:
+def behavior_found(full_name: str, turn: Turn) -> BehaviorFound:
     (name, team), step = split_behavior_name(full_name), turn.step
     own = [s.decisions for key, s in step.behaviors.items() if split_behavior_name(key)[0] == name]
     agents, in_groups = sum(map(len, own)), any(each.group_id.any() for each in own)

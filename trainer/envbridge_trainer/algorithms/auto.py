@@ -1,15 +1,18 @@
 """`trainer_type: auto`: chooses how a behavior learns, from what its game has announced."""
 
+import copy
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from envbridge_trainer.data import BehaviorFound, reduced_sensors, step_bytes
+from envbridge_trainer.data import BehaviorFound, reduced_sensors, same_shapes, spec_in, step_bytes
 from envbridge_trainer.export.formats import can_run_memory
 from envbridge_trainer.settings import BehaviorSettings, ConfigError
 from envbridge_trainer.settings.behavior import with_recipe
+from envbridge_trainer.settings.trainer_types import AUTO
 from envbridge_trainer.settings.unused import ignored_keys
-from envbridge_trainer.storage.checkpoint import CheckpointInfo
+from envbridge_trainer.storage.checkpoint import Checkpoint, CheckpointInfo
 from envbridge_trainer.storage.sources import Source
 from envbridge_trainer.util.memory import memory_limit
 
@@ -39,13 +42,65 @@ def choose(
         recipe, reason = recipe_of(source.checkpoint.info), "as its checkpoint did"
         if not source.checkpoint.info.progress.get("recipe"):
             reason = "with its checkpoint's network and otherwise that algorithm's defaults"
+        if not source.resumes:
+            recipe = _sized_again(recipe, written, found, source.checkpoint, sync)
     if keys := ignored_keys(written, recipe["trainer_type"]):
         raise ConfigError(
-            f"{found.behavior} starts from a checkpoint of {recipe['trainer_type']}, which does "
-            f"not use {keys[0]}. Remove that, or train from the start."
+            f"{found.behavior} learns with {recipe['trainer_type']}, {reason}. That does not use "
+            f"{keys[0]}. Remove it{', or train from the start' if source else ''}."
         )
     settings = with_recipe(written, recipe)
     return AutoChoice(recipe | _how_it_learns(settings), settings, reason)
+
+
+def reopened(
+    written: BehaviorSettings, found: BehaviorFound, source: Source | None
+) -> BehaviorSettings:
+    """Gives back to `auto` a section that only repeats what it chose for a game that has changed.
+
+    That is what a run saves in its configuration.yaml.
+    """
+    if source is None or source.resumes or isinstance(source.checkpoint, Path):
+        return written
+    info = source.checkpoint.info
+    if written.trainer_type == AUTO or same_shapes(spec_in(info.blueprint), found.spec):
+        return written
+    if not (recipe := info.progress.get("recipe")):
+        return written
+    sections = {"trainer_type", "hyperparameters", "network_settings", "reward_signals"}
+    chosen = BehaviorSettings.model_validate(recipe)
+    if chosen.model_dump(include=sections) != written.model_dump(include=sections):
+        return written
+    rest = written.model_dump(exclude_unset=True, exclude={*sections, "demo_path"})
+    return BehaviorSettings.model_validate(rest | {"trainer_type": AUTO})
+
+
+def _sized_again(
+    recipe: Recipe,
+    written: BehaviorSettings,
+    found: BehaviorFound,
+    checkpoint: Checkpoint,
+    sync: bool,
+) -> Recipe:
+    """Each key that has what `auto` gives the earlier shapes gets what it gives the present."""
+    name, earlier = recipe["trainer_type"], replace(found, spec=spec_in(checkpoint.info.blueprint))
+    recipe = copy.deepcopy(recipe)
+    changed = not same_shapes(earlier.spec, found.spec)
+    if changed or not Path(recipe.get("demo_path") or "").exists():
+        recipe.pop("demo_path", None)  # a clone's, which it can do without
+    if name == "dsac":
+        before, now = _replay(written, earlier, not sync), _replay(written, found, sync)
+    elif changed and name in ("ppo", "poca"):
+        before, now = _on_policy(name, earlier), _on_policy(name, found)
+    else:
+        return recipe
+    if checkpoint.tensors.get("policy.traces.gate", 0):  # the policy relies on them
+        now["network_settings"]["traces"] = True
+    for section in "hyperparameters", "network_settings":
+        for key, value in now[section].items():
+            if section in recipe and recipe[section].get(key) == before[section].get(key):
+                recipe[section][key] = value
+    return recipe
 
 
 def _how_it_learns(settings: BehaviorSettings) -> Recipe:

@@ -9,12 +9,18 @@ import numpy as np
 from envbridge_protos.codec import ImageOrder
 from envbridge_protos.demos import DemoError, DemoRecording, find_demos, read_demo
 from envbridge_protos.demos.faults import non_finite_values, oversized_actions, stray_choices
+from envbridge_protos.demos.godot import with_actions
+from envbridge_protos.names import split_behavior_name
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.data import Array, Segments, describe
 
 log = logging.getLogger(__name__)
 
 _FIX_CHOICES = "Make the heuristic write only a branch's choices, and record it again."
+_WHAT_GODOT_RECORDS = (
+    "Godot records only the observation called 'obs', and get_action must give one number for each "
+    "continuous value and each discrete action, in the order of get_action_space. "
+)
 
 
 def read_recordings(path: Path | str, image_order: ImageOrder | None = None) -> list[DemoRecording]:
@@ -37,10 +43,41 @@ class DemonstrationLoader:
 
 def load_demonstrations(path: Path | str, spec: BehaviorSpec) -> Segments:
     """For a game whose behavior has `spec`."""
+    return as_segments(fitted(read_recordings(path), spec, "the game"), spec)
+
+
+def recordings_of(behavior: str, path: Path | str, spec: BehaviorSpec) -> list[DemoRecording]:
+    """`fitted` to a game's behavior, from a path that may have those of other behaviors too.
+
+    If none is named for this one, those of its shapes serve. Empty if all are clearly another's.
+    """
     recordings = read_recordings(path)
+    named = [each for each in recordings if split_behavior_name(each.behavior)[0] == behavior]
+    unnamed = [each for each in recordings if each.flat_actions is not None]
+    alike = [each for each in recordings if _shapes(each.spec) == _shapes(spec)]
+    if not (own := named or alike or unnamed):
+        first = recordings[0]
+        log.warning(
+            "%s learns without recordings: %s is of %s, with %s.",
+            *(behavior, first.path, split_behavior_name(first.behavior)[0], describe(first.spec)),
+        )
+    return fitted(own, spec, f"{behavior} in the game")
+
+
+def has_rewards(segments: Segments) -> bool:
+    """Godot records none, and a recorder that is given none writes zeros."""
+    rewards = segments.reward + segments.group_reward
+    return bool(rewards.any() and np.isfinite(rewards).all())
+
+
+def fitted(
+    recordings: Sequence[DemoRecording], spec: BehaviorSpec, owner: str
+) -> list[DemoRecording]:
+    """With Godot's actions read as those of `spec`, which is `owner`'s. Raises unless all fit."""
+    recordings = [with_actions(recording, spec.action_spec) for recording in recordings]
     for recording in recordings:
-        check_recording(recording, spec, "the game")
-    return as_segments(recordings, spec)
+        _check(recording, spec, owner)
+    return recordings
 
 
 def as_segments(
@@ -64,16 +101,16 @@ def as_segments(
     return Segments.join(parts)
 
 
-def check_recording(recording: DemoRecording, spec: BehaviorSpec, owner: str) -> None:
-    """Raises unless a policy for `spec`, which is `owner`'s, can learn from it."""
+def _check(recording: DemoRecording, spec: BehaviorSpec, owner: str) -> None:
     recorded, wanted = recording.spec.action_spec, spec.action_spec
     if recording.branches_guessed and recorded.discrete_size == wanted.discrete_size:
         sizes = map(max, recorded.discrete_branches, wanted.discrete_branches)
         recorded = recorded._replace(discrete_branches=tuple(sizes))
     if recorded != wanted or _shapes(recording.spec) != _shapes(spec):
+        hint = "" if recording.flat_actions is None else _WHAT_GODOT_RECORDS
         raise DemoError(
             f"{recording.path} has {describe(recording.spec)}, but {owner} has {describe(spec)}. "
-            "Record it again with the agent as it is now, or name another recording."
+            f"{hint}Record it again with the agent as it is now, or name another recording."
         )
     if faults := non_finite_values(recording):
         raise DemoError(

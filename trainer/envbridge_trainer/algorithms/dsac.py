@@ -41,8 +41,10 @@ from torch import Tensor, nn
 from envbridge_protos.specs import ActionSpec, BehaviorSpec
 from envbridge_trainer.algorithms.algorithm import Budget, Report, Stateful, Update
 from envbridge_trainer.algorithms.batch import Batch
+from envbridge_trainer.algorithms.demonstrations import has_rewards
 from envbridge_trainer.algorithms.descent import Adam, SideWork, flatten
 from envbridge_trainer.algorithms.events import RewardEvents, novelty
+from envbridge_trainer.algorithms.imitation import CloneTrial, Demonstrated, Imitation, with_traces
 from envbridge_trainer.algorithms.memory_trial import MemoryTrial
 from envbridge_trainer.algorithms.replay import ReplayBuffer, load_replay, save_replay
 from envbridge_trainer.algorithms.returns import ReturnScale
@@ -79,6 +81,8 @@ _GRADIENT_STEPS = 32  # in one update, after which the actors get the new weight
 _MOST_STEPS_PER_GRADIENT_STEP = 256  # only games that are faster than this are slowed
 _WARM_UP_FACTOR_ON_RESUME = 10  # a trained critic would forget much on only a few new steps
 _SETTLING_STEPS = 1000  # for a trained policy's new critics, before anything else may change
+# A policy that adapts must be quick to follow its critics, unless only rare losses shape them.
+_WARM_UP_FACTOR_TO_ADAPT, _SETTLING_STEPS_TO_ADAPT, _ANCHOR_WEIGHT_TO_ADAPT = 2, 200, 0.003
 _TRIAL_ROWS, _RATED_ROWS = 256, 2048
 _TAPE_LEEWAY = 8  # layer norm is slow in torch, so a tape pays for larger networks than usual
 _VALUES_AT_ONCE = 2**20
@@ -127,7 +131,8 @@ class _States(NamedTuple):
 
     state: Tensor
     forbidden: Tensor | None
-    anchored: bool
+    anchor_weight: float  # 0 while there is no anchor
+    demonstrated: Demonstrated | None
 
 
 class DSAC:
@@ -179,6 +184,10 @@ class DSAC:
         self._steps_per_update = _GRADIENT_STEPS * self._settings.steps_per_update
         self._new_steps, self._tried_until, self._anchored = 0.0, 0, False
         self._salt = 0  # differs for each start from a checkpoint
+        self._imitation: Imitation | None = None
+        self._clone_trial: CloneTrial | None = None
+        self.is_clone = False  # its policy has copied recordings, and its critics know nothing yet
+        self.adapts = False  # its policy comes from another run or game, and should improve soon
         self.grain = 32
 
         # The critics' values mean little without the last three, so every start carries them over.
@@ -199,7 +208,7 @@ class DSAC:
     def room(self) -> int:
         warm_up = self._settings.buffer_init_steps
         if self._may_forget:
-            warm_up *= _WARM_UP_FACTOR_ON_RESUME
+            warm_up *= _WARM_UP_FACTOR_TO_ADAPT if self.adapts else _WARM_UP_FACTOR_ON_RESUME
         missing = min(warm_up, self.replay.capacity) - len(self.replay)
         return max(missing, math.ceil(self._steps_per_update - self._new_steps)) - 1
 
@@ -219,9 +228,26 @@ class DSAC:
         self.replay.add(self._as_stored(segments), joint_steps(segments, self._salt))
         self._credit.add(segments, self._scale.gamma)
         self._scale.update(segments)
+        if self._clone_trial:
+            self._clone_trial.add(segments)
         # Gradient steps that there was no time for are dropped, so that the games need not wait.
         most = 2 * max(self._steps_per_update, self.grain)
         self._new_steps = min(self._new_steps + len(segments), most)
+
+    def imitate(self, recorded: Segments, clone: Policy | None, is_consistent: bool) -> None:
+        """The critics replay these, if they have rewards. A `clone` of them is given a trial.
+
+        Unless they are consistent, the policy would only learn their noise by heart.
+        """
+        recorded = with_traces(recorded, self.policy, self._device)
+        if has_rewards(recorded) and not len(self.replay):
+            self.add(recorded)
+        if is_consistent:
+            buffer = ReplayBuffer(self.replay.spec, len(recorded))
+            buffer.add(self._as_stored(recorded))
+            self._imitation = Imitation(buffer, self._device)
+        if clone:
+            self._clone_trial = CloneTrial(self.policy, clone.state_dict(), recorded.lengths.mean())
 
     def save_experience(self, path: Path) -> None:
         if self._settings.save_replay_buffer and len(self.replay):
@@ -243,10 +269,15 @@ class DSAC:
             self._searched_until = self._scale.steps
         self._scale.gamma = self._gamma()
         self._try_memory()
+        self._try_clone(step)
         if not self._anchored:
             self._anchor_weights.copy_(self._actor_weights)
-            self._anchored = self._may_forget
-        settling = self._anchored and self._critic_optimizer.steps < _SETTLING_STEPS
+            self._anchored = self._may_forget or self.is_clone
+        quick = self.adapts and self._events.guide
+        settles_after = _SETTLING_STEPS_TO_ADAPT if quick else _SETTLING_STEPS
+        settling = self._anchored and self._critic_optimizer.steps < settles_after
+        settling |= self._clone_trial is not None
+        anchor_weight = self._anchored * (_ANCHOR_WEIGHT_TO_ADAPT if quick else _ANCHOR_WEIGHT)
 
         pending: Callable[[], Sequence[Tensor]] | None = None
         for number, batch in enumerate(self._minibatches()):
@@ -258,7 +289,8 @@ class DSAC:
                 if pending:
                     self._policy_step(pending, settling)
                 self._guide_weights.copy_(self._critic_weights)
-                states = _States(state, batch.forbidden, self._anchored)
+                demonstrated = self._imitation.draw(step, self._encode) if self._imitation else None
+                states = _States(state, batch.forbidden, anchor_weight, demonstrated)
                 pending = self._differentiate_policy.start(states)
             yield 1
         assert pending is not None
@@ -310,16 +342,18 @@ class DSAC:
         return returns.clamp(-LARGEST_VALUE, LARGEST_VALUE)
 
     def _policy_gradient(self, given: _States) -> list[Tensor]:
-        state, forbidden, anchored = given
+        state, forbidden, beta, demonstrated = given
         distribution = self._actor.forward(state, forbidden)
-        anchor = self._anchor.forward(state, forbidden) if anchored else None
+        anchor = self._anchor.forward(state, forbidden) if beta else None
         actions = distribution.sample()
         losses = []
         if distribution.gaussian:
-            losses.append(self._continuous_loss(state, actions, distribution, anchor))
+            losses.append(self._continuous_loss(state, actions, distribution, anchor, beta))
         if distribution.branches:
-            losses.append(self._discrete_loss(state, actions, distribution, anchor))
+            losses.append(self._discrete_loss(state, actions, distribution, anchor, beta))
         loss, entropy = (torch.stack(parts).sum() for parts in zip(*losses, strict=True))
+        if demonstrated:
+            loss = loss + demonstrated.loss(self._actor(demonstrated.state, demonstrated.forbidden))
         return [self._policy_optimizer.gradient(loss), entropy]
 
     def _continuous_loss(
@@ -328,6 +362,7 @@ class DSAC:
         actions: Actions,
         distribution: ActionDistribution,
         anchor: ActionDistribution | None,
+        beta: float,
     ) -> tuple[Tensor, Tensor]:
         """-(Q + alpha H - beta KL), and the temperature's loss. Also the entropy."""
         gaussian = distribution.gaussian
@@ -335,7 +370,7 @@ class DSAC:
         value = self._guide.value(self._guide.forward(state, actions)).mean()
         if anchor and anchor.gaussian:  # the KL divergence, if both had the target deviation
             shift = (gaussian.mode() - anchor.gaussian.mode()) / _TARGET_DEVIATION
-            value = value - _ANCHOR_WEIGHT * shift.square().mean() / 2
+            value = value - beta * shift.square().mean() / 2
         entropy = -gaussian.log_prob(actions.continuous).sum(1).mean()
         size = actions.continuous.shape[1]
         excess = entropy.detach() - size * math.log(2 * math.pi * math.e * _TARGET_DEVIATION**2) / 2
@@ -348,6 +383,7 @@ class DSAC:
         actions: Actions,
         distribution: ActionDistribution,
         anchor: ActionDistribution | None,
+        beta: float,
     ) -> tuple[Tensor, Tensor]:
         """Cross-entropy to the best policy, and the temperatures' loss. Also the entropy.
 
@@ -367,8 +403,8 @@ class DSAC:
             taken = Actions(*(part[:rows] for part in actions))
             values = self._guide.choice_values(state[:rows], taken, choices * counts.long())
             if anchor and anchor.branches:
-                values += _ANCHOR_WEIGHT * anchor.branches.logits[:rows].gather(2, choices)
-                alpha = alpha + _ANCHOR_WEIGHT
+                values += beta * anchor.branches.logits[:rows].gather(2, choices)
+                alpha = alpha + beta
             wanted = torch.where(counts, values / alpha, logits.gather(2, choices))
             entropies = -(branches.probs * branches.log_probs).sum(2).mean(0)
             largest = allowed.float().sum(2).clamp(1, _CANDIDATES).log().mean(0)
@@ -415,6 +451,9 @@ class DSAC:
             return self.policy.inputs(obs, memory)[0]
         return [*self.policy.normalizer.forward(obs), memory[:, :0]]
 
+    def _encode(self, stored: Batch) -> Tensor:
+        return self._encoder.forward(self._inputs(stored.obs))[0]
+
     def _prepared(self, drawn: Batch) -> Batch:
         obs, next_obs = self._inputs(drawn.obs), self._inputs(drawn.next_obs)
         reward = (drawn.reward / self._scale.value).clamp(-2 * LARGEST_VALUE, 2 * LARGEST_VALUE)
@@ -451,6 +490,13 @@ class DSAC:
         rows = np.append(torch.randint(size, (_RATED_ROWS,)).numpy(), newest)
         reached = self._inputs(replay.batch(rows, self._device).next_obs)
         self._novelty[rows] = novelty(reached).cpu().numpy()
+
+    def _try_clone(self, step: int) -> None:
+        if self._clone_trial and self._imitation:
+            self._imitation.first_step = step
+        if self._clone_trial and (stays := self._clone_trial.verdict()) is not None:
+            self._clone_trial, self.is_clone, self.adapts = None, stays, stays
+            self._imitation = self._imitation if stays else None
 
     def _try_memory(self) -> None:
         """Gives the trial the critics' errors on the newest steps, until the traces win it."""

@@ -33,6 +33,7 @@ class RewardEvents:
         self._replay, self._next_look = replay, 0
         self.scarcity = 1.0  # falls from 1 to 0 as the first events are found
         self.are_rare = False
+        self.guide = False  # whether there are gains, or losses in one step of a hundred
         self.horizon = math.inf  # in steps: as far as an agent needs to look ahead at first
         self._lead_ups = np.zeros(0, np.intp)
 
@@ -56,6 +57,7 @@ class RewardEvents:
         # Where staying alive is paid, a loss is all there is to find.
         gains, losses = int((excess > 0).sum()), int((excess < 0).sum())
         found = gains + losses / (1 if usual > 0 else _LOSSES_PER_GAIN)
+        self.guide = gains > 0 or losses > size / 100
         if complete or self.scarcity:
             self.scarcity = max(0.0, 1 - found / min(_GAINS_SOUGHT, size / _SCARCE_GAP))
         if losses >= _GAINS_SOUGHT:  # avoiding them may be the whole game

@@ -99,9 +99,10 @@ class SAC:
         self._signal_steps = 0.0
 
         critics = {"q": self._q, "value": self._value, "value_target": self._target}
+        # A fresh entropy coefficient would make a trained policy random again.
         self.networks: dict[str, nn.Module] = {"policy": self.policy, **critics}
+        self.networks["entropy"] = self._entropy
         self.progress: dict[str, Stateful] = {
-            "entropy": self._entropy,
             "policy_optimizer": self._policy_optimizer,
             "critic_optimizer": self._critic_optimizer,
             **self._signals.progress,

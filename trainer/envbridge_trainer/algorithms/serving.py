@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.specs import BehaviorSpec
-from envbridge_trainer.data import Weights
+from envbridge_trainer.data import Weights, describe, same_shapes
 from envbridge_trainer.networks import Policy
-from envbridge_trainer.networks.growth import grow, require_same_layers
-from envbridge_trainer.networks.loading import make_policy, policy_from, require_same_shapes
+from envbridge_trainer.networks.growth import Growth, require_same_layers
+from envbridge_trainer.networks.loading import make_policy, policy_from
 from envbridge_trainer.networks.mlagents_checkpoint import (
     read_mlagents_checkpoint,
     read_mlagents_step,
@@ -24,12 +25,16 @@ def serving_weights(
         policy = make_policy(spec, settings)
         if source is not None:
             state, _ = read_mlagents_checkpoint(source.where, spec, settings.network_settings)
-            grow(state, spec, policy, spec)
+            Growth(policy, policy).load(state, policy)
             require_same_layers(Policy(spec, settings.network_settings), policy)
             step = read_mlagents_step(source.where)
     else:
         step = source.checkpoint.info.step
         policy = policy_from(source.checkpoint.info.blueprint, source.checkpoint.part("policy"))
-        require_same_shapes(behavior, policy.spec, spec, "Use the game that it was trained with.")
+        if not same_shapes(policy.spec, spec):
+            raise EnvbridgeError(
+                f"{behavior} was trained with {describe(policy.spec)}, but the game now has "
+                f"{describe(spec)}. Use the game that it was trained with."
+            )
     tensors = {name: tensor.numpy() for name, tensor in policy.state_dict().items()}
     return Weights(behavior, step, policy.blueprint(), tensors)

@@ -56,6 +56,8 @@ def _missing_files(settings: RunSettings) -> Iterator[tuple[str, str]]:
             paths["reward_signals.gail.demo_path"] = gail.demo_path
         if behavior.behavioral_cloning is not None:
             paths["behavioral_cloning.demo_path"] = behavior.behavioral_cloning.demo_path
+        if behavior.demo_path:
+            paths["demo_path"] = behavior.demo_path
         # With initialize_from, init_path may name a file inside that run.
         if behavior.init_path and not settings.checkpoint_settings.initialize_from:
             paths["init_path"] = behavior.init_path

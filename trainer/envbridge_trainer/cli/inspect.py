@@ -1,4 +1,4 @@
-"""Describes a .demo recording, a checkpoint (.safetensors or .pt) or an .onnx model.
+"""Describes a recording (.demo or .json), a checkpoint (.safetensors or .pt) or an .onnx model.
 
 What is wrong in the file is listed under `problems`.
 """

@@ -26,8 +26,8 @@ COMMANDS = {
     "match": "play runs, checkpoints and models against each other in a game",
     "levels": "export an agent as easy, medium and hard, measured in the game",
     "export": "write a run's checkpoint as an ONNX model",
-    "clone": "train a policy from recorded demonstrations, with no game",
-    "inspect": "describe a .demo file, a checkpoint or an ONNX model",
+    "clone": "train a policy from recordings, with no training game",
+    "inspect": "describe a recording, a checkpoint or an ONNX model",
     "push": "upload a run to the Hugging Face Hub",
     "pull": "download a run from the Hugging Face Hub",
     "serve": "stay up as a service that holds several runs",
@@ -75,6 +75,7 @@ def _load(arguments: list[str], owns_process: bool) -> Callable[[], int]:
     command = importlib.import_module(f"envbridge_trainer.cli.{name}")
     parser = argparse.ArgumentParser(prog=f"envbridge {name}", description=command.__doc__)
     command.add_arguments(parser)
+    parser.set_defaults(typed=arguments[1:])
     show_logs("stderr")
 
     def run() -> int:

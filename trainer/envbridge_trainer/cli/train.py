@@ -9,6 +9,7 @@ import math
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from envbridge_trainer.cli.full_disk import asking_for_room
 from envbridge_trainer.cli.game_source import add_engine_flags
@@ -86,6 +87,7 @@ def run(args: argparse.Namespace) -> int:
     show_logs("stdout", bool(args.debug))
     flags = RunFlags.model_validate(vars(args))
     options = flags.options(logs_progress=not sys.stdout.isatty())
+    options = replace(options, typed=getattr(args, "typed", ()))
     with open_run(args.config, vars(args), options) as opened, page_of_run(opened, flags):
         if args.sync or opened.settings.checkpoint_settings.inference:
             end_prestarted()  # the learner's process

@@ -9,7 +9,7 @@ from envbridge_client.models.godot import OUTPUT, STATE_IN, STATE_OUT
 from envbridge_client.models.unreal import unreal_obstacle
 from envbridge_client.stored_layouts import described_layout, stored_layout
 from envbridge_protos.codec.requests import major_version
-from envbridge_protos.specs import BehaviorSpec
+from envbridge_protos.specs import ActionName, BehaviorSpec, NamedActions
 from envbridge_trainer.settings import NetworkSettings
 from envbridge_trainer.storage.checkpoint import Checkpoint
 
@@ -71,6 +71,19 @@ def adapter_format(
         )
         form = {"engine": "gym"}
     return form | {"layout": layout.to_json()}
+
+
+def with_action_names(spec: BehaviorSpec, model_format: ModelFormat) -> BehaviorSpec:
+    """As it is, if the engine gives no names."""
+    layout = stored_layout(model_format, spec.action_spec.discrete_branches)
+    if layout is None:
+        return spec
+    names = [
+        ActionName(leaf.name, leaf.is_choice, column)
+        for leaf, place in zip(layout.actions, layout.columns, strict=True)
+        for column in range(place.start, place.stop)
+    ]
+    return spec._replace(action_spec=NamedActions.of(spec.action_spec, names))
 
 
 def export_checkpoint(checkpoint: Checkpoint) -> bytes:

@@ -16,6 +16,7 @@ from envbridge_trainer.algorithms.algorithm import (
 )
 from envbridge_trainer.data import Array, Credits, Segments, Weights
 from envbridge_trainer.learner.messages import Counts, Updated
+from envbridge_trainer.learner.new_choices import NewChoices
 from envbridge_trainer.networks.loading import as_tensors
 from envbridge_trainer.storage.checkpoint import part_of
 from envbridge_trainer.util.throttle import Throttle
@@ -30,11 +31,16 @@ class BehaviorLearner:
     """Works on its update a slice at a time, so that the learner can answer messages meanwhile."""
 
     def __init__(
-        self, behavior: str, algorithm: Algorithm, step: int, counts: Counts | None = None
+        self,
+        behavior: str,
+        algorithm: Algorithm,
+        step: int,
+        counts: Counts | None = None,
+        new_choices: NewChoices | None = None,
     ) -> None:
         counts = counts or Counts()
         self.behavior = behavior
-        self.algorithm = algorithm
+        self.algorithm, self._new_choices = algorithm, new_choices
         self.replays = isinstance(algorithm, KeepsExperience)
         self.step = self._learned_step = self._last_good_step = self._update_step = step
         self.version = counts.version
@@ -58,11 +64,19 @@ class BehaviorLearner:
     def busy(self) -> bool:
         return not self.stopped and (self._update is not None or self.algorithm.room < 0)
 
-    def add(self, segments: Segments) -> None:
+    def add(self, segments: Segments) -> bool:
+        """True if the actors need new weights, although no update has finished."""
         self.step += len(segments)
         self._fresh_steps += len(segments)
         self._fresh_versions += int(segments.version.sum())
         self.algorithm.add(segments)
+        if self._new_choices:
+            self._new_choices.add(segments)
+        if self.busy or not self._raise_new_choices():
+            return False
+        self._policy = part_of(_copy({"policy": self.algorithm.policy}), "policy")
+        self.version += 1
+        return True
 
     def credits(self) -> Credits:
         room = -1 if self.busy else self.algorithm.room
@@ -98,11 +112,17 @@ class BehaviorLearner:
 
     def _finish_update(self, report: Report, seconds: float) -> Updated:
         metrics = report.metrics
+        self._raise_new_choices()
         if not self._keep_update():
             metrics = {}
             self._undo()
         steps, samples = report.gradient_steps, report.samples
         return Updated(self.behavior, metrics, seconds, steps, samples, self._lag)
+
+    def _raise_new_choices(self) -> bool:
+        if self._new_choices and self._new_choices.is_over:
+            self._new_choices = None
+        return self._new_choices is not None and self._new_choices.raise_logits()
 
     def _keep_update(self) -> bool:
         """Copies the policy or, when that is due, the whole state. False if it is not finite."""

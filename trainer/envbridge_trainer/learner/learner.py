@@ -68,8 +68,8 @@ class Learner:
                 return [self._behaviors[name].credits()]
             case Experience():
                 with explaining_memory_errors(f"storing the steps of {name}"):
-                    self._behaviors[name].add(message.segments)
-                return [self._behaviors[name].credits()]
+                    changed = (behavior := self._behaviors[name]).add(message.segments)
+                return [behavior.weights(), behavior.credits()] if changed else [behavior.credits()]
             case TakeSnapshot() if message.after_updates and self._behaviors[name].busy:
                 self._after_updates[name] = message
                 return []
@@ -95,7 +95,8 @@ class Learner:
     def _begin(self, begin: Begin) -> Began:
         name = begin.behavior
         algorithm = make_algorithm(begin.spec, begin.settings, self._device)
-        behavior = BehaviorLearner(name, algorithm, restore(algorithm, begin), begin.restart)
+        step, new_choices = restore(algorithm, begin)
+        behavior = BehaviorLearner(name, algorithm, step, begin.restart, new_choices)
         snapshot = _snapshot_of(begin, behavior)
         export_checkpoint(snapshot.checkpoint)  # so that a failure shows now, and not after a day
         weights = behavior.weights()

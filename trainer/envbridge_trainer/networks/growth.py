@@ -1,60 +1,43 @@
-"""Loads weights into a network whose vector sensors or action branches have grown."""
+"""Loads weights into networks whose sensors or actions have changed.
+
+What is new starts with no effect, so that each network at first gives what it gave before.
+"""
 
 import math
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Mapping
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_protos.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from envbridge_trainer.networks import Body, Critic, Policy
-from envbridge_trainer.networks.normalizer import RunningMoments
+from envbridge_trainer.data import describe, patch_side
+from envbridge_trainer.networks import ActionModel, Body, Normalizer, Policy, SensorEncoder
+from envbridge_trainer.networks.attention import EMBEDDING_SIZE
+from envbridge_trainer.networks.compact import CompactEncoder
+from envbridge_trainer.networks.distributional import Critics
+from envbridge_trainer.networks.group_critic import GroupCritic
+from envbridge_trainer.networks.layers import HyperLayer, layer_norm
+from envbridge_trainer.networks.matching import Change, Places, block_places, cell_places
+from envbridge_trainer.networks.traces import Traces
+from envbridge_trainer.networks.twin_q import TwinQ
 
 State = dict[str, Tensor]
 
-_NEW_CHOICES_SHARE = 0.05  # the most probability that a branch's new choices start with, together
-_LOGITS = "action_model.branches.linear"
+_NEW_CHOICES_SHARE = 0.001  # the most probability that a branch's new choices start with, together
+_NEW_DEVIATION = 0.2  # of a new continuous action, which ranges from -1 to 1
+_TWIN_NOISE = 0.02  # relative to each weight, since equal twins would stay equal
 
 
 class TransferError(EnvbridgeError):
     """Earlier weights cannot be read, or do not fit the new network."""
 
 
-def grow(
-    old_state: Mapping[str, Tensor],
-    old_spec: BehaviorSpec,
-    new_module: Policy | Critic,
-    new_spec: BehaviorSpec,
-) -> None:
-    """Loads `old_state` into `new_module`, which then starts out acting as the old network did.
-
-    New values are taken to be at the end of their sensor, and new choices at the end of their
-    branch. With equal specs this is a checked load. On an error the module is left as it was.
-    """
-    places = _sensor_places(old_spec.observation_specs, new_spec.observation_specs)
-    state = {key: tensor.cpu() for key, tensor in old_state.items()}
-    _grow_inputs(state, new_module.body, places | _trace_places(new_module, places))
-    if isinstance(new_module, Policy):
-        if new_module.settings.normalize:
-            _grow_normalizer(state, new_module.body, places)
-        _grow_branches(state, old_spec.action_spec, new_spec.action_spec)
-    wanted = new_module.state_dict()
-    for key in wanted | state:
-        if key not in state or key not in wanted or state[key].shape != wanted[key].shape:
-            raise TransferError(
-                f"The earlier network does not fit: {key} was {_shape(old_state.get(key))} and is "
-                f"now {_shape(wanted.get(key))}. Use the trainer_type, network_settings, reward "
-                "signals and sensors that it was trained with."
-            )
-    new_module.load_state_dict(state)
-
-
 def require_same_layers(old: Policy, new: Policy) -> None:
     """Weights of equal shapes still act differently in layers of another kind."""
-    before, now = ({type(each).__name__ for each in p.body.modules()} for p in (old, new))
+    before, now = (
+        {type(each).__name__ for each in p.body.children() if not isinstance(each, HyperLayer)}
+        for p in (old, new)
+    )
     if before != now:
         raise TransferError(
             f"The earlier network has other layers ({', '.join(sorted(before ^ now))}), so its "
@@ -62,131 +45,334 @@ def require_same_layers(old: Policy, new: Policy) -> None:
         )
 
 
-def stacked_frames(sensor: ObservationSpec) -> int:
-    """How many frames a vector sensor holds, oldest first. Unity tells only in its name."""
-    match = re.match(r"StackingSensor_size([1-9]\d{0,5})_", sensor.name)
-    return int(match[1]) if match and sensor.shape[0] % int(match[1]) == 0 else 1
+class _Part:
+    """One module's keys in a state that is being adapted. What does not fit is left as it is."""
+
+    def __init__(self, state: State, fresh: State, prefix: str) -> None:
+        self.state, self.fresh, self._prefix = state, fresh, prefix
+
+    def get(self, name: str) -> Tensor | None:
+        return self.state.get(self._prefix + name)
+
+    def set(self, name: str, tensor: Tensor) -> None:
+        self.state[self._prefix + name] = tensor
+
+    def take(self, start: str) -> State:
+        """Removes the keys that start so, and gives them without that start."""
+        start = self._prefix + start
+        keys = [key for key in self.state if key.startswith(start)]
+        return {key.removeprefix(start): self.state.pop(key) for key in keys}
+
+    def renew(self, start: str) -> None:
+        """Gives the keys that start so their fresh values, or removes those that have none."""
+        self.take(start)
+        start = self._prefix + start
+        self.state.update({key: x for key, x in self.fresh.items() if key.startswith(start)})
+
+    def renumber(self, start: str, numbers: Mapping[int, int]) -> None:
+        """For a list of modules. The places that no earlier one goes to start fresh."""
+        kept = {j: self.take(f"{start}{i}.") for i, j in numbers.items()}
+        self.renew(start)
+        for j, module in kept.items():
+            self.take(f"{start}{j}.")
+            for name, tensor in module.items():
+                self.set(f"{start}{j}.{name}", tensor)
+
+    def spread(self, name: str, axis: int, places: Places) -> None:
+        key, old = self._prefix + name, self.get(name)
+        if not places.size and key not in self.fresh:
+            self.state.pop(key, None)
+        elif not len(places.where) and old is None and key in self.fresh:
+            self.state[key] = torch.zeros_like(self.fresh[key])
+        elif old is not None and old.shape[axis : axis + 1] == places.where.shape:
+            self.state[key] = places.spread(old, axis)
 
 
-def _sensor_places(
-    old: Sequence[ObservationSpec], new: Sequence[ObservationSpec]
-) -> dict[int, Tensor]:
-    """For each vector sensor, where each of its old values is now."""
-    old_names, new_names = [s.name for s in old], [s.name for s in new]
-    moved = any(a != b and a and a in new_names for a, b in zip(old_names, new_names, strict=False))
-    if len(old) != len(new) or moved or not all(map(_sensor_fits, old, new)):
-        raise TransferError(
-            f"The sensors were {_describe(old)} and are now {_describe(new)}. Weights carry over "
-            "only when vector sensors grow; restore the other sensors, or train from the start."
+class Growth:
+    """Adapts the weights of `old`, and of the networks that were trained with it, to `new`."""
+
+    def __init__(self, old: Policy, new: Policy) -> None:
+        self._old, self._new = old, new
+        self.change = change = Change(old.spec, new.spec, _gradations(old))
+        if not change.sensors:
+            raise TransferError(
+                f"It was trained with {describe(old.spec)}, and none of those sensors is among "
+                f"its {describe(new.spec)}. Train from the start."
+            )
+        before, now = old.spec.observation_specs, new.spec.observation_specs
+        self._kept = {
+            i: (j, places)
+            for i, (j, places) in change.sensors.items()
+            if "empty" not in (before[i].kind, now[j].kind)
+        }
+        if old.traces and old.traces.gate.item() and not new.settings.traces:
+            raise TransferError("Its policy has come to rely on traces, so leave them on.")
+        if not new.compact and old.settings.vis_encode_type != new.settings.vis_encode_type:
+            self._drop_images()
+        if old.compact and new.compact:
+            self._keep_keypoints_and_traces()
+
+    def load(self, old_state: Mapping[str, Tensor], network: nn.Module) -> None:
+        """With no change this is a checked load. On an error the network is left as it was."""
+        state, fresh = (
+            {key: tensor.cpu() for key, tensor in each.items()}
+            for each in (old_state, network.state_dict())
         )
-    places = {}
-    for i, (before, after) in enumerate(zip(old, new, strict=True)):
-        if after.kind == "vector":
-            frames, size = _frames_and_size(before)
-            grid = torch.arange(after.shape[0]).reshape(_frames_and_size(after))
-            places[i] = grid[-frames:, :size].flatten()
-    return places
+        for name, module in () if self.change.is_identity or not state else network.named_modules():
+            self._adapt(module, _Part(state, fresh, name and f"{name}."))
+        for key in fresh | state:
+            if key not in state or key not in fresh or state[key].shape != fresh[key].shape:
+                raise TransferError(
+                    f"The earlier network does not fit: {key} was {_shape(old_state.get(key))} and "
+                    f"is now {_shape(fresh.get(key))}. Use the trainer_type, network_settings and "
+                    "reward signals that it was trained with."
+                )
+        network.load_state_dict(state)
 
+    def _adapt(self, module: nn.Module, part: _Part) -> None:
+        match module:
+            case Policy() if not (self._old.traces and module.traces):
+                part.renew("traces.")
+            case Normalizer():
+                self._normalizer(part)
+            case SensorEncoder():
+                self._sensor_encoder(part)
+            case CompactEncoder():
+                self._compact_encoder(part)
+            case Body():
+                self._body(module, part)
+            case ActionModel():
+                self._action_model(module, part)
+            case Critics():
+                self._critics(module, part)
+            case TwinQ():
+                self._twin_q(module, part)
+            case GroupCritic():
+                part.spread("seeing.weight", 1, self._encoding())
+                self._state_and_action(part, "doing.weight", self._encoding())
+            case _ if (old := part.get("log_alpha")) is not None:
+                self._temperatures(old, part)
 
-def _trace_places(network: Policy | Critic, places: Mapping[int, Tensor]) -> dict[int, Tensor]:
-    """Traces are one more sensor, which has each vector's values twice."""
-    if isinstance(network, Critic) or (traces := network.traces) is None:
-        return {}
-    starts = accumulate(2 * traces.sizes, initial=0)
-    parts = [places[i] + start for i, start in zip(2 * traces.sensors, starts, strict=False)]
-    return {len(network.normalizer.sensors): torch.cat(parts)}
+    def _drop_images(self) -> None:
+        """A new image may be too small for the earlier kind of encoder, which all images share."""
+        images = [i for i in self._kept if self._old.spec.observation_specs[i].kind == "image"]
+        if images and not self.change.is_identity:
+            self._kept = {i: each for i, each in self._kept.items() if i not in images}
+            self.change.notes.append("vis_encode_type has changed, so it must learn to see again.")
 
-
-def _frames_and_size(sensor: ObservationSpec) -> tuple[int, int]:
-    frames = stacked_frames(sensor)
-    return frames, sensor.shape[0] // frames
-
-
-def _sensor_fits(old: ObservationSpec, new: ObservationSpec) -> bool:
-    if len(old.shape) != len(new.shape) or old.observation_type != new.observation_type:
-        return False
-    if len(old.shape) == 1:
-        sizes = zip(_frames_and_size(old), _frames_and_size(new), strict=True)
-        return all(before <= after for before, after in sizes)
-    if len(old.shape) == 2:  # No weight depends on how many rows a buffer has.
-        return old.shape[1] == new.shape[1]
-    return tuple(old.shape) == tuple(new.shape)
-
-
-def _grow_inputs(state: State, body: Body, places: Mapping[int, Tensor]) -> None:
-    """Gives each layer that reads the sensors a weight of zero for each new value."""
-    sensors = body.sensors
-
-    def was_there(indexes: Iterable[int], extra: int = 0) -> Tensor:
-        parts = [
-            torch.isin(torch.arange(sensors.widths[i]), places[i])
-            if i in places
-            else torch.ones(sensors.widths[i], dtype=torch.bool)
-            for i in indexes
-        ]
-        return torch.cat([*parts, torch.ones(extra, dtype=torch.bool)])
-
-    inputs = was_there(sensors.widths, extra=sensors.output_size - sum(sensors.widths.values()))
-    _spread(state, "body.layers.0.weight", 1, inputs)
-    _spread(state, "body.sensors.entities.context.weight", 1, was_there(sensors.widths))
-    _spread(state, "body.hyper.goal_layers.0.weight", 1, was_there(sensors.goals))
-    if body.hyper is not None and not body.layers:  # The generated layer is the first.
-        for key in ("body.hyper.generator.weight", "body.hyper.generator.bias"):
-            _spread(state, key, 0, inputs.repeat_interleave(body.hyper.width))
-
-
-def _spread(state: State, key: str, axis: int, was_there: Tensor) -> None:
-    """Inserts zeros along an axis. What does not fit is left for `grow` to report."""
-    old = state.get(key)
-    if old is not None and old.shape[axis : axis + 1] == (int(was_there.sum()),):
-        shape = [*old.shape[:axis], len(was_there), *old.shape[axis + 1 :]]
-        state[key] = old.new_zeros(shape).index_copy(axis, was_there.nonzero()[:, 0], old)
-
-
-def _grow_normalizer(state: State, body: Body, places: Mapping[int, Tensor]) -> None:
-    """Gives new inputs a count of one, so that the first batch sets their mean and scale."""
-    for i, where in places.items():
-        for name, fresh in RunningMoments(body.sensors.widths[i]).state_dict().items():
-            key = f"normalizer.{i}.{name}"
-            old = state.get(key, fresh[:0])
-            if old.shape == where.shape:
-                state[key] = fresh.index_copy(0, where, old.to(fresh.dtype))
-
-
-def _grow_branches(state: State, old: ActionSpec, new: ActionSpec) -> None:
-    """A new choice's logit is the mean of its branch's old ones, less a margin.
-
-    So it follows them in every state: never the likeliest, and never far below the least likely.
-    """
-    before, after = list(old.discrete_branches), list(new.discrete_branches)
-    if (
-        old.continuous_size != new.continuous_size
-        or len(before) != len(after)
-        or any(a > b for a, b in zip(before, after, strict=True))
-    ):
-        raise TransferError(
-            f"The actions were {old.continuous_size} continuous with branches {before}, and are "
-            f"now {new.continuous_size} with {after}. Weights carry over only when branches gain "
-            "choices; restore the other actions, or train from the start."
+    def _keep_keypoints_and_traces(self) -> None:
+        """A compact network has these as further sensors."""
+        before, now = (
+            {
+                image: len(sensors) + number
+                for number, image in enumerate(
+                    i for i, x in enumerate(sensors) if x.kind == "image"
+                )
+            }
+            for sensors in (self._old.spec.observation_specs, self._new.spec.observation_specs)
         )
-    for key in (f"{_LOGITS}.weight", f"{_LOGITS}.bias"):
-        if key not in state or state[key].shape[:1] != (sum(before),):
-            continue
-        rows = []
-        for branch, size in zip(torch.split(state[key], before), after, strict=True):
-            rows.append(branch)
-            if added := size - len(branch):
-                margin = max(1.0, math.log(added / (len(branch) * _NEW_CHOICES_SHARE)))
-                mean = branch.mean(0, keepdim=True)
-                rows += [mean - margin if key.endswith("bias") else mean] * added
-        state[key] = torch.cat(rows)
+        for i in before.keys() & self._kept.keys():
+            j, channels = self._kept[i]
+            sides = patch_side(len(channels.where)), patch_side(channels.size)
+            side = Places.by_position(*sides, (sides[1] - sides[0]) // 2)
+            each = channels.of(side.of(side)).then(Places.by_position(2, 2))
+            self._kept[before[i]] = now[j], channels.of(each)
+        if self._old.traces and self._new.traces:
+            last = len(self._new.normalizer.sensors)
+            self._kept[len(self._old.normalizer.sensors)] = last, self._traces()
+
+    def _traces(self) -> Places:
+        def sizes(traces: Traces | None) -> dict[int, int]:
+            return dict(zip(traces.sensors, traces.sizes, strict=True)) if traces else {}
+
+        values = block_places(sizes(self._old.traces), sizes(self._new.traces), self._kept)
+        return values.then(values)
+
+    def _columns(self, goals_only: bool = False) -> Places:
+        """Of the encoded sensors that lie side by side."""
+        old, new = self._old.body.sensors, self._new.body.sensors
+        before, now = (
+            {i: width for i, width in each.widths.items() if i in each.goals or not goals_only}
+            for each in (old, new)
+        )
+        sensors = self._old.spec.observation_specs
+        encoded = {i for i, sensor in enumerate(sensors) if sensor.kind != "vector"}
+        kept = {i: (j, None if i in encoded else places) for i, (j, places) in self._kept.items()}
+        return block_places(before, now, kept)
+
+    def _encoding(self) -> Places:
+        """`_columns`, and then the summary of all entity lists, or a blank."""
+        old, new, columns = self._old.body.sensors, self._new.body.sensors, self._columns()
+        rest = old.output_size - len(columns.where), new.output_size - columns.size
+        shift = 0 if rest[0] == rest[1] and (rest[0] == 1 or self._entity_lists()) else rest[1]
+        return columns.then(Places.by_position(*rest, shift))
+
+    def _entity_lists(self) -> dict[int, tuple[int, Places]]:
+        """As `_kept`, but numbered among the entity lists."""
+        before, now = (
+            [i for i, sensor in enumerate(policy.spec.observation_specs) if sensor.kind == "buffer"]
+            for policy in (self._old, self._new)
+        )
+        kept = self._kept.items()
+        return {before.index(i): (now.index(j), places) for i, (j, places) in kept if i in before}
+
+    def _normalizer(self, part: _Part) -> None:
+        """A new value has a count of one, so that the first steps set its mean and scale."""
+        kept = {j: (part.take(f"{i}."), places) for i, (j, places) in self._kept.items()}
+        part.renew("")
+        for j, (moments, places) in kept.items():
+            fresh, there = part.take(f"{j}."), places.where >= 0
+            for name, old in moments.items():
+                if name in fresh and old.shape == there.shape:
+                    old = fresh[name].index_put((places.where[there],), old[there])
+                part.set(f"{j}.{name}", old)
+
+    def _sensor_encoder(self, part: _Part) -> None:
+        old, new = self._old.body.sensors, self._new.body.sensors
+        assert isinstance(old, SensorEncoder) and isinstance(new, SensorEncoder)
+        images = {i: each for i, each in self._kept.items() if str(i) in old.images}
+        part.renumber("images.", {i: j for i, (j, _) in images.items()})
+        for i, (j, channels) in images.items():
+            sensor = self._new.spec.observation_specs[j]
+            before = _feature_shape(old.images[str(i)], self._old.spec.observation_specs[i].shape)
+            now = _feature_shape(new.images[str(j)], sensor.shape)
+            if part.get(f"images.{j}.stack.0.weight") is not None:
+                part.spread(f"images.{j}.stack.0.weight", 1, channels)
+                channels = Places.by_position(before[0], now[0])
+            cells = cell_places(sensor, before[1:], now[1:])
+            part.spread(f"images.{j}.dense.weight", 1, channels.of(cells))
+        if not (lists := self._entity_lists()):
+            part.renew("entities.")
+            return
+        part.renumber("entities.embeddings.", {i: j for i, (j, _) in lists.items()})
+        if old.widths and new.widths:
+            part.spread("entities.context.weight", 1, self._columns())
+        else:
+            part.renew("entities.context.")
+        context = Places.by_position(*(EMBEDDING_SIZE * bool(x.widths) for x in (old, new)))
+        for j, columns in lists.values():
+            part.spread(f"entities.embeddings.{j}.weight", 1, context.then(columns))
+
+    def _compact_encoder(self, part: _Part) -> None:
+        before, now = self._old.normalizer.sensors, self._new.normalizer.sensors
+        encoded = [i for i, x in enumerate(before) if x.kind != "vector" and i in self._kept]
+        part.renumber("encoders.", {i: self._kept[i][0] for i in encoded})
+        for i in encoded:
+            j, places = self._kept[i]
+            if now[j].kind == "image":
+                sensor = self._new.spec.observation_specs[j]
+                cells = cell_places(sensor, before[i].shape[1:], now[j].shape[1:])
+                part.spread(f"encoders.{j}.dense.weight", 1, places.of(cells))
+            else:
+                part.spread(f"encoders.{j}.first.weight", 1, places.then(Places.by_position(1, 1)))
+
+    def _body(self, body: Body, part: _Part) -> None:
+        """With a goal sensor, the last layer's weights are generated from the goal."""
+        old, goals, encoding = self._old.body, self._columns(goals_only=True), self._encoding()
+        last = f"layers.{min(len(old.layers), len(body.layers))}."
+        if old.hyper is not None and not goals.size and (generated := part.take("hyper.")):
+            hyper = HyperLayer(old.hyper.inputs, old.hyper.width, len(goals.where))
+            hyper.requires_grad_(False).load_state_dict(generated)
+            weights = hyper.generator(layer_norm(hyper.goal_layers(torch.zeros(len(goals.where)))))
+            part.set(f"{last}weight", weights.view(hyper.inputs, -1).T)
+            part.set(f"{last}bias", hyper.bias)
+        if part.get("layers.0.weight") is None:
+            self._generated_inputs(part, "hyper.", encoding)
+        part.spread("layers.0.weight", 1, encoding)
+        if len(goals.where):
+            part.spread("hyper.goal_layers.0.weight", 1, goals)
+        elif body.hyper is not None and (layer := part.take(last)):
+            part.renew("hyper.")
+            part.set("hyper.generator.weight", torch.zeros(body.hyper.generator.weight.shape))
+            part.set("hyper.generator.bias", layer["weight"].T.flatten())
+            part.set("hyper.bias", layer["bias"])
+
+    def _generated_inputs(self, part: _Part, hyper: str, inputs: Places) -> None:
+        width = self._new.settings.hidden_units
+        for name in "weight", "bias":
+            part.spread(f"{hyper}generator.{name}", 0, inputs.of(Places.by_position(width, width)))
+
+    def _action_model(self, model: ActionModel, part: _Part) -> None:
+        """A new choice's logit is the mean of its branch's familiar ones, less a margin."""
+        continuous, choices = self.change.continuous, self.change.choices
+        for name in "mean.weight", "mean.bias", "log_sigma", "log_sigma.weight", "log_sigma.bias":
+            part.spread(f"gaussian.{name}", 0, continuous)
+        name = "gaussian.log_sigma.bias" if model.conditional_sigma else "gaussian.log_sigma"
+        if (log_sigma := part.get(name)) is not None and len(log_sigma) == continuous.size:
+            log_sigma[continuous.added] = math.log(_NEW_DEVIATION * (1 if model.squash else 3))
+        for name in "weight", "bias":
+            part.spread(f"branches.linear.{name}", 0, choices)
+            if (rows := part.get(f"branches.linear.{name}")) is None or len(rows) != choices.size:
+                continue
+            for familiar, new in self.change.new_choices():
+                margin = math.log(len(new) / _NEW_CHOICES_SHARE) if name == "bias" else 0.0
+                rows[new] = rows[familiar].mean(0) - margin
+
+    def _state_and_action(self, part: _Part, name: str, state: Places) -> None:
+        """For a layer that reads choices one-hot on axis 1. A new one acts as its branch's mean."""
+        inputs = state.then(self.change.continuous).then(self.change.choices)
+        part.spread(name, 1, inputs)
+        if (weight := part.get(name)) is not None and weight.shape[1] == inputs.size:
+            choices = weight[:, inputs.size - self.change.choices.size :]
+            for familiar, new in self.change.new_choices():
+                choices[:, new] = choices[:, familiar].mean(1, keepdim=True)
+
+    def _critics(self, critics: Critics, part: _Part) -> None:
+        encoding, traces = self._encoding(), self._traces()
+        present = encoding.where[: len(encoding.where) - len(traces.where)]
+        self._state_and_action(
+            part, "layers.0.weight", Places(present, encoding.size - traces.size)
+        )
+        part.spread("traces", 1, traces)
+        for name, weight in part.take("").items():  # continuous actions have two, and choices one
+            if len(weight) < critics.count:
+                weight = torch.cat([weight, weight * (1 + _TWIN_NOISE * torch.randn_like(weight))])
+            part.set(name, weight[: critics.count])
+
+    def _twin_q(self, twins: TwinQ, part: _Part) -> None:
+        """A new choice starts at the mean value of all earlier ones."""
+        part.spread("first.weight", 1, self._encoding())
+        part.spread("action_weight", 1, self.change.continuous)
+        for i in range(len(twins.hypers)):
+            part.spread(f"hypers.{i}.goal_layers.0.weight", 1, self._columns(goals_only=True))
+            if twins.first is None:
+                inputs = self._encoding().then(self.change.continuous)
+                self._generated_inputs(part, f"hypers.{i}.", inputs)
+        before, now = (p.spec.action_spec.discrete_branches or (1,) for p in (self._old, self._new))
+        real = torch.arange(max(before)) < torch.tensor(before).unsqueeze(1)
+        for name, weight in part.take("heads.").items():
+            old = weight.reshape(*weight.shape[:2], -1, len(before), max(before))
+            new = old[..., real].mean(3)[..., None, None].repeat(1, 1, 1, len(now), max(now))
+            for i, j in self.change.kept_branches.items():
+                kept = min(before[i], now[j])
+                new[..., j, :kept] = old[..., i, :kept]
+            part.set(f"heads.{name}", new.flatten(2))
+
+    def _temperatures(self, old: Tensor, part: _Part) -> None:
+        """One for all continuous actions may come first. A new one starts at the others' mean."""
+        branches, size = self.change.branches, len(part.fresh["log_alpha"])
+        first = Places.by_position(len(old) - len(branches.where), size - branches.size)
+        places = first.then(branches)
+        part.set("log_alpha", places.spread(old, 0).masked_fill(places.added, old.mean()))
 
 
-def _describe(sensors: Sequence[ObservationSpec]) -> str:
-    return ", ".join(
-        f"{s.name!r} {list(s.shape)}" + (" (goal)" if s.observation_type.value else "")
-        for s in sensors
-    )
+def _gradations(policy: Policy) -> dict[int, Tensor]:
+    """For each normalized value: how much less it varied than a flag of its mean would have."""
+    state = policy.normalizer.state_dict()
+    return {
+        i: (mean * (1 - mean) - state[f"{i}.scale"] ** -2).abs()
+        for i in range(len(policy.spec.observation_specs))
+        if (mean := state.get(f"{i}.mean")) is not None
+    }
+
+
+def _feature_shape(encoder: nn.Module, image: tuple[int, ...]) -> tuple[int, ...]:
+    """Of what an `ImageEncoder`'s convolutions give."""
+    device = next(encoder.parameters()).device
+    with torch.no_grad():
+        return tuple(
+            encoder.get_submodule("stack")(torch.zeros(1, *image, device=device)).shape[1:]
+        )
 
 
 def _shape(tensor: Tensor | None) -> str:

@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.specs import BehaviorSpec
-from envbridge_trainer.data import Array, describe, same_shapes
+from envbridge_trainer.data import Array
 from envbridge_trainer.networks import Policy
 from envbridge_trainer.settings import BehaviorSettings
 from envbridge_trainer.settings.trainer_types import algorithm_of
@@ -24,14 +23,6 @@ def policy_from(blueprint: Mapping[str, Any], tensors: Mapping[str, Array]) -> P
         policy = Policy.from_blueprint(blueprint)
     policy.load_state_dict(as_tensors(tensors))
     return policy
-
-
-def require_same_shapes(behavior: str, stored: BehaviorSpec, now: BehaviorSpec, fix: str) -> None:
-    if not same_shapes(stored, now):
-        raise EnvbridgeError(
-            f"{behavior} was trained with {describe(stored)}, but the game now has "
-            f"{describe(now)}. {fix}"
-        )
 
 
 def make_policy(spec: BehaviorSpec, settings: BehaviorSettings) -> Policy:

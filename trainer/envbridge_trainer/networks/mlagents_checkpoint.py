@@ -1,5 +1,6 @@
 """Reads the weights in a checkpoint of ML-Agents 0.25 to 1.1."""
 
+import logging
 import os
 import pickle
 import re
@@ -11,11 +12,15 @@ import torch
 from torch import Tensor
 
 from envbridge_protos.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from envbridge_trainer.data import describe
 from envbridge_trainer.networks import Critic, Policy
 from envbridge_trainer.networks.attention import EMBEDDING_SIZE
-from envbridge_trainer.networks.growth import State, TransferError, grow, stacked_frames
+from envbridge_trainer.networks.growth import Growth, State, TransferError
+from envbridge_trainer.networks.matching import stacked_frames
 from envbridge_trainer.networks.normalizer import scale_for
 from envbridge_trainer.settings import NetworkSettings
+
+log = logging.getLogger(__name__)
 
 _SENSORS = "network_body.observation_encoder"
 _NORMALIZER = re.compile(rf"{_SENSORS}\.processors\.(\d+)\.normalizer\.running_mean")
@@ -122,7 +127,15 @@ def _convert(
         tuple(len(actor[f"{branch}.bias"]) for branch in branches),
     )
     old_spec = BehaviorSpec(_old_sensors(state, policy), actions)
-    grow(state, old_spec, policy, spec)
+    growth = Growth(Policy(old_spec, settings), policy)
+    if growth.change.takes_away:
+        raise TransferError(
+            f"It was trained with {describe(old_spec)}, but the game has {describe(spec)}. A "
+            "checkpoint of ML-Agents names nothing, so it fits only a game that has lost nothing."
+        )
+    growth.load(state, policy)
+    if notes := growth.change.notes:
+        log.warning("The game has grown since this checkpoint of ML-Agents. %s", " ".join(notes))
 
     values = checkpoint.get("Optimizer:critic")
     if values is None or any(".self_attn." in key for key in values):
@@ -132,7 +145,7 @@ def _convert(
     for part, heads in critic.heads.state_dict().items():
         keys = [f"value_heads.value_heads.{signal}.{part}" for signal in signals]
         state[f"heads.{part}"] = torch.cat([values.get(key, 0 * heads[:1]) for key in keys])
-    grow(state, old_spec, critic, spec)
+    growth.load(state, critic)
     return policy.state_dict(), critic.state_dict()
 
 

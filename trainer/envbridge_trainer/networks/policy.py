@@ -11,13 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_protos.specs import (
-    ActionSpec,
-    BehaviorSpec,
-    DimensionProperty,
-    ObservationSpec,
-    ObservationType,
-)
+from envbridge_protos.specs import BehaviorSpec
+from envbridge_trainer.data import spec_in
 from envbridge_trainer.networks.action_model import ActionModel
 from envbridge_trainer.networks.body import Body
 from envbridge_trainer.networks.distributions import ActionDistribution, Actions
@@ -142,17 +137,7 @@ class Policy(nn.Module):
     @staticmethod
     def from_blueprint(blueprint: Mapping[str, Any]) -> "Policy":
         """A policy of the same shape, with fresh weights."""
-        sensors = [
-            ObservationSpec(
-                shape=tuple(sensor["shape"]),
-                dimension_property=tuple(map(DimensionProperty, sensor["dimension_property"])),
-                observation_type=ObservationType(sensor["observation_type"]),
-                name=sensor["name"],
-            )
-            for sensor in blueprint["sensors"]
-        ]
-        actions = ActionSpec(blueprint["continuous_size"], tuple(blueprint["discrete_branches"]))
-        spec = BehaviorSpec(sensors, actions)
+        spec = spec_in(blueprint)
         settings = NetworkSettings.model_validate(blueprint["network_settings"])
         if "class" in blueprint:
             return _policy_class(blueprint["class"])(spec, settings)

@@ -29,7 +29,13 @@ Description = dict[str, Any]
 
 
 def describe_file(path: Path) -> Description:
-    kinds = {".demo": _demo, ".safetensors": _checkpoint, ".pt": _mlagents, ".onnx": _model}
+    kinds = {
+        ".demo": _demo,
+        ".json": _demo,
+        ".safetensors": _checkpoint,
+        ".pt": _mlagents,
+        ".onnx": _model,
+    }
     describe = kinds.get(path.suffix.lower())
     try:
         refuse_sb3_checkpoint(path)
@@ -48,16 +54,18 @@ def describe_file(path: Path) -> Description:
 def _demo(path: Path) -> Description:
     recording = salvage_demo(path)
     sensors, actions = recording.spec
+    godot = recording.flat_actions is not None
     return {
         "kind": "demo",
-        "behavior": recording.behavior,
+        **({"engine": "Godot"} if godot else {"behavior": recording.behavior}),
         "records": len(recording),
         "decisions": len(recording.decisions),
         "episodes_ended": int(recording.done.sum()),
-        "reward_sum": _number(recording.reward.sum(dtype=float)),
+        "reward_sum": None if godot else _number(recording.reward.sum(dtype=float)),
         "closed": recording.closed,
         "continuous_size": actions.continuous_size,
         "discrete_branches": list(actions.discrete_branches),
+        **({"kinds_of_actions": "guessed from their values"} if godot else {}),
         "observations": [
             {
                 "name": sensor.name,

@@ -18,7 +18,7 @@ from envbridge_trainer.acting.events import (
     SideChannelData,
     StepsTaken,
 )
-from envbridge_trainer.algorithms.auto import AutoChoice, choose
+from envbridge_trainer.algorithms.auto import AutoChoice, choose, reopened
 from envbridge_trainer.data import BehaviorFound, TeamPolicies, Weights, describe
 from envbridge_trainer.learner.messages import FromLearner
 from envbridge_trainer.metrics.progress import BehaviorProgress
@@ -191,6 +191,7 @@ class Controller(ABC):
         try:
             settings, recipe = self._behavior_settings(name), None
             source = self._start.source(name, settings.init_path)
+            settings = reopened(settings, found, source)
             if settings.trainer_type == AUTO:
                 choice = choose(settings, found, source, self._options.sync)
                 settings, recipe = choice.settings, choice.recipe

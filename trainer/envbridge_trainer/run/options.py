@@ -17,6 +17,7 @@ from envbridge_trainer.engines.choosing import EngineOptions
 from envbridge_trainer.engines.engine import Engine
 from envbridge_trainer.metrics.stats_writers import WriterFactory
 from envbridge_trainer.run.network import NetworkFlags
+from envbridge_trainer.run.start import carry_over_command
 from envbridge_trainer.settings import RunSettings
 from envbridge_trainer.workers.config import WorkerConfig
 from envbridge_trainer.workers.shared_games import SharedGames
@@ -44,6 +45,7 @@ class RunOptions:
     stats_writers: Sequence[WriterFactory] = ()  # beside the installed ones
     logs_progress: bool = False  # between summaries, where no live view shows it
     games: SharedGames | None = None  # to play, in place of opening ports and launching builds
+    typed: Sequence[str] = ()  # the arguments of `envbridge train`, to suggest another command
 
     def worker_config(self, settings: RunSettings, seed: int, logs: Path | None) -> WorkerConfig:
         port = self.port
@@ -61,6 +63,7 @@ class RunOptions:
             sync=self.sync,
             realtime=self.realtime,
             ray=self.ray,
+            carry_over=carry_over_command(settings, self.typed),
         )
 
 

@@ -1,15 +1,21 @@
 """Checks that a run may use its folder as asked, and loads what it goes on from."""
 
+import argparse
 import logging
 import os
 import random
-from collections.abc import Iterable, Mapping
+import re
+import shlex
+import subprocess
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from envbridge_protos.demos import DemoError, find_demos, read_demo
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.run.curriculum import Curriculum
+from envbridge_trainer.run.naming import fresh_name
 from envbridge_trainer.settings import BehaviorSettings, RunSettings
 from envbridge_trainer.settings.review import all_behaviors
 from envbridge_trainer.storage.checkpoint import Checkpoint, CheckpointInfo
@@ -59,6 +65,12 @@ def check_run(settings: RunSettings, folder: RunFolder) -> None:
         )
     if wanted.resume:
         return
+    for key, each in all_behaviors(settings):
+        try:  # now, and not only once a game has joined
+            for file in find_demos(os.path.expanduser(each.demo_path)) if each.demo_path else ():  # noqa: PTH111
+                read_demo(file)
+        except DemoError as error:
+            raise EnvbridgeError(f"{settings.origin(*key, 'demo_path')}: {error}") from None
     if not wanted.force and (folder.holds_training() or find_rescue(folder)):
         raise EnvbridgeError(
             f"{folder.path} already holds a run. Go on with it with --resume, overwrite it with "
@@ -138,9 +150,9 @@ class RunStart:
 
         signals = {name: anchored(each) for name, each in settings.reward_signals.items()}
         cloning = anchored(settings.behavioral_cloning)
-        return settings.model_copy(
-            update={"reward_signals": signals, "behavioral_cloning": cloning}
-        )
+        changes = {"reward_signals": signals, "behavioral_cloning": cloning}
+        with_own: BehaviorSettings = anchored(settings)
+        return with_own.model_copy(update=changes)
 
 
 def restore_curriculum(settings: RunSettings, seed: int, state: Mapping[str, Any]) -> Curriculum:
@@ -159,6 +171,26 @@ def same_task(
     return info.environment.get(key, environment[key]) == environment[key] and all(
         info.run_state.get(part, {}) == run_state[part] for part in ("lessons", "overrides")
     )
+
+
+def carry_over_command(settings: RunSettings, typed: Sequence[str]) -> str:
+    """Starts a new run from this one. `typed` are the arguments of its `envbridge train`."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for flag in "--run-id", "--results-dir", "--initialize-from", "--resume-from", "--demos":
+        parser.add_argument(flag)
+    for flag in "--resume", "--force", "--inference":
+        parser.add_argument(flag, action="store_true")
+    parser.add_argument("--env-args", nargs=argparse.REMAINDER)
+    known, flags = parser.parse_known_args(typed)
+    wanted, config = settings.checkpoint_settings, settings.config_file
+    base = re.sub(r"-\d+$", "", wanted.run_id)
+    name = fresh_name(Path(wanted.results_dir), base, lambda x: x.exists() or x.name == base)
+    words = ["envbridge", "train", *([config] if config and config not in typed else [])]
+    words += ["--initialize-from", wanted.run_id, "--run-id", name]
+    if Path(wanted.results_dir).resolve() != Path("results").resolve():
+        words += ["--results-dir", wanted.results_dir]
+    words += flags if known.env_args is None else [*flags, "--env-args", *known.env_args]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def check_own_folder(run: RunFolder, name: str, others: Iterable[str], create: bool) -> None:

@@ -14,7 +14,7 @@ from envbridge_trainer.acting.behavior_actor import RecordingConfig
 from envbridge_trainer.acting.events import GamesJudged, Rivalry, StepsTaken
 from envbridge_trainer.algorithms.auto import AutoChoice, explain, recipe_of
 from envbridge_trainer.data import BehaviorFound, Credits, Segments, Weights
-from envbridge_trainer.export.formats import model_format_for
+from envbridge_trainer.export.formats import model_format_for, with_action_names
 from envbridge_trainer.learner.handle import LearnerHandle
 from envbridge_trainer.learner.messages import (
     Began,
@@ -36,7 +36,7 @@ from envbridge_trainer.run.controller import Controller, Event
 from envbridge_trainer.run.league import League, explain_self_play
 from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.run.save_schedule import SaveReason, SaveSchedule
-from envbridge_trainer.run.start import RunStart, check_own_folder, same_task
+from envbridge_trainer.run.start import RunStart, carry_over_command, check_own_folder, same_task
 from envbridge_trainer.run.writer import RunWriter
 from envbridge_trainer.settings import RunSettings
 from envbridge_trainer.settings.behavior import with_recipe
@@ -270,12 +270,16 @@ class TrainingController(Controller):
         replay: Path | None = None
         if source and source.resumes:
             replay = self._folder.checkpoints(name).replay_buffer
+            source = source._replace(
+                carry_over=carry_over_command(self._settings, self._options.typed)
+            )
             if not isinstance(source.checkpoint, Path):
                 self._restore(progress, source.checkpoint.info)
         settings = self._start.with_absolute_demos(settings)
         engine = found.action_descriptions, found.package_version
         model_format = model_format_for(name, found.spec, *engine, settings.network_settings)
-        begin = Begin(name, settings, found.spec, model_format, source, replay)
+        spec = with_action_names(found.spec, model_format)
+        begin = Begin(name, settings, spec, model_format, source, replay)
         self._learner.send(replace(begin, competes=settings.self_play is not None))
 
     def _restore(self, progress: BehaviorProgress, info: CheckpointInfo) -> None:

@@ -86,6 +86,7 @@ class BehaviorSettings(Section):
     threaded: Bool = False
     self_play: SelfPlaySettings | None = None
     behavioral_cloning: BehavioralCloningSettings | None = None
+    demo_path: PathText | None = None
     target_reward: Float | None = None
     target_episodes: PositiveInt = 100
     train_while_improving: Bool = False

@@ -79,6 +79,7 @@ _SECTION_FLAGS = {
     "torch_settings": (_Flag("--torch-device", "DEVICE", "cpu, cuda, cuda:1 or mps", "device"),),
 }
 _OTHER_FLAGS = (
+    _Flag("--demos", "PATH", "learn from these recordings too: a file, or a folder of them"),
     _Flag("--deterministic", None, "always take the most likely action"),
     _Flag("--debug", None, "log more, and show the builds' output"),
     _Flag("--torch", None, None),
@@ -139,7 +140,7 @@ def read_settings(config: Config, overrides: Overrides) -> RunSettings:
 def given_flags(overrides: Overrides) -> list[str]:
     """The names of those that override a config."""
     given = [flag.name for flag in _CONFIG_FLAGS if _is_given(overrides.get(flag.keyword))]
-    return given + ["--set"] * bool(overrides.get("set"))
+    return given + [f"--{keyword}" for keyword in ("set", "demos") if overrides.get(keyword)]
 
 
 def overridden(config: Config, overrides: Overrides) -> Document:
@@ -148,6 +149,8 @@ def overridden(config: Config, overrides: Overrides) -> Document:
         assignments = [f"{key}={_as_yaml(value)}" for key, value in assignments.items()]
     for assignment in assignments:
         set_key(document, *read_assignment(assignment))
+    if demos := overrides.get("demos"):
+        set_key(document, "demo_path", str(demos), "--demos", names_key=False)
     for section, flags in _SECTION_FLAGS.items():
         for flag in flags:
             if _is_given(value := overrides.get(flag.keyword)):

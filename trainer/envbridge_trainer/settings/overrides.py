@@ -39,9 +39,11 @@ def read_assignment(text: str) -> tuple[str, Any]:
     return key, load_document(f"value: {value}", f"--set {key}").data["value"]
 
 
-def set_key(document: Document, key: str, value: object, flag: str = "--set") -> None:
+def set_key(
+    document: Document, key: str, value: object, flag: str = "--set", names_key: bool = True
+) -> None:
     """A key that starts with one of a behavior's own, such as `max_steps`, is set for them all."""
-    origin = f"{flag} {key}"
+    origin = f"{flag} {key}" if names_key else flag
     path = tuple(re.sub(r"\[(\d+)\]", r".\1", key).split("."))
     if not all(path):
         raise ConfigError(f"{origin}: a key is names with single dots between them.")

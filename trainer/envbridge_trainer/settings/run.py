@@ -172,6 +172,12 @@ class RunSettings(Section):
         """Where a setting was given, for a message: its flag, or its file, line and key."""
         return self._origins.locate(path)
 
+    @property
+    def config_file(self) -> str | None:
+        """The file that these were read from, if any."""
+        document = self._origins.document
+        return document.source if document and document.lines else None
+
     def with_checkpoints(self, **changes: Any) -> "RunSettings":
         checkpoints = self.checkpoint_settings.model_copy(update=changes)
         return self.model_copy(update={"checkpoint_settings": checkpoints})

@@ -41,6 +41,7 @@ BUILT_IN = {
             "network_settings.normalize",
             "network_settings.traces",
             "reward_signals.extrinsic.gamma",
+            "demo_path",
         ),
     ),
 }
@@ -57,7 +58,7 @@ _ML_AGENTS_KEYS = (
     *(f"reward_signals.{name}" for name in REWARD_SIGNALS if name != "extrinsic"),
     "behavioral_cloning",
 )
-_ALGORITHM_KEYS = (*_ML_AGENTS_KEYS, "network_settings.traces")
+_ALGORITHM_KEYS = (*_ML_AGENTS_KEYS, "network_settings.traces", "demo_path")
 
 
 def to_trainer_type(value: object) -> str:

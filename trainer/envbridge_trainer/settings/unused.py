@@ -65,7 +65,7 @@ def ignored_keys(behavior: BehaviorSettings, trainer_type: str) -> list[str]:
     asked = [f"hyperparameters.{key}" for key in common]
     network = behavior.network_settings.changed("normalize", "memory", "traces")
     asked += [f"network_settings.{key}" for key in network]
-    asked += behavior.changed("behavioral_cloning")
+    asked += behavior.changed("behavioral_cloning", "demo_path")
     signals = behavior.reward_signals
     asked += [f"reward_signals.{name}" for name in signals if name != "extrinsic"]
     if "extrinsic" not in signals:  # The game's reward is to be turned off.

@@ -18,6 +18,7 @@ class Source(NamedTuple):
     checkpoint: Checkpoint | Path
     where: Path
     resumes: bool  # whether the step count and the optimizers are restored too
+    carry_over: str = ""  # if it resumes: the command that starts from it once the game has changed
 
 
 def earlier_run(settings: CheckpointSettings) -> RunFolder | None:

@@ -22,6 +22,7 @@ class WorkerConfig:
     sync: bool = False
     realtime: bool = False
     ray: str | None = None  # the address of the cluster that it runs on
+    carry_over: str = ""  # the command that keeps the agents of a game that has changed
     index: int = 0
     count: int = 1  # of the run's workers
     serial: int = 0  # unlike the index, never given to a replacement

@@ -59,7 +59,7 @@ class WorkerPool:
         self._config, self._notify, self._launcher = config, notify, launcher
         self._count = count or 0
         self._lock = threading.Lock()  # for the registry, and for changing the workers
-        self._registry = BehaviorRegistry(config.settings.limits)
+        self._registry = BehaviorRegistry(config.settings.limits, config.carry_over)
         self._events = Mailbox()
         self._workers: tuple[WorkerHandle, ...] = ()
         self._all_workers: tuple[WorkerHandle, ...] = ()  # including those that were lost

@@ -81,8 +81,8 @@ class _RegisteredBehavior:
 class BehaviorRegistry:
     """Makes many workers look like one, which finds each behavior once."""
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self, limits: Limits, carry_over: str = "") -> None:
+        self._limits, self._carry_over = limits, carry_over
         self._behaviors: dict[str, _RegisteredBehavior] = {}
 
     def add(self, worker: WorkerHandle, found: BehaviorFound) -> bool:
@@ -90,7 +90,7 @@ class BehaviorRegistry:
         name = found.behavior
         specs = {known: each.spec for known, each in self._behaviors.items()}
         try:
-            check_behavior(name, found.spec, specs, self._limits)
+            check_behavior(name, found.spec, specs, self._limits, self._carry_over)
         except ProtocolError as error:
             worker.send(Reject(name, str(error)))
             return False

@@ -51,7 +51,7 @@ class RolloutWorker:
     def __init__(self, config: WorkerConfig, notify: Callable[[], None]) -> None:
         self._config, self._settings, self._notify = config, config.settings, notify
         self._lock = threading.Lock()  # for the actor and the events
-        self._actor = Actor(config.settings.limits, config.realtime)
+        self._actor = Actor(config.settings.limits, config.realtime, config.carry_over)
         self._events: list[ActorEvent] = []
         self._policies: dict[str, LoadablePolicy] = {}
         self._assigns: dict[str, Assign] = {}

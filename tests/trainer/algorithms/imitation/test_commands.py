@@ -1,7 +1,5 @@
 """`envbridge clone` and `envbridge inspect`."""
 
-import json
-import logging
 from pathlib import Path
 
 import numpy as np
@@ -11,26 +9,11 @@ import yaml
 from envbridge_client import OnnxPolicy, Recorder, Sensor
 from envbridge_client.mock import play, rehearse
 from envbridge_client.mock.scenes.imitating import Sentry
-from envbridge_trainer.cli.main import main
 
 MLAGENTS = Path(__file__).parents[2] / "mlagents_checkpoints"
 
 
-@pytest.fixture
-def envbridge(capsys, tmp_path, monkeypatch):
-    """Runs a command in `tmp_path`. Gives its JSON or its text, or the error if it is to fail."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(logging.getLogger(), "handlers", [])
-
-    def run(*arguments, status=0):
-        assert main([str(each) for each in arguments]) == status
-        out, err = capsys.readouterr()
-        return err if status else json.loads(out) if "--json" in arguments else out
-
-    return run
-
-
-@pytest.mark.parametrize("trainer_type", ["ppo", "sac"])
+@pytest.mark.parametrize("trainer_type", ["ppo", "sac", "dsac"])
 @pytest.mark.slow
 def test_a_clone_plays_and_can_be_trained_on(envbridge, demo, live_trainer, trainer_type):
     behavior = {"trainer_type": trainer_type, "network_settings": {"hidden_units": 32}}
@@ -127,7 +110,7 @@ def test_inspect_describes_mlagents_files(envbridge):
     assert envbridge("inspect", MLAGENTS / "sac.pt", "--json")["step"] > 0
 
 
-@pytest.mark.parametrize("suffix", [".demo", ".safetensors", ".pt", ".onnx", ".txt"])
+@pytest.mark.parametrize("suffix", [".demo", ".json", ".safetensors", ".pt", ".onnx", ".txt"])
 def test_inspect_names_a_file_that_it_cannot_read(envbridge, suffix):
     path = Path("file").with_suffix(suffix)
     assert "was not found" in envbridge("inspect", path, status=2)

@@ -6,6 +6,7 @@ import json
 import numpy as np
 
 from envbridge_client.layout import ONE_HOT, Layout, Leaf
+from envbridge_protos.demos.godot import COLUMN
 from envbridge_protos.specs import ActionSpec, BehaviorSpec
 from envbridge_trainer.export import ExportError
 from envbridge_trainer.export.source.program import (
@@ -73,6 +74,7 @@ def write_script(
         behavior=json.dumps(behavior),
         observations=_observations(program, spec),
         actions=_actions(program, layout),
+        unnamed=json.dumps(layout.actions[0].name.startswith(COLUMN)),
         body="\n".join(body),
         constants=_base64(program.constants),
         matrices=_base64(np.concatenate(matrices)),
