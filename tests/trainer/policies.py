@@ -86,6 +86,10 @@ VARIETIES = {
     "everything": (EVERY_SENSOR, {"normalize": True, "memory": 8}),
     "compact": (COMPACT_SENSORS, {"compact": True, "normalize": True, "traces": True}),
     "compact lists": (behavior(sensor(1, 3), sensor(0), sensor(7, 2)), {"compact": True}),
+    "boards": (
+        behavior(sensor(42), sensor(2), sensor(2, 6, 7), continuous=0, branches=(7,)),
+        {"compact": True, "normalize": True, "boards": True},
+    ),
     "traces": (behavior(sensor(5), sensor(2)), {"compact": True, "traces": True}),
 }
 

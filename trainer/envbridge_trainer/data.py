@@ -29,6 +29,7 @@ _BYTES_PER_ENTRY = 512  # about what Python needs for one, beside the state's ow
 
 _LARGEST_SIDE = 24  # of an image after shrinking
 _MOST_CHANNELS_WITH_NEIGHBORS = 7  # keypoints grow with the square of the channels
+_FEWEST_CELLS, _MOST_CELLS = 30, 256  # of a board. A smaller one needs no convolution.
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class BehaviorFound:
     # These two tell which kind of model the game's engine can load.
     package_version: str = ""
     action_descriptions: tuple[str, ...] = ()
+    shows_board: bool = False
 
 
 def same_shapes(first: BehaviorSpec, second: BehaviorSpec) -> bool:
@@ -97,6 +99,18 @@ def reduced_sensors(sensors: Sequence[ObservationSpec]) -> list[ObservationSpec]
             size = channels * (channels * patch_side(channels) ** 2 + 2)
             reduced.append(vector_sensor(f"keypoints of {sensor.name}", size))
     return reduced
+
+
+def board_sensors(sensors: Sequence[ObservationSpec]) -> list[int]:
+    """Those that have the shape of a game board."""
+
+    def fits(sensor: ObservationSpec) -> bool:
+        if sensor.kind == "image":
+            sides = sensor.shape[1:]
+            return math.prod(sides) <= _MOST_CELLS and max(sides) <= _LARGEST_SIDE
+        return sensor.kind == "vector" and _FEWEST_CELLS <= sensor.shape[0] <= _MOST_CELLS
+
+    return [i for i, sensor in enumerate(sensors) if fits(sensor)]
 
 
 def block_side(side: int) -> int:

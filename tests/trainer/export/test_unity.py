@@ -239,7 +239,9 @@ def test_inputs_and_outputs_match_unitys_own_models(shared, name):
 
 def test_operators_are_those_in_unitys_own_models(shared):
     real = [onnx.load(path) for path in (shared / "real" / "onnx").glob("*.onnx")]
-    ours = [exported(variety(name)) for name in ("everything", "resnet", "sac", "compact")]
+    ours = [
+        exported(variety(name)) for name in ("everything", "resnet", "sac", "compact", "boards")
+    ]
     ours.append(exported(variety("discrete"), 2))
     extra = set().union(*map(operators, ours)) - set().union(*map(operators, real))
     # ML-Agents writes these for resnet, SAC and goals, which none of those models has.

@@ -10,6 +10,7 @@ from envbridge_protos.errors import LimitError, ProtocolError
 from envbridge_protos.limits import Limits
 from envbridge_protos.names import split_behavior_name
 from envbridge_protos.specs import BehaviorSpec
+from envbridge_protos.steps import DecisionSteps
 from envbridge_server import Game, GameState, Turn
 from envbridge_server.episodes import SWEEP_EVERY
 from envbridge_trainer.acting.agent_tracker import AgentTracker, TeamSteps
@@ -17,7 +18,7 @@ from envbridge_trainer.acting.behavior_actor import BehaviorActor
 from envbridge_trainer.acting.events import ActorEvent, FirstGameJoined, SideChannelData, StepsTaken
 from envbridge_trainer.acting.policy import idle_actions
 from envbridge_trainer.acting.referee import Referee
-from envbridge_trainer.data import BehaviorFound, describe, same_shapes
+from envbridge_trainer.data import BehaviorFound, board_sensors, describe, same_shapes
 
 _MOST_QUEUED_BROADCASTS = 1024
 
@@ -259,4 +260,22 @@ def behavior_found(full_name: str, turn: Turn) -> BehaviorFound:
     version = turn.game.hello.package_version
     descriptions = tuple(turn.game.decoder.action_descriptions[full_name])
     spec = step.announced[full_name]
-    return BehaviorFound(name, spec, team, agents, in_groups, version, descriptions)
+    has_teams = len({split_behavior_name(key)[1] for key in step.announced}) > 1
+    board = _shows_board(spec, step.behaviors[full_name].decisions, has_teams)
+    return BehaviorFound(name, spec, team, agents, in_groups, version, descriptions, board)
+
+
+def _shows_board(spec: BehaviorSpec, first: DecisionSteps, has_teams: bool) -> bool:
+    """Whether the agents only choose, and see a board's worth of whole numbers.
+
+    Rays that hit nothing are whole numbers too. So are the grids of action games, but those are not
+    empty at the start.
+    """
+    boards = board_sensors(spec.observation_specs)
+    if not (boards and len(first)) or spec.action_spec.continuous_size:
+        return False
+    if any("Ray" in spec.observation_specs[i].name for i in boards):
+        return False
+    obs = first.obs
+    are_empty = all((obs[i] == obs[i][..., :1, :1]).all() for i in boards if obs[i].ndim == 4)
+    return all((x == x.round()).all() for x in obs) and (has_teams or are_empty)

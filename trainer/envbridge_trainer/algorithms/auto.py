@@ -152,6 +152,7 @@ def _replay(written: BehaviorSettings, found: BehaviorFound, sync: bool) -> Reci
     traces = 0 < values <= _MOST_TRACED_VALUES and can_run_memory(
         found.spec, found.action_descriptions, found.package_version
     )
+    traces = traces and not found.shows_board  # a board shows all that matters
     stored = found.spec._replace(observation_specs=reduced_sensors(sensors))
     size = step_bytes(stored) + 8 * values * traces
     return _shared(found) | {
@@ -162,7 +163,11 @@ def _replay(written: BehaviorSettings, found: BehaviorFound, sync: bool) -> Reci
             "steps_per_update": 1.0 if sync else 0.25,
             "grow_horizon": "gamma" not in written.reward_signals["extrinsic"].model_fields_set,
         },
-        "network_settings": {"normalize": values > 0, "traces": traces},
+        "network_settings": {
+            "normalize": values > 0,
+            "traces": traces,
+            "boards": found.shows_board,
+        },
         "time_horizon": 16,  # steps reach the learner only when their segment ends
     }
 

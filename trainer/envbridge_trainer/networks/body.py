@@ -19,11 +19,12 @@ class Body(nn.Module):
         observation_specs: Sequence[ObservationSpec],
         network_settings: NetworkSettings,
         compact: bool = False,
+        boards: Sequence[int] = (),
     ) -> None:
         super().__init__()
         width, depth = network_settings.hidden_units, max(1, network_settings.num_layers)
         self.sensors = (
-            CompactEncoder(observation_specs)
+            CompactEncoder(observation_specs, boards)
             if compact
             else SensorEncoder(observation_specs, network_settings)
         )

@@ -1,8 +1,9 @@
-"""Small encoders of cameras, grids and entity lists, for learners that replay each step often."""
+"""Small encoders of cameras, grids, lists and boards, for learners that replay steps often."""
 
 import math
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -13,6 +14,7 @@ from envbridge_trainer.networks.vision import widened
 
 _IMAGE_FEATURES, _IMAGE_GAIN = 32, 0.3
 _ENTITY_FEATURES = 32
+_BOARD_FEATURES, _PATTERNS, _PATTERN_SIDE = 64, 16, 5
 
 
 class SmallImageEncoder(nn.Module):
@@ -52,19 +54,49 @@ class PooledEntityEncoder(nn.Module):
         return x.amax(1)
 
 
+class BoardEncoder(nn.Module):
+    """One convolution and one linear layer, so that a pattern is learned for all places at once.
+
+    A vector is read as one long row, since its width is unknown. A board that was sent row by row
+    then still has the same patterns everywhere. Its positive and its negative values each get a
+    channel, since they are often the two players' pieces.
+    """
+
+    output_size = _BOARD_FEATURES
+
+    def __init__(self, spec: ObservationSpec) -> None:
+        super().__init__()
+        self._is_vector = spec.kind == "vector"
+        channels, *sides = (2, 1, *spec.shape) if self._is_vector else spec.shape
+        kernel = (1, _PATTERN_SIDE**2) if self._is_vector else (_PATTERN_SIDE, _PATTERN_SIDE)
+        self._shape = -1, channels, *sides
+        self.patterns = nn.Conv2d(
+            channels, _PATTERNS, kernel, padding=(kernel[0] // 2, kernel[1] // 2)
+        )
+        self.dense = normal_linear(_PATTERNS * math.prod(sides), self.output_size)
+
+    def forward(self, board: Tensor) -> Tensor:
+        if self._is_vector:
+            board = F.relu(torch.cat([board, board * -1.0], 1)).reshape(self._shape)
+        found = F.relu(self.patterns.forward(widened(board)))
+        return F.relu(layer_norm(self.dense.forward(found.flatten(1))))
+
+
 class CompactEncoder(nn.Module):
     """A `SensorEncoder` that joins each sensor's encoding in order. Vectors pass through."""
 
     goal_size = 0  # a goal is read as any other sensor
     goals: Sequence[int] = ()
 
-    def __init__(self, specs: Sequence[ObservationSpec]) -> None:
+    def __init__(self, specs: Sequence[ObservationSpec], boards: Sequence[int] = ()) -> None:
         super().__init__()
         check_sensors(specs)
         self.widths: dict[int, int] = {}
         self.encoders = nn.ModuleDict()
         for i, spec in enumerate(specs):
-            if spec.kind == "vector":
+            if i in boards:
+                self.encoders[str(i)], self.widths[i] = BoardEncoder(spec), _BOARD_FEATURES
+            elif spec.kind == "vector":
                 self.widths[i] = spec.shape[0]
             elif spec.kind != "empty":
                 encoder = (SmallImageEncoder if spec.kind == "image" else PooledEntityEncoder)(spec)

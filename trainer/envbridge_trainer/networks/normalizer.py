@@ -150,7 +150,8 @@ class Normalizer(nn.Module):
     """Standardizes each vector sensor, if enabled. In any other, replaces only huge values.
 
     For a `compact` network it first `reduce`s the images, and it always standardizes their
-    keypoints and the entity lists. `sensors` describes what `reduce` gives.
+    keypoints and the entity lists. `sensors` describes what `reduce` gives. The cells of `boards`
+    are not standardized, since a piece must look the same on each.
     """
 
     def __init__(
@@ -159,6 +160,7 @@ class Normalizer(nn.Module):
         enabled: bool,
         ignore_outliers: bool = False,
         compact: bool = False,
+        boards: Sequence[int] = (),
     ) -> None:
         super().__init__()
         self._raw, self._compact = observation_specs, compact
@@ -168,7 +170,7 @@ class Normalizer(nn.Module):
         for i, spec in enumerate(self.sensors):
             if i >= len(self._raw):
                 self._moments[i] = KeypointMoments(spec.shape[0])
-            elif spec.kind == "vector" and enabled:
+            elif spec.kind == "vector" and enabled and i not in boards:
                 kind = RobustMoments if ignore_outliers or compact else RunningMoments
                 self._moments[i] = kind(spec.shape[0])
             elif compact and spec.kind == "buffer":

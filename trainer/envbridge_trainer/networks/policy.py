@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.specs import BehaviorSpec
-from envbridge_trainer.data import spec_in
+from envbridge_trainer.data import board_sensors, spec_in
 from envbridge_trainer.networks.action_model import ActionModel
 from envbridge_trainer.networks.body import Body
 from envbridge_trainer.networks.distributions import ActionDistribution, Actions
@@ -44,13 +44,14 @@ class Policy(nn.Module):
         super().__init__()
         self.spec, self.settings, self.compact = spec, network_settings, compact
         sensors, robust = spec.observation_specs, network_settings.ignore_outliers
-        self.normalizer = Normalizer(sensors, network_settings.normalize, robust, compact)
+        boards = board_sensors(sensors) if compact and network_settings.boards else []
+        self.normalizer = Normalizer(sensors, network_settings.normalize, robust, compact, boards)
         has_vectors = any(sensor.kind == "vector" for sensor in sensors)
         self.traces = (
             Traces(sensors) if compact and network_settings.traces and has_vectors else None
         )
         extra = [self.traces.spec] if self.traces else []
-        self.body = Body([*self.normalizer.sensors, *extra], network_settings, compact)
+        self.body = Body([*self.normalizer.sensors, *extra], network_settings, compact, boards)
         self.action_model = ActionModel(
             self.body.output_size,
             spec.action_spec,

@@ -83,7 +83,7 @@ def as_plain(settings: RunSettings) -> dict[str, Any]:
 def _drop_unset_in_networks(owner: dict[str, Any], inherited: dict[str, Any]) -> None:
     """`owner` is a behavior or one of its reward signals."""
     network, above = owner["network_settings"], inherited.get("network_settings", {})
-    _drop_unset(network, above, NetworkSettings, "ignore_outliers", "traces")
+    _drop_unset(network, above, NetworkSettings, "ignore_outliers", "traces", "boards")
     for name, signal in owner.get("reward_signals", {}).items():
         _drop_unset_in_networks(signal, inherited.get("reward_signals", {}).get(name, {}))
 

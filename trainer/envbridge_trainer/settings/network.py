@@ -40,9 +40,10 @@ class NetworkSettings(Section):
     memory: MemorySettings | None = None
     goal_conditioning_type: Literal["hyper", "none"] = "hyper"
     deterministic: Bool = False
-    # ML-Agents has neither of these.
+    # ML-Agents has none of these.
     ignore_outliers: Bool = False
     traces: Bool = False
+    boards: Bool = False
 
     @property
     def has_memory(self) -> bool:

@@ -141,6 +141,7 @@ _LEARNED_SIGNAL_RULES = [
     *_learning_rate("learning_rate"),
     Rule("network_settings.memory", _always, "has no effect: a signal sees single steps."),
     Rule("network_settings.traces", _always, "has no effect: a signal sees single steps."),
+    Rule("network_settings.boards", _always, "has no effect: only dsac's policy reads boards."),
     Rule("network_settings.deterministic", _always, "has no effect: a signal never acts."),
     Rule(
         "encoding_size",

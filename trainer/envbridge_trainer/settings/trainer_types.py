@@ -40,6 +40,7 @@ BUILT_IN = {
             "hyperparameters",
             "network_settings.normalize",
             "network_settings.traces",
+            "network_settings.boards",
             "reward_signals.extrinsic.gamma",
             "demo_path",
         ),
@@ -58,7 +59,12 @@ _ML_AGENTS_KEYS = (
     *(f"reward_signals.{name}" for name in REWARD_SIGNALS if name != "extrinsic"),
     "behavioral_cloning",
 )
-_ALGORITHM_KEYS = (*_ML_AGENTS_KEYS, "network_settings.traces", "demo_path")
+_ALGORITHM_KEYS = (
+    *_ML_AGENTS_KEYS,
+    "network_settings.traces",
+    "network_settings.boards",
+    "demo_path",
+)
 
 
 def to_trainer_type(value: object) -> str:

@@ -63,7 +63,7 @@ def ignored_keys(behavior: BehaviorSettings, trainer_type: str) -> list[str]:
     """The keys that this behavior sets and that `trainer_type` would not honor."""
     common = behavior.hyperparameters.changed(*Hyperparameters.model_fields)
     asked = [f"hyperparameters.{key}" for key in common]
-    network = behavior.network_settings.changed("normalize", "memory", "traces")
+    network = behavior.network_settings.changed("normalize", "memory", "traces", "boards")
     asked += [f"network_settings.{key}" for key in network]
     asked += behavior.changed("behavioral_cloning", "demo_path")
     signals = behavior.reward_signals

@@ -202,8 +202,32 @@ def _select_backward(
     return _pad(op, op("Unsqueeze", slope, [axis]), shape[axis], axis, index, index + 1)
 
 
+def _convolution(
+    op: KernelWriter, x: Tensor, weight: Tensor, bias: Tensor, _stride: Any, padding: Any, *_: Any
+) -> str:
+    return op("Conv", x, weight, bias, pads=2 * list(padding))
+
+
+def _convolution_backward(
+    op: KernelWriter,
+    slope: Tensor,
+    x: Tensor,
+    _weight: Tensor,
+    _sizes: Any,
+    _stride: Any,
+    padding: Any,
+    *_: Any,
+) -> list[str]:
+    """For the weights of a first layer with stride 1: the same convolution, across the batch."""
+    swap = [1, 0, 2, 3]
+    across = (op("Transpose", each, perm=swap) for each in (x, slope))
+    weight = op("Transpose", op("Conv", *across, pads=2 * list(padding)), perm=swap)
+    return ["", weight, op("ReduceSum", slope, [0, 2, 3], keepdims=0)]
+
+
 # These make the same values each time, whatever they are given.
 FILLS = {"new_zeros", "ones_like", "zeros_like"}
+
 
 # By the kernel's name in `torch.ops.aten`. Each covers the forms that the networks and losses use.
 # Releases of torch differ in the kernels of a backward pass, so the plain ones are all here.
@@ -228,6 +252,8 @@ KERNELS: dict[str, Kernel] = {
     "clamp_max": _as("Min"),
     "clamp_min": _as("Max"),
     "clone": lambda op, x, **_: op("Identity", x),
+    "convolution": _convolution,
+    "convolution_backward": _convolution_backward,
     "div": _arithmetic("Div"),
     "eq": _as("Equal"),
     "exp": _as("Exp"),

@@ -68,8 +68,9 @@ class KernelTracer(TorchDispatchMode):
         if isinstance(result, tuple) and (write := KERNELS.get(func.overloadpacket.__name__)):
             outputs = write(KernelWriter(self._graph, self._name, result[0]), *args, **kwargs)
             for part, name in zip(result, outputs, strict=False):
-                self._made[_storage(part)] = part
-                self._names[_storage(part)][_view(part)] = name
+                if part is not None:  # a gradient that nothing needs
+                    self._made[_storage(part)] = part
+                    self._names[_storage(part)][_view(part)] = name
             return
         if not isinstance(result, Tensor):
             raise Unrecordable("its result is not one tensor")
