@@ -11,9 +11,10 @@ from envbridge_trainer.algorithms.algorithm import (
 )
 from envbridge_trainer.algorithms.batch import Batch
 from envbridge_trainer.algorithms.cloning import BehavioralCloning
-from envbridge_trainer.algorithms.demonstrations import DemonstrationLoader
+from envbridge_trainer.algorithms.demonstrations import DemonstrationLoader, has_rewards
 from envbridge_trainer.algorithms.descent import Adam, GradientDescent, Loss, SideWork, flatten
-from envbridge_trainer.algorithms.events import RewardEvents, novelty
+from envbridge_trainer.algorithms.experience_replay import ExperienceReplay
+from envbridge_trainer.algorithms.imitation import CloneTrial, Demonstrated, Imitation, with_traces
 from envbridge_trainer.algorithms.losses import (
     OnPolicyRates,
     clipped_policy_loss,
@@ -23,11 +24,8 @@ from envbridge_trainer.algorithms.losses import (
     value_loss,
 )
 from envbridge_trainer.algorithms.memory_trial import MemoryTrial
-from envbridge_trainer.algorithms.replay import (
-    ReplayBuffer,
-    load_replay,
-    save_replay,
-)
+from envbridge_trainer.algorithms.replay import ReplayBuffer
+from envbridge_trainer.algorithms.replay_file import load_replay, save_replay
 from envbridge_trainer.algorithms.returns import (
     AdvantageEstimator,
     ReturnScale,
@@ -43,13 +41,8 @@ from envbridge_trainer.algorithms.rollout import (
     sequence_length,
 )
 from envbridge_trainer.algorithms.signals import RewardSignals
-from envbridge_trainer.algorithms.teamwork import (
-    JointSteps,
-    PosthumousCredit,
-    group_means,
-    joint_steps,
-)
-from envbridge_trainer.data import Groupmates, Segments, vector_sensor
+from envbridge_trainer.algorithms.teamwork import group_means
+from envbridge_trainer.data import Groupmates, Segments
 from envbridge_trainer.graphs.tape import taped
 from envbridge_trainer.networks import ActionDistribution, Actions, Critic, Policy, ValueHeads
 from envbridge_trainer.networks.distributional import LARGEST_VALUE, Critics, NormedLayers
@@ -68,16 +61,19 @@ __all__ = [
     "BehaviorSettings",
     "BehavioralCloning",
     "Budget",
+    "CloneTrial",
     "Critic",
     "Critics",
+    "Demonstrated",
     "DemonstrationLoader",
     "Estimates",
+    "ExperienceReplay",
     "GradientDescent",
     "GroupCritic",
     "GroupmateBatch",
     "Groupmates",
     "Hyperparameters",
-    "JointSteps",
+    "Imitation",
     "Loss",
     "LossLog",
     "MemoryTrial",
@@ -85,11 +81,9 @@ __all__ = [
     "NormedLayers",
     "OnPolicyRates",
     "Policy",
-    "PosthumousCredit",
     "ReplayBuffer",
     "Report",
     "ReturnScale",
-    "RewardEvents",
     "RewardSignals",
     "Rollout",
     "RolloutBuffer",
@@ -107,16 +101,15 @@ __all__ = [
     "flatten",
     "generalized_advantages",
     "group_means",
-    "joint_steps",
+    "has_rewards",
     "load_replay",
     "masked_mean",
     "mean_estimates",
-    "novelty",
     "save_replay",
     "scheduled",
     "sequence_length",
     "standardized",
     "taped",
     "value_loss",
-    "vector_sensor",
+    "with_traces",
 ]

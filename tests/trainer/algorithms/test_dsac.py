@@ -5,7 +5,7 @@ import pytest
 import torch
 from pytest import approx
 
-from envbridge_trainer.algorithms import descent
+from envbridge_trainer.algorithms import descent, experience_replay
 from envbridge_trainer.algorithms import dsac as module
 from envbridge_trainer.algorithms.factory import make_algorithm
 from envbridge_trainer.graphs.tape.replay import Tape
@@ -70,6 +70,7 @@ def test_both_gradients_are_replayed_from_a_tape(shape, actions, every_part, cap
         segments.group[:], segments.group_reward[:], segments.exchange[60:] = 1, 1, range(60)
         algorithm.networks["return_scale"].update(segments)
         algorithm.networks["reward_events"].scarcity = 0.0
+        algorithm.compete()
     algorithm.add(segments)
     with caplog.at_level(logging.WARNING):
         _, report = finish(algorithm.update(0))
@@ -198,7 +199,7 @@ def test_a_start_without_its_buffer_searches_on_or_else_collects_more_steps(foun
 
 @pytest.mark.parametrize("group_reward", [0, 1])
 def test_steps_may_arrive_during_an_update(group_reward, monkeypatch):
-    monkeypatch.setattr(module, "_VALUES_AT_ONCE", 1)  # each minibatch is drawn by itself
+    monkeypatch.setattr(experience_replay, "_VALUES_AT_ONCE", 1)  # each minibatch by itself
     algorithm = dsac(traces=True, buffer_size=500)
     columns = {"reward": np.zeros(100, "f"), "group": np.ones(100, int)}
     segments = make_segments(SPEC, [100], algorithm.policy.memory_size, **columns)
@@ -300,7 +301,7 @@ def test_the_horizon_starts_short_only_where_events_are_what_pays(grow, usual, e
 
 
 def test_the_newest_steps_are_saved_by_default_within_a_bound(tmp_path, monkeypatch):
-    monkeypatch.setattr(module, "_MOST_SAVED_BYTES", 20_000)
+    monkeypatch.setattr(experience_replay, "_MOST_SAVED_BYTES", 20_000)
     first, second, path = dsac(), dsac(), tmp_path / "buffer.safetensors"
     first.add(segments := make_segments(SPEC, [7] * 200))
     first.save_experience(path)

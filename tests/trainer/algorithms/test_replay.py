@@ -11,7 +11,8 @@ import torch
 from envbridge_client.sensors import Sensor
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.specs import ActionSpec, BehaviorSpec
-from envbridge_trainer.algorithms.replay import ReplayBuffer, load_replay, save_replay
+from envbridge_trainer.algorithms.replay import ReplayBuffer
+from envbridge_trainer.algorithms.replay_file import load_replay, save_replay
 from envbridge_trainer.data import Segments
 from envbridge_trainer.networks import Policy
 from envbridge_trainer.storage.checkpoint_dir import CheckpointDir

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_trainer.algorithms.replay import ReplayBuffer, load_replay, save_replay
+from envbridge_trainer.algorithms.replay import ReplayBuffer
+from envbridge_trainer.algorithms.replay_file import load_replay, save_replay
 from envbridge_trainer.storage.atomic import append_whole, remove, write_atomically
 from envbridge_trainer.storage.folder import RunFolder
 from tests.trainer.algorithms.test_replay import SPEC, numbered

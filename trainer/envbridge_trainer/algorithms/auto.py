@@ -157,10 +157,13 @@ def _replay(written: BehaviorSettings, found: BehaviorFound, sync: bool) -> Reci
     size = step_bytes(stored) + 8 * values * traces
     return _shared(found) | {
         "trainer_type": "dsac",
+        "reward_signals": {"extrinsic": {"gamma": 0.995}},
         "hyperparameters": {
             "buffer_size": min(_MOST_REPLAY_STEPS, _steps_that_fit(size, _MOST_REPLAY_BYTES)),
             # A slow game leaves time for more. With --sync it would have to wait for them.
             "steps_per_update": 1.0 if sync else 0.25,
+            "learning_rate_schedule": "inverse_sqrt",
+            "weight_decay": 0.1,
             "grow_horizon": "gamma" not in written.reward_signals["extrinsic"].model_fields_set,
         },
         "network_settings": {

@@ -15,13 +15,16 @@ values, because a policy gradient vanishes for a choice that has become unlikely
 The rest follows what it sees of the game:
 
 - Until rewards have been found, novel states are rewarded. The steps before rare rewards are
-  replayed more often, and frequent rewards start with a short horizon (`events.py`).
+  replayed more often, and frequent rewards start with a short horizon (`experience_replay.py`).
 - With group rewards, the critics predict a group's return by the mean of its members' logits, as in
   value decomposition (Sunehag et al., 2018; `teamwork.py`).
 - Traces of past observations are read once they prove to help (`memory_trial.py`).
 - A good policy seldom fails, so critics that lack its early steps forget what failure looks like,
   and their values are mostly noise. The policy then pays for its KL divergence from a slow copy of
   itself, the anchor (Vieillard et al., 2020).
+- In self-play, always taking the best reply would go in circles. So the anchor is on from the
+  start and follows ever more slowly, which makes it an average of past policies, and the branches
+  keep a high temperature (as in magnetic mirror descent; Sokota et al., 2023).
 
 In shapes, N counts rows, K the critics, D the branches, M the choices valued in each, B the bins.
 """
@@ -29,12 +32,10 @@ In shapes, N counts rows, K the critics, D the branches, M the choices valued in
 import copy
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -43,18 +44,14 @@ from envbridge_trainer.algorithms.algorithm import Budget, Report, Stateful, Upd
 from envbridge_trainer.algorithms.batch import Batch
 from envbridge_trainer.algorithms.demonstrations import has_rewards
 from envbridge_trainer.algorithms.descent import Adam, SideWork, flatten
-from envbridge_trainer.algorithms.events import RewardEvents, novelty
+from envbridge_trainer.algorithms.experience_replay import ExperienceReplay
 from envbridge_trainer.algorithms.imitation import CloneTrial, Demonstrated, Imitation, with_traces
 from envbridge_trainer.algorithms.memory_trial import MemoryTrial
-from envbridge_trainer.algorithms.replay import ReplayBuffer, load_replay, save_replay
-from envbridge_trainer.algorithms.returns import ReturnScale
+from envbridge_trainer.algorithms.replay import ReplayBuffer
 from envbridge_trainer.algorithms.teamwork import (
-    JointSteps,
-    PosthumousCredit,
     group_means,
-    joint_steps,
 )
-from envbridge_trainer.data import Segments, vector_sensor
+from envbridge_trainer.data import Segments
 from envbridge_trainer.graphs.tape import taped
 from envbridge_trainer.networks import ActionDistribution, Actions, Policy
 from envbridge_trainer.networks.distributional import LARGEST_VALUE, Critics, NormedLayers
@@ -72,10 +69,15 @@ _SOFTENING = 8
 _CHOICES_VALUED = 512  # in one policy step, summed over rows and critics
 _CANDIDATES = 16  # of a larger branch, so many choices are valued in each row
 _SEARCHING_TEMPERATURE = 0.005  # the lowest while rewards are scarce, and values mostly noise
-_NOVELTY = 0.02  # in units of the bins, as are the temperatures and the anchor's weight
-_ANCHOR_WEIGHT, _ANCHOR_RATE = 0.02, 0.002
-_STEPS_PER_HORIZON = 1500  # the horizon, 1 / (1 - gamma), grows by one in so many steps
-_RARE_N = 2  # times `n_step`, while large rewards are rare
+_ANCHOR_WEIGHT, _ANCHOR_RATE = (
+    0.02,
+    0.002,
+)  # weights and temperatures are in units of the bins
+# In self-play, for games of up to so many choices. The steps are gradient steps.
+_CHOICES_IN_A_GAME = 10
+_COMPETING_TEMPERATURES, _COOLING_STEPS = (0.3, 0.06), 2000  # the lowest, at first and in the end
+_COMPETING_ANCHOR_WEIGHT, _COMPETING_ANCHOR_RATE = 0.5, 12  # the rate is over the steps so far
+_STEPS_AT_FULL_RATE = 25_000  # after which `inverse_sqrt` has lowered the learning rate by 30%
 
 _GRADIENT_STEPS = 32  # in one update, after which the actors get the new weights
 _MOST_STEPS_PER_GRADIENT_STEP = 256  # only games that are faster than this are slowed
@@ -83,10 +85,8 @@ _WARM_UP_FACTOR_ON_RESUME = 10  # a trained critic would forget much on only a f
 _SETTLING_STEPS = 1000  # for a trained policy's new critics, before anything else may change
 # A policy that adapts must be quick to follow its critics, unless only rare losses shape them.
 _WARM_UP_FACTOR_TO_ADAPT, _SETTLING_STEPS_TO_ADAPT, _ANCHOR_WEIGHT_TO_ADAPT = 2, 200, 0.003
-_TRIAL_ROWS, _RATED_ROWS = 256, 2048
+_TRIAL_ROWS = 256
 _TAPE_LEEWAY = 8  # layer norm is slow in torch, so a tape pays for larger networks than usual
-_VALUES_AT_ONCE = 2**20
-_MOST_SAVED_BYTES = 250_000_000
 
 
 class DSACPolicy(Policy):
@@ -121,9 +121,27 @@ class Temperatures(nn.Module):
     def alpha(self) -> Tensor:
         return self.log_alpha.detach().exp()
 
-    def bound(self, lowest: float) -> None:
+    def for_each(self, continuous: float, branches: float) -> Tensor:
+        return self.log_alpha.new_tensor([continuous] + [branches] * (len(self.log_alpha) - 1))
+
+    def bound(self, lowest_log_alpha: Tensor) -> None:
         """A target that is out of reach would drive a temperature to 0 or to infinity."""
-        self.log_alpha.data.clamp_(math.log(lowest), math.log(_HIGHEST_TEMPERATURE))
+        self.log_alpha.data.clamp_(max=math.log(_HIGHEST_TEMPERATURE)).clamp_(min=lowest_log_alpha)
+
+
+class _Rates(NamedTuple):
+    """What holds for all gradient steps of one update."""
+
+    learning: float
+    settling: bool  # only the critics learn
+    anchor_weights: Tensor | None  # None while there is no anchor
+    anchor_following: float
+    lowest_log_alpha: Tensor
+
+
+class _Anchor(NamedTuple):
+    policy: ActionDistribution
+    beta: Tensor  # for the continuous actions, and for the branches
 
 
 class _States(NamedTuple):
@@ -131,7 +149,7 @@ class _States(NamedTuple):
 
     state: Tensor
     forbidden: Tensor | None
-    anchor_weight: float  # 0 while there is no anchor
+    anchor_weights: Tensor | None
     demonstrated: Demonstrated | None
 
 
@@ -169,21 +187,10 @@ class DSAC:
             taped(self._policy_gradient, [self._actor], *size), device
         )
 
-        # Replay keeps images reduced, and the traces' memory as one more sensor.
-        memory = [vector_sensor("memory", policy.memory_size)] if traces else []
-        stored = BehaviorSpec([*policy.normalizer.sensors, *memory], spec.action_spec)
-        self.replay = ReplayBuffer(
-            stored, self._settings.buffer_size, time_horizon=settings.time_horizon
-        )
-        self._events, self._credit = RewardEvents(self.replay), PosthumousCredit(self.replay)
-        self._joint_steps, self._has_group_rewards = JointSteps(self.replay), False
-        self._novelty = np.zeros(self.replay.capacity, np.float32)
-        self._largest_gamma = settings.reward_signals["extrinsic"].gamma
-        self._scale = ReturnScale(self._largest_gamma)
-        self._searched_until = 0  # the last step at which rewards were scarce
+        self._experience = ExperienceReplay(policy, settings, device)
+        self.replay, self._events = self._experience.buffer, self._experience.events
         self._steps_per_update = _GRADIENT_STEPS * self._settings.steps_per_update
         self._new_steps, self._tried_until, self._anchored = 0.0, 0, False
-        self._salt = 0  # differs for each start from a checkpoint
         self._imitation: Imitation | None = None
         self._clone_trial: CloneTrial | None = None
         self.is_clone = False  # its policy has copied recordings, and its critics know nothing yet
@@ -196,7 +203,7 @@ class DSAC:
             "critics": self.critics,
             "critics_target": self._target,
             "temperatures": self._temperatures,
-            "return_scale": self._scale,
+            "return_scale": self._experience.scale,
             "reward_events": self._events,
         }
         self.progress: dict[str, Stateful] = {
@@ -213,21 +220,12 @@ class DSAC:
         return max(missing, math.ceil(self._steps_per_update - self._new_steps)) - 1
 
     @property
-    def _has_lost_steps(self) -> bool:
-        """Whether it has learned from steps that it no longer has."""
-        return self._scale.steps > len(self.replay)
-
-    @property
     def _may_forget(self) -> bool:
         """A policy that still searches for its first rewards has no skill to lose."""
-        return self._has_lost_steps and not self._events.scarcity
+        return self._experience.has_lost_steps and not self._events.scarcity
 
     def add(self, segments: Segments) -> None:
-        self._salt = self._salt or 1 + self._scale.steps
-        self._has_group_rewards |= bool(segments.group_reward.any())
-        self.replay.add(self._as_stored(segments), joint_steps(segments, self._salt))
-        self._credit.add(segments, self._scale.gamma)
-        self._scale.update(segments)
+        self._experience.add(segments)
         if self._clone_trial:
             self._clone_trial.add(segments)
         # Gradient steps that there was no time for are dropped, so that the games need not wait.
@@ -241,22 +239,24 @@ class DSAC:
         """
         recorded = with_traces(recorded, self.policy, self._device)
         if has_rewards(recorded) and not len(self.replay):
-            self.add(recorded)
+            self._experience.add(recorded, recorded=True)
         if is_consistent:
             buffer = ReplayBuffer(self.replay.spec, len(recorded))
-            buffer.add(self._as_stored(recorded))
+            buffer.add(self._experience.as_stored(recorded))
             self._imitation = Imitation(buffer, self._device)
         if clone:
             self._clone_trial = CloneTrial(self.policy, clone.state_dict(), recorded.lengths.mean())
 
+    def compete(self) -> None:
+        self._events.competes = True
+        self._events.look_again()
+
     def save_experience(self, path: Path) -> None:
-        if self._settings.save_replay_buffer and len(self.replay):
-            save_replay(self.replay, path, _MOST_SAVED_BYTES)
+        self._experience.save(path)
 
     def load_experience(self, path: Path) -> None:
-        if self._settings.save_replay_buffer:
-            load_replay(self.replay, path)
-            self._tried_until = self.replay.added
+        self._experience.load(path)
+        self._tried_until = self.replay.added
 
     def update(self, step: int) -> Update:
         settings = self._settings
@@ -264,50 +264,71 @@ class DSAC:
         most = max(_MOST_STEPS_PER_GRADIENT_STEP, settings.steps_per_update)
         yield Budget(steps=_GRADIENT_STEPS * most, work=_GRADIENT_STEPS)
 
-        self._events.refresh(complete=not self._has_lost_steps)
-        if self._events.scarcity:
-            self._searched_until = self._scale.steps
-        self._scale.gamma = self._gamma()
+        self.adapts |= self._experience.drop_outdated()
+        self._experience.refresh()
         self._try_memory()
         self._try_clone(step)
         if not self._anchored:
             self._anchor_weights.copy_(self._actor_weights)
-            self._anchored = self._may_forget or self.is_clone
-        quick = self.adapts and self._events.guide
-        settles_after = _SETTLING_STEPS_TO_ADAPT if quick else _SETTLING_STEPS
-        settling = self._anchored and self._critic_optimizer.steps < settles_after
-        settling |= self._clone_trial is not None
-        anchor_weight = self._anchored * (_ANCHOR_WEIGHT_TO_ADAPT if quick else _ANCHOR_WEIGHT)
+            self._anchored = self._may_forget or self.is_clone or self._events.competes
+        rates = self._rates()
 
         pending: Callable[[], Sequence[Tensor]] | None = None
-        for number, batch in enumerate(self._minibatches()):
+        for number, batch in enumerate(self._experience.minibatches(_GRADIENT_STEPS)):
             gradient, state, critic_loss, value = self._differentiate_critics(batch)
-            if settling:
+            if rates.settling:
                 gradient[len(self._critic_weights) :] = 0  # the encoders'
-            self._critic_optimizer.step(gradient, settings.learning_rate)
+            elif number == 0:
+                decay = _GRADIENT_STEPS * rates.learning * settings.weight_decay
+                self._critic_optimizer.weights.mul_(math.exp(-decay))
+            self._critic_optimizer.step(gradient, rates.learning)
             if number % 2 == 0:
                 if pending:
-                    self._policy_step(pending, settling)
+                    self._policy_step(pending, rates)
                 self._guide_weights.copy_(self._critic_weights)
                 demonstrated = self._imitation.draw(step, self._encode) if self._imitation else None
-                states = _States(state, batch.forbidden, anchor_weight, demonstrated)
+                states = _States(state, batch.forbidden, rates.anchor_weights, demonstrated)
                 pending = self._differentiate_policy.start(states)
             yield 1
         assert pending is not None
-        entropy = self._policy_step(pending, settling)
-        metrics = self._metrics(critic_loss.item(), value.item(), entropy.item())
+        entropy = self._policy_step(pending, rates)
+        metrics = self._metrics(critic_loss.item(), value.item(), entropy.item(), rates.learning)
         return Report(metrics, _GRADIENT_STEPS, _GRADIENT_STEPS * settings.batch_size)
 
-    def _policy_step(self, pending: Callable[[], Sequence[Tensor]], settling: bool) -> Tensor:
+    def _rates(self) -> _Rates:
+        steps, learning = self._critic_optimizer.steps, self._settings.learning_rate
+        if self._settings.learning_rate_schedule == "inverse_sqrt":
+            learning /= math.sqrt(1 + steps / _STEPS_AT_FULL_RATE)
+        quick = self.adapts and self._events.guide
+        settling = steps < (_SETTLING_STEPS_TO_ADAPT if quick else _SETTLING_STEPS)
+        settling &= self._may_forget or self.is_clone
+        weights = [_ANCHOR_WEIGHT_TO_ADAPT if quick else _ANCHOR_WEIGHT] * 2
+        lowest = [_SEARCHING_TEMPERATURE if self._events.scarcity else _LOWEST_TEMPERATURE] * 2
+        following = _ANCHOR_RATE
+        if self._events.competes:
+            # Each choice matters less in a longer game.
+            share = min(1, _CHOICES_IN_A_GAME / self._events.episode_steps)
+            first, last = _COMPETING_TEMPERATURES
+            cooled = max(last, first / math.sqrt(1 + steps / _COOLING_STEPS))
+            lowest[1] = max(lowest[1], share * cooled)
+            weights[1] = max(weights[1], share * _COMPETING_ANCHOR_WEIGHT)
+            following = min(following, _COMPETING_ANCHOR_RATE / (1 + steps))
+        return _Rates(
+            learning,
+            settling or self._clone_trial is not None,
+            torch.tensor(weights, device=self._device) if self._anchored else None,
+            following,
+            self._temperatures.for_each(*lowest).log(),
+        )
+
+    def _policy_step(self, pending: Callable[[], Sequence[Tensor]], rates: _Rates) -> Tensor:
         gradient, entropy = pending()
-        if not settling:
-            self._policy_optimizer.step(gradient, self._settings.learning_rate)
-            self._temperatures.bound(
-                _SEARCHING_TEMPERATURE if self._events.scarcity else _LOWEST_TEMPERATURE
-            )
+        if not rates.settling:
+            self._policy_optimizer.step(gradient, rates.learning)
+            self._temperatures.bound(rates.lowest_log_alpha)
         self._target_weights.lerp_(self._critic_weights, self._settings.tau)
         if self._anchored:
-            self._anchor_weights.lerp_(self._actor_weights, _ANCHOR_RATE)
+            self._anchor_weights.lerp_(self._actor_weights, rates.anchor_following)
         return entropy
 
     def _critic_gradient(self, batch: Batch) -> list[Tensor]:
@@ -344,13 +365,13 @@ class DSAC:
     def _policy_gradient(self, given: _States) -> list[Tensor]:
         state, forbidden, beta, demonstrated = given
         distribution = self._actor.forward(state, forbidden)
-        anchor = self._anchor.forward(state, forbidden) if beta else None
+        anchor = None if beta is None else _Anchor(self._anchor.forward(state, forbidden), beta)
         actions = distribution.sample()
         losses = []
         if distribution.gaussian:
-            losses.append(self._continuous_loss(state, actions, distribution, anchor, beta))
+            losses.append(self._continuous_loss(state, actions, distribution, anchor))
         if distribution.branches:
-            losses.append(self._discrete_loss(state, actions, distribution, anchor, beta))
+            losses.append(self._discrete_loss(state, actions, distribution, anchor))
         loss, entropy = (torch.stack(parts).sum() for parts in zip(*losses, strict=True))
         if demonstrated:
             loss = loss + demonstrated.loss(self._actor(demonstrated.state, demonstrated.forbidden))
@@ -361,16 +382,15 @@ class DSAC:
         state: Tensor,
         actions: Actions,
         distribution: ActionDistribution,
-        anchor: ActionDistribution | None,
-        beta: float,
+        anchor: _Anchor | None,
     ) -> tuple[Tensor, Tensor]:
         """-(Q + alpha H - beta KL), and the temperature's loss. Also the entropy."""
         gaussian = distribution.gaussian
         assert gaussian is not None
         value = self._guide.value(self._guide.forward(state, actions)).mean()
-        if anchor and anchor.gaussian:  # the KL divergence, if both had the target deviation
-            shift = (gaussian.mode() - anchor.gaussian.mode()) / _TARGET_DEVIATION
-            value = value - beta * shift.square().mean() / 2
+        if anchor and anchor.policy.gaussian:  # the KL divergence, if both had the target deviation
+            shift = (gaussian.mode() - anchor.policy.gaussian.mode()) / _TARGET_DEVIATION
+            value = value - anchor.beta[0] * shift.square().mean() / 2
         entropy = -gaussian.log_prob(actions.continuous).sum(1).mean()
         size = actions.continuous.shape[1]
         excess = entropy.detach() - size * math.log(2 * math.pi * math.e * _TARGET_DEVIATION**2) / 2
@@ -382,8 +402,7 @@ class DSAC:
         state: Tensor,
         actions: Actions,
         distribution: ActionDistribution,
-        anchor: ActionDistribution | None,
-        beta: float,
+        anchor: _Anchor | None,
     ) -> tuple[Tensor, Tensor]:
         """Cross-entropy to the best policy, and the temperatures' loss. Also the entropy.
 
@@ -402,9 +421,9 @@ class DSAC:
             counts = allowed[:rows].gather(2, choices)
             taken = Actions(*(part[:rows] for part in actions))
             values = self._guide.choice_values(state[:rows], taken, choices * counts.long())
-            if anchor and anchor.branches:
-                values += beta * anchor.branches.logits[:rows].gather(2, choices)
-                alpha = alpha + beta
+            if anchor and anchor.policy.branches:
+                values += anchor.beta[1] * anchor.policy.branches.logits[:rows].gather(2, choices)
+                alpha = alpha + anchor.beta[1]
             wanted = torch.where(counts, values / alpha, logits.gather(2, choices))
             entropies = -(branches.probs * branches.log_probs).sum(2).mean(0)
             largest = allowed.float().sum(2).clamp(1, _CANDIDATES).log().mean(0)
@@ -415,81 +434,8 @@ class DSAC:
         steering = self._temperatures.log_alpha[1:] * (entropies - _TARGET_ENTROPY_SHARE * largest)
         return steering.sum() - fit.sum((1, 2)).mean(), entropies.sum()
 
-    def _gamma(self) -> float:
-        if not self._settings.grow_horizon:
-            return self._largest_gamma
-        grown = (self._scale.steps - self._searched_until) / _STEPS_PER_HORIZON
-        horizon = max(self._events.horizon, grown)
-        return min(self._largest_gamma, 1 - 1 / horizon)
-
-    def _as_stored(self, segments: Segments) -> Segments:
-        """As the replay buffer keeps them. The normalizer learns from them on the way."""
-        policy = self.policy
-        obs, last_obs = (
-            policy.normalizer.reduce([torch.from_numpy(column) for column in columns])
-            for columns in (segments.obs, segments.last_obs)
-        )
-        policy.normalizer.update(obs)
-        if policy.traces:
-            memory, lasts = torch.from_numpy(segments.memory), segments.lengths.cumsum() - 1
-            *seen, before = (column[lasts].to(self._device) for column in (*obs, memory))
-            last_obs.append(policy.traces.forward(seen, before, policy.normalizer)[1].cpu())
-            obs.append(memory)
-        return replace(
-            segments,
-            obs=tuple(column.numpy() for column in obs),
-            last_obs=tuple(column.numpy() for column in last_obs),
-            memory=segments.memory[:, :0],
-        )
-
-    def _inputs(self, stored: Sequence[Tensor]) -> list[Tensor]:
-        """From the buffer's sensors to the encoder's. Unread traces have no columns."""
-        if self.policy.traces is None:
-            return self.policy.normalizer.forward(stored)
-        *obs, memory = stored
-        if self.policy.traces.gate.item():
-            return self.policy.inputs(obs, memory)[0]
-        return [*self.policy.normalizer.forward(obs), memory[:, :0]]
-
     def _encode(self, stored: Batch) -> Tensor:
-        return self._encoder.forward(self._inputs(stored.obs))[0]
-
-    def _prepared(self, drawn: Batch) -> Batch:
-        obs, next_obs = self._inputs(drawn.obs), self._inputs(drawn.next_obs)
-        reward = (drawn.reward / self._scale.value).clamp(-2 * LARGEST_VALUE, 2 * LARGEST_VALUE)
-        return replace(drawn, obs=obs, reward=reward, next_obs=next_obs)
-
-    def _minibatches(self) -> Iterator[Batch]:
-        """Several are drawn and normalized at once, which saves most of that cost."""
-        rows, stored = self._settings.batch_size, self.replay.spec
-        size = sum(math.prod(sensor.shape) for sensor in stored.observation_specs)
-        size += sum(stored.action_spec.discrete_branches)
-        at_once = min(
-            _GRADIENT_STEPS, 2 ** (_VALUES_AT_ONCE // (rows * size + 1) // 2).bit_length()
-        )
-        n_step = self._settings.n_step * (_RARE_N if self._events.are_rare else 1)
-        gamma, bonus = self._scale.gamma, _NOVELTY * self._events.scarcity * self._scale.value
-        if bonus:
-            self._rate_novelty()
-        for _ in range(_GRADIENT_STEPS // at_once):
-            drawn, joint = self._events.draw(rows * at_once), torch.empty(0)
-            if self._has_group_rewards:
-                drawn, joint = self._joint_steps.complete(drawn)
-            rewards = self.replay.columns["reward"][: len(self.replay)]
-            if bonus:
-                rewards = rewards + np.float32(bonus) * self._novelty[: len(rewards)]
-            batch = self.replay.batch(drawn, self._device, n_step, gamma, rewards=rewards)
-            whole = replace(self._prepared(batch), joint=joint.to(self._device))
-            for start in range(0, rows * at_once, rows):
-                yield whole.subset(slice(start, start + rows))
-
-    def _rate_novelty(self) -> None:
-        """Of some stored steps, with the newest among them."""
-        replay, size = self.replay, len(self.replay)
-        newest = (replay.added - 1 - np.arange(min(size, _RATED_ROWS // 8))) % replay.capacity
-        rows = np.append(torch.randint(size, (_RATED_ROWS,)).numpy(), newest)
-        reached = self._inputs(replay.batch(rows, self._device).next_obs)
-        self._novelty[rows] = novelty(reached).cpu().numpy()
+        return self._encoder.forward(self._experience.inputs(stored.obs))[0]
 
     def _try_clone(self, step: int) -> None:
         if self._clone_trial and self._imitation:
@@ -503,12 +449,13 @@ class DSAC:
         traces, replay = self.policy.traces, self.replay
         if not (traces and self._trial) or traces.gate.item():
             return
-        if replay.added - self._tried_until < _TRIAL_ROWS:
+        if 0 <= replay.added - self._tried_until < _TRIAL_ROWS:
             return
         self._tried_until = replay.added
-        rows = np.arange(replay.added - _TRIAL_ROWS, replay.added) % replay.capacity
-        newest = replay.batch(rows, self._device, 1, self._scale.gamma)
-        batch, (*obs, memory) = self._prepared(newest), newest.obs
+        newest = replay.batch(
+            replay.newest(_TRIAL_ROWS), self._device, 1, self._experience.scale.gamma
+        )
+        batch, (*obs, memory) = self._experience.prepared(newest), newest.obs
         with torch.no_grad():
             state = self._encoder.forward(batch.obs)[0]
             values = self.critics.value(self.critics.forward(state, batch.actions)).mean(0)
@@ -518,14 +465,16 @@ class DSAC:
             traces.gate.fill_(1)
             log.info("Past observations help to predict rewards, so the model now has memory.")
 
-    def _metrics(self, critic_loss: float, value: float, entropy: float) -> dict[str, float]:
+    def _metrics(
+        self, critic_loss: float, value: float, entropy: float, learning_rate: float
+    ) -> dict[str, float]:
         continuous, *discrete = self._temperatures.alpha.tolist()
         metrics = {
             "Losses/Value Loss": critic_loss,
-            "Policy/Extrinsic Value": value * self._scale.value,
+            "Policy/Extrinsic Value": value * self._experience.scale.value,
             "Policy/Entropy": entropy,
-            "Policy/Learning Rate": self._settings.learning_rate,
-            "Policy/Discount": self._scale.gamma,
+            "Policy/Learning Rate": learning_rate,
+            "Policy/Discount": self._experience.scale.gamma,
         }
         if self.policy.spec.action_spec.continuous_size:
             metrics["Policy/Continuous Entropy Coeff"] = continuous

@@ -20,6 +20,9 @@ _FAVORED_SHARE, _MOST_FAVOR = 0.25, 50  # of a batch, and as a multiple of their
 _GAINS_SOUGHT, _LOSSES_PER_GAIN = 30, 20
 _SCARCE_GAP = 600  # steps. Gains that come more often need no search.
 _LONGEST_SEARCH_AMONG_LOSSES = 50_000  # steps
+_DENSE_HORIZON, _TURN_BASED_HORIZON, _MOST_TURNS = 100, 10, 35
+_TRYING_STEPS, _FEWEST_LOSSES, _GIVING_UP_SHARE = 1000, 10, 0.25
+_LENIENT_STEPS, _FORGIVEN_SHARE = 20_000, 0.95
 _NEIGHBORS, _NEAREST, _LARGEST_NOVELTY = 128, 4, 10.0
 
 
@@ -34,14 +37,23 @@ class RewardEvents:
         self.scarcity = 1.0  # falls from 1 to 0 as the first events are found
         self.are_rare = False
         self.guide = False  # whether there are gains, or losses in one step of a hundred
-        self.horizon = math.inf  # in steps: as far as an agent needs to look ahead at first
-        self._lead_ups = np.zeros(0, np.intp)
+        self.horizon = float(_DENSE_HORIZON)  # in steps: as far as an agent needs to look at first
+        self.competes = False
+        self.episode_steps = math.inf  # of late, on average
+        self.is_turn_based = False  # it competes in short games, and only events are rewarded
+        self._favored = np.zeros(0, np.intp)
+        self._usual, self._leniency = 0.0, 0.0
+        self._gave_up_at: int | None = None
 
     def state_dict(self) -> dict[str, Tensor]:
         return {"scarcity": torch.tensor(self.scarcity)}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self.scarcity = float(state["scarcity"])
+
+    def look_again(self) -> None:
+        """At the next `refresh`, however soon that is."""
+        self._next_look = 0
 
     def refresh(self, complete: bool = True) -> None:
         """Unless the buffer is `complete`, with all steps so far, it cannot start a new search."""
@@ -62,6 +74,9 @@ class RewardEvents:
             self.scarcity = max(0.0, 1 - found / min(_GAINS_SOUGHT, size / _SCARCE_GAP))
         if losses >= _GAINS_SOUGHT:  # avoiding them may be the whole game
             self.scarcity *= max(0.0, 1 - size / _LONGEST_SEARCH_AMONG_LOSSES)
+        self._usual = float(usual)
+        self._leniency = self._leniency_after(excess) if complete and usual <= 0 else 0.0
+        self.scarcity = max(self.scarcity, self._leniency * (1 - gains / _GAINS_SOUGHT))
 
         sizes = np.abs(excess)
         large = np.flatnonzero(sizes > _LARGE_SHARE * sizes.max())
@@ -69,21 +84,63 @@ class RewardEvents:
         gap = recent / max(1, int((ages < recent).sum()))
         sparse = gains + losses < _SPARSE_SHARE * size
         self.are_rare = sparse and gap > _RARE_GAP
-        self._lead_ups = replay.leading_to(large, _LEAD_UP) if self.are_rare else large[:0]
+        self._favored = replay.leading_to(large, _LEAD_UP) if self.are_rare else large[:0]
         # If the steps' own rewards are what counts, as in a race against time, none is too far.
         events_count = np.abs(rewards - usual).max() > _ENDING_IN_STEPS * abs(usual)
         is_short = sparse and (events_count or not gains + losses)
-        self.horizon = float(np.clip(gap, *_HORIZONS)) if is_short else math.inf
+        self.horizon = float(np.clip(gap, *_HORIZONS)) if is_short else _DENSE_HORIZON
+
+        rows = replay.newest(_RECENT_STEPS)
+        endings = replay.columns["episode_over"][rows] & replay.columns["ends"][rows]
+        self.episode_steps = len(rows) / max(1, int(endings.sum()))
+        self.is_turn_based = self.competes and sparse and self.episode_steps < _MOST_TURNS
+        if self.is_turn_based:
+            self.horizon, self._favored = _TURN_BASED_HORIZON, large[np.argsort(ages)]
+
+    def rewards(self) -> Array:
+        """The buffer's, with losses partly forgiven while the agent needs to try again."""
+        rewards = self._replay.columns["reward"][: len(self._replay)]
+        if not self._leniency:
+            return rewards
+        forgiven = np.float32(_FORGIVEN_SHARE * self._leniency)
+        return np.asarray(rewards - forgiven * np.minimum(rewards - np.float32(self._usual), 0))
 
     def draw(self, count: int) -> Array:
-        """Rows at random. If large events are rare, the steps before them are drawn more often."""
-        size, favored = len(self._replay), self._lead_ups
-        rows = torch.randint(size, (count,)).numpy()
+        """Rows at random. If large events are rare, the steps before them are drawn more often.
+
+        In self-play, so are new steps, since older ones were played against weaker opponents.
+        """
+        replay, size, favored = self._replay, len(self._replay), self._favored
+        rows = (replay.added - 1 - self._places(size, count)) % replay.capacity
         if len(favored):
             share = min(_FAVORED_SHARE, _MOST_FAVOR * len(favored) / size)
-            others = favored[torch.randint(len(favored), (count,)).numpy()]
+            others = favored[self._places(len(favored), count, self.is_turn_based)]
             rows = np.where(torch.rand(count).numpy() < share, others, rows)
         return rows
+
+    def _places(self, below: int, count: int, by_age: bool = True) -> Array:
+        if self.competes and by_age:
+            return (below * torch.rand(count, dtype=torch.float64).square()).long().numpy()
+        return torch.randint(below, (count,)).numpy()
+
+    def _leniency_after(self, excess: Array) -> float:
+        """1 when the agent has just learned to avoid its first losses by not trying. It then fades.
+
+        Where random attempts lose more than they win, doing nothing is the first thing to pay.
+        """
+        size = len(excess)
+        if self._gave_up_at is None:
+            if self.competes or not 2 * _TRYING_STEPS <= size < _LONGEST_SEARCH_AMONG_LOSSES:
+                return 0.0
+            first, latest = excess[:_TRYING_STEPS], excess[-_TRYING_STEPS:]
+            if (
+                (first < 0).sum() < _FEWEST_LOSSES
+                or np.count_nonzero(latest) > _GIVING_UP_SHARE * np.count_nonzero(first)
+                or (latest > 0).sum() > (first > 0).sum()
+            ):
+                return 0.0
+            self._gave_up_at = size
+        return max(0.0, 1 - (size - self._gave_up_at) / _LENIENT_STEPS)
 
 
 def novelty(sensors: Sequence[Tensor]) -> Tensor:

@@ -1,15 +1,9 @@
-"""Off-policy experience: a ring of the latest steps, and its file."""
+"""Off-policy experience: a ring of the latest steps."""
 
-import json
-import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-import safetensors
 import torch
 from torch import Tensor
 
@@ -18,15 +12,9 @@ from envbridge_protos.steps import widen
 from envbridge_trainer.algorithms.batch import Batch
 from envbridge_trainer.data import Array, Carry, Segments, no_observations
 from envbridge_trainer.networks import Actions
-from envbridge_trainer.storage.atomic import version_of, wait_until_readable, write_atomically
-from envbridge_trainer.storage.checkpoint_dir import replay_files
 from envbridge_trainer.util.memory import check_buffer
 
-log = logging.getLogger(__name__)
-
 _ROWS_PER_PIECE = 1024
-_FORMAT = "1"
-_TYPES = {"bool": "BOOL", "uint8": "U8", "float32": "F32", "int64": "I64"}
 
 
 class ReplayBuffer:
@@ -82,6 +70,16 @@ class ReplayBuffer:
         self._starts: Array | None = None  # the rows at which sequences start
         self._longest = 1  # sequence so far, so that short episodes are not padded to no purpose
         self._masked = False
+
+    def newest(self, count: int) -> Array:
+        """So many rows at most, oldest first."""
+        return np.arange(self.added - min(count, len(self)), self.added) % self.capacity
+
+    def keep_newest(self, count: int) -> None:
+        rows = {name: column[self.newest(count)] for name, column in self.columns.items()}
+        slots = self._slot[self.newest(count)[rows["ends"]]]
+        self.clear()
+        self.extend(rows, {name: last[slots] for name, last in self.last_obs.items()})
 
     def forget_episodes(self) -> None:
         """Links no later segment to those so far. A resumed run numbers its episodes afresh."""
@@ -203,7 +201,7 @@ class ReplayBuffer:
 
     def contents(self, most_bytes: float = math.inf) -> dict[str, tuple[Array, Array]]:
         """Each stored array, and its newest rows that fit into so many bytes, oldest first."""
-        rows = np.arange(self.added - len(self), self.added) % self.capacity
+        rows = self.newest(len(self))
         row_bytes, last_bytes = (
             sum(array[:1].nbytes for array in part.values())
             for part in (self.columns, self.last_obs)
@@ -298,7 +296,7 @@ class ReplayBuffer:
         if (narrow := self.columns[name]).dtype == np.uint8:
             self._require_memory(self.columns | {name: widen(narrow[:0])})
             wide = np.empty(narrow.shape, np.float32)
-            for piece in _pieces(np.arange(len(self))):
+            for piece in pieces(np.arange(len(self))):
                 wide[piece] = widen(narrow[piece])
             self.columns[name], self.last_obs[name] = wide, widen(self.last_obs[name])
 
@@ -308,7 +306,7 @@ class ReplayBuffer:
         check_buffer(self.capacity, sum(sizes.values()) + lasts + 12)
 
 
-def _pieces(rows: Array) -> Iterator[Array]:
+def pieces(rows: Array) -> Iterator[Array]:
     """A few at a time, so that no copy is as large as the buffer."""
     return (rows[i : i + _ROWS_PER_PIECE] for i in range(0, len(rows), _ROWS_PER_PIECE))
 
@@ -321,82 +319,3 @@ def _resized(array: Array, rows: int) -> Array:
 
 def _draw(below: int, count: int) -> Array:
     return torch.randint(below, (count,)).numpy()  # torch's generator is the one that is seeded
-
-
-def save_replay(buffer: ReplayBuffer, path: Path, most_bytes: float = math.inf) -> None:
-    """The library's writer would need a second copy of what may fill most of the memory."""
-    # Widest type first, which keeps every tensor aligned.
-    contents = sorted(buffer.contents(most_bytes).items(), key=lambda item: -item[1][0].itemsize)
-    header: dict[str, Any] = {"__metadata__": {"format": _FORMAT}}
-    offset = 0
-    for name, (array, rows) in contents:
-        end = offset + len(rows) * array[:1].nbytes
-        header[name] = {
-            "dtype": _TYPES[array.dtype.name],
-            "shape": [len(rows), *array.shape[1:]],
-            "data_offsets": [offset, end],
-        }
-        offset = end
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    data = (array[piece].tobytes() for _, (array, rows) in contents for piece in _pieces(rows))
-    content = chain([len(text).to_bytes(8, "little") + text], data)
-    write_atomically(path, content, if_held=replay_files(path)[1])
-
-
-def load_replay(buffer: ReplayBuffer, path: Path) -> None:
-    """Fills an empty buffer of any capacity. A file that cannot be used costs only a warning."""
-    path = max(replay_files(path), key=lambda each: version_of(each) or 0)
-    try:
-        wait_until_readable(path)
-        with safetensors.safe_open(path, framework="numpy") as file:
-            if (file.metadata() or {}).get("format") != _FORMAT:
-                raise ValueError("it is not in a format that this envbridge reads")
-            _fill(buffer, file)
-    except (safetensors.SafetensorError, OSError, ValueError) as error:
-        buffer.clear()
-        log.warning("The replay buffer starts empty: %s cannot be used (%s).", path, str(error))
-    else:
-        log.info("Loaded %d steps from %s.", len(buffer), path)
-
-
-def _fill(buffer: ReplayBuffer, file: Any) -> None:
-    def read(name: str, like: Array, start: int, stop: int) -> Array:
-        stored = file.get_slice(name)
-        count, *shape = stored.get_shape()
-        types = ("U8", "F32") if like.ndim == 4 else (_TYPES[like.dtype.name],)
-        if tuple(shape) != like.shape[1:] or count < stop or stored.get_dtype() not in types:
-            raise ValueError(f"its {name} does not fit this behavior")
-        part = stored[start:stop] if all(shape) else np.empty((stop - start, *shape), like.dtype)
-        if part.dtype == np.float32 and not np.isfinite(part).all():
-            raise ValueError(f"its {name} is damaged")
-        return np.asarray(part)
-
-    stops = np.flatnonzero(file.get_tensor("ends")) + 1
-    branches = np.array(buffer.spec.action_spec.discrete_branches)
-    names, row, segment = file.keys(), 0, 0
-    for piece in _pieces(np.arange(stops.max(initial=0))):
-        following = int(np.searchsorted(stops, piece[-1] + 1, side="right"))
-        if following == segment:
-            continue
-        stop = int(stops[following - 1])
-        # Files of earlier releases name no episodes, so their segments are not linked.
-        rows = {
-            "episode": np.zeros(stop - row, np.int64),
-            "episode_over": np.ones(stop - row, bool),
-            "joint": np.zeros(stop - row, np.int64),
-        }
-        for name, like in buffer.columns.items():
-            if name in names or name not in rows:
-                rows[name] = read(name, like, row, stop)
-        if ((rows["discrete"] < 0) | (rows["discrete"] >= branches)).any():
-            raise ValueError("its actions are damaged")
-        # Nor do they have last masks. As at an ending, what was forbidden throughout stands in.
-        starts = np.append(row, stops[segment : following - 1]) - row
-        lasts = {"forbidden": np.logical_and.reduceat(rows["forbidden"], starts)}
-        for name, like in buffer.last_obs.items():
-            if f"last_{name}" in names or name not in lasts:
-                lasts[name] = read(f"last_{name}", like, segment, following)
-        buffer.extend(rows, lasts)
-        row, segment = stop, following
-    buffer.forget_episodes()

@@ -19,7 +19,8 @@ from envbridge_trainer.algorithms.cloning import BehavioralCloning
 from envbridge_trainer.algorithms.demonstrations import DemonstrationLoader
 from envbridge_trainer.algorithms.descent import Adam, flatten
 from envbridge_trainer.algorithms.losses import masked_mean, scheduled
-from envbridge_trainer.algorithms.replay import ReplayBuffer, load_replay, save_replay
+from envbridge_trainer.algorithms.replay import ReplayBuffer
+from envbridge_trainer.algorithms.replay_file import load_replay, save_replay
 from envbridge_trainer.algorithms.rollout import sequence_length
 from envbridge_trainer.algorithms.signals import RewardSignals
 from envbridge_trainer.data import Segments
