@@ -1,7 +1,7 @@
-"""The steps until the default learner reaches a game's target, with 20 recorded episodes and without.
+"""The steps until the default learner reaches a game's target, with recordings and without.
 
-A mediocre script acts at random in 4 of 10 steps, and a noisy one in 8. A wrong one always takes the
-choice after its own.
+A recording has 20 episodes. A mediocre script acts at random in 4 of 10 steps, and a noisy one in
+8. A wrong one always takes the choice after its own.
 """
 
 import argparse

@@ -77,7 +77,7 @@ LEARNED_FROM = {
 READ_ELSEWHERE = {
     *("trainer_type", "init_path", "time_horizon", "summary_freq", "keep_checkpoints"),
     *("checkpoint_interval", "target_reward", "target_episodes", "save_replay_buffer"),
-    *("train_while_improving", "ignore_outliers", "traces", "grow_horizon"),
+    *("train_while_improving", "ignore_outliers", "traces", "grow_horizon", "best_by"),
     *("vis_encode_type", "goal_conditioning_type", "deterministic", "demo_path"),
     *("save_steps", "team_change", "swap_steps", "window", "initial_elo"),
     "play_against_latest_model_ratio",

@@ -10,10 +10,11 @@ from envbridge_trainer.acting.episodes import Outcome
 from envbridge_trainer.acting.events import StepsTaken
 from envbridge_trainer.data import Segments
 from envbridge_trainer.learner.messages import Updated
+from envbridge_trainer.metrics.best import BestChoice
 from envbridge_trainer.metrics.diagnosis.behavior import Diagnosis
 from envbridge_trainer.metrics.ladder import Standing
 from envbridge_trainer.metrics.observed import Observed
-from envbridge_trainer.metrics.saved_progress import SavedProgress
+from envbridge_trainer.metrics.saved_progress import SavedProgress, is_past_its_end
 from envbridge_trainer.metrics.score_history import SavedScores, ScoreHistory
 from envbridge_trainer.metrics.scores import FEWEST_EPISODES, Estimate, Returns
 from envbridge_trainer.metrics.statistics import ELO_TAG, Statistics, Summary, score_of
@@ -30,24 +31,6 @@ _MOST_EARLY_SCORES = 100
 _OUTLIVED_PER_AGENT, _FEWEST_OUTLIVED = 10, 100
 
 
-def describe_finished(info: CheckpointInfo, settings: BehaviorSettings) -> str:
-    """Why a behavior has nothing left to train at this checkpoint. Empty if it has."""
-    state = SavedProgress.of(info)
-    target, mean = settings.target_reward, state.target_mean
-    if _is_over(info.step, state.plateau.level, settings):
-        reason = f"is past its max_steps of {settings.max_steps} already"
-        reason += " and has levelled off" if settings.train_while_improving else ""
-    elif target is not None and mean is not None and mean >= target and not settings.self_play:
-        reason = f"has reached its target_reward of {target:g} already"
-    else:
-        return ""
-    return f"{info.behavior} {reason}, so nothing is left to train. Raise that to train on."
-
-
-def _is_over(step: int, level: bool, settings: BehaviorSettings) -> bool:
-    return step > settings.max_steps and (level or not settings.train_while_improving)
-
-
 class BehaviorProgress:
     def __init__(
         self,
@@ -61,6 +44,7 @@ class BehaviorProgress:
         self.observed = Observed(spec)
         self.diagnosis = Diagnosis(name, settings, self.observed)
         self.scores = self._score_history()
+        self.best = BestChoice(settings.best_by)
         # Step, seconds and score, so that the chart is not empty until the first summary.
         self.early_scores: list[tuple[int, float, float]] = []
         self.summarized_at = 0.0  # in the run's active seconds
@@ -75,7 +59,6 @@ class BehaviorProgress:
         self.step = self.episodes = self.updates = self.gradient_steps = self.samples = 0
         self.first_step = self.first_updates = self.first_gradient_steps = 0
         self.learning_seconds = self.lag = 0.0
-        self.has_best = False  # a best checkpoint on disk
         self.checkpoint_step: int | None = None
         self.last_summary: Summary | None = None
         self._since_summary = Returns()
@@ -83,7 +66,6 @@ class BehaviorProgress:
         self._outlived_in_a_row = self._agents = self.most_agents = 0
         # Decisions of each agent since the lesson began. A longer episode began in the one before.
         self._lesson_age = math.inf
-        self._updates_at_best: int | None = None
         self._earlier_seconds = 0.0  # of the early scores from before a resume
         self._curve: tuple[float, ...] = ()
         self._summarized = self._checkpointed = 0
@@ -116,12 +98,12 @@ class BehaviorProgress:
 
     @property
     def is_over(self) -> bool:
-        return _is_over(self.step, self.scores.trend.level, self.settings)
+        return is_past_its_end(self.step, self.scores.trend.level, self.settings)
 
     @property
     def ships_best(self) -> bool:
         """Under `auto`, the model for the game is the best one, once this task has a best."""
-        return self.is_auto and self.scores.best is not None
+        return self.is_auto and self.best.is_made(self.scores)
 
     @property
     def reached_target(self) -> bool:
@@ -157,7 +139,8 @@ class BehaviorProgress:
             saved = SavedProgress.of(best)
             self.scores.best = saved.best_score(rated)
             self.best_snapshot = saved.best_snapshot
-            self._updates_at_best = self.updates if saved.updates == self.updates else None
+            same_weights = saved.updates == self.updates
+            self.best.restore(saved.statistic, self.updates if same_weights else None)
         earlier = (record for record in curve if record.step <= info.step)
         scores = (r.scalars.get(ELO_TAG) if rated else score_of(r) for r in earlier)
         self._curve = tuple(score for score in scores if score is not None)[-_SUMMARIES_SHOWN:]
@@ -178,6 +161,7 @@ class BehaviorProgress:
             rating_error=rating.error if rating else None,
             best_snapshot=self.best_snapshot,
             measure="elo" if rating else "reward" if self.is_scored else "nothing",
+            statistic=self.best.statistic,
             discount=self._discount,
             recipe=self._recipe,
             improved=self.diagnosis.improved,
@@ -255,6 +239,7 @@ class BehaviorProgress:
         """
         self._lesson_age = math.inf if reset else 0.0
         self.scores = self._score_history()
+        self.best.start_afresh()
         self.diagnosis.start_afresh()
         if self.training:
             self._target_mean = None
@@ -269,6 +254,8 @@ class BehaviorProgress:
         self.scores.end_period()
         if self.standing:
             self.statistics.add(ELO_TAG, [self.standing.rating.mean])
+        if record := self.best.statistic:
+            record.add(self.statistics.returns_of(record.tag, self._since_summary.episodes))
         scalars, histograms = self.statistics.end_period()
         returns, self._since_summary = self._since_summary, Returns()
         summary = self.last_summary = Summary(
@@ -294,15 +281,9 @@ class BehaviorProgress:
                 "the game seems to have changed. The best checkpoint is chosen afresh.",
                 self.name,
             )
+            self.best.start_afresh()
             self.diagnosis.start_afresh()
-        other_task = self.scores.best is None and self.has_best
-        if self.is_scored:
-            is_best = bool(self.scores.take_new_best(self._updates_at_best == self.updates))
-        else:
-            is_best = self._take_best_rating()
-        if is_best:
-            self.has_best, self._updates_at_best = True, self.updates
-        return is_best, other_task
+        return self.best.take_new_best(self.scores, self.is_scored, self.standing, self.updates)
 
     def judge_trend(self) -> None:
         if not (self.is_scored or self.standing):
@@ -359,15 +340,6 @@ class BehaviorProgress:
             "Samples": self.samples,
         }
         return {f"{self.name}.{key}": value for key, value in (counts | means).items()}
-
-    def _take_best_rating(self) -> bool:
-        standing, best = self.standing, self.scores.best
-        if standing is None or standing.beats_best is False:
-            return False
-        if best and not standing.beats_best and standing.rating.mean <= best.mean:
-            return False
-        self.scores.best = standing.rating
-        return True
 
     def _add_to_score(self, taken: StepsTaken, whole: Sequence[Outcome]) -> None:
         age = self._lesson_age

@@ -128,7 +128,7 @@ class ScoreHistory:
         else:
             # The score may include earlier summaries, and the policy have got worse since those.
             worsened = newest.episodes > 0 and not score.unfinished and newest.mean < best.mean
-            better = _beats(score, best) and not worsened
+            better = beats(score, best) and not worsened
         if better:
             self.best = score
         return score if better else None
@@ -175,7 +175,7 @@ def _is_far_below(after: Estimate, before: Estimate) -> bool:
     return before.mean - after.mean > max(noise, 0.25 * max(abs(after.mean), abs(before.mean)))
 
 
-def _beats(score: Estimate, best: Estimate) -> bool:
+def beats(score: Estimate, best: Estimate) -> bool:
     """Also at the lower end of the intervals, which one lucky episode does not raise."""
     error = score.error or 0.0
     if score.count < FEWEST_EPISODES:  # so few can agree by chance

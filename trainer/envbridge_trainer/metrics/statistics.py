@@ -82,6 +82,7 @@ class Summary:
 class _Accumulator:
     method: Method
     total: float = 0.0
+    squares: float = 0.0
     count: int = 0
     last: float = 0.0
     values: list[float] = field(default_factory=list)
@@ -103,6 +104,15 @@ class Statistics:
     def scalars(self) -> dict[str, float]:
         return {tag: each.result() for tag, each in self._by_tag.items()}
 
+    def returns_of(self, tag: str, episodes: int) -> Returns:
+        """Its values or, if they are summed, their total for each of the period's `episodes`."""
+        if (each := self._by_tag.get(tag)) is None:
+            return Returns()
+        if each.method is Method.SUM:  # as if its values came independently, as in a Poisson count
+            return Returns(0, episodes, each.total / max(1, episodes), each.squares)
+        mean = each.total / each.count
+        return Returns(0, each.count, mean, max(0.0, each.squares - each.total * mean))
+
     def add(self, tag: str, values: Sequence[float], method: Method = Method.AVERAGE) -> None:
         """Values that are not finite are left out. The method last given for a tag wins."""
         values = list(filter(math.isfinite, values))
@@ -113,6 +123,7 @@ class Statistics:
         each = self._by_tag[tag]
         each.method, each.last = method, values[-1]
         each.total += sum(values)
+        each.squares += sum(value * value for value in values)
         each.count += len(values)
         if method is Method.HISTOGRAM and len(each.values) < _MOST_HISTOGRAM_VALUES:
             each.values += values

@@ -185,7 +185,8 @@ class Run:
     def _open(self, cleanup: ExitStack) -> InferenceController | TrainingController:
         settings, folder = self.settings, self.folder
         if settings.checkpoint_settings.inference:
-            return InferenceController(settings, self.options, folder, RunStart(settings, folder))
+            start = RunStart(settings, folder, "shipped")
+            return InferenceController(settings, self.options, folder, start)
         lock = RunLock(folder)
         cleanup.callback(self._release, lock)
         check_run(settings, folder)  # again, now that no one else can change the folder

@@ -10,7 +10,7 @@ import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from envbridge_protos.demos import DemoError, find_demos, read_demo
 from envbridge_protos.errors import EnvbridgeError
@@ -89,7 +89,9 @@ def check_run(settings: RunSettings, folder: RunFolder) -> None:
 class RunStart:
     """The checkpoints that a run goes on from, and the seed and run state that they hold."""
 
-    def __init__(self, settings: RunSettings, folder: RunFolder, which: Which = None) -> None:
+    def __init__(
+        self, settings: RunSettings, folder: RunFolder, which: Which | Literal["shipped"] = None
+    ) -> None:
         """`which` is for inference. A step there need not be exactly that of a checkpoint."""
         wanted = settings.checkpoint_settings
         self._home = Path.cwd()  # what relative paths mean, even if a script changes it later
@@ -105,9 +107,12 @@ class RunStart:
         if self._folder and isinstance(which, int):
             loaded = (directory.load(which) for directory in self._folder.checkpoint_dirs())
             self.checkpoints = list(filter(None, loaded))
+        elif self._folder and which == "shipped" and wanted.resume_from is None:
+            loaded = (directory.load_shipped() for directory in self._folder.checkpoint_dirs())
+            self.checkpoints = list(filter(None, loaded))
         elif self._folder:
-            origin = _origin(settings, "resume_from")
-            self.checkpoints = self._folder.load(which or wanted.resume_from, origin)
+            chosen = "best" if which == "best" else wanted.resume_from
+            self.checkpoints = self._folder.load(chosen, _origin(settings, "resume_from"))
         if self.checkpoints:
             exact = [each for each in self.checkpoints if each.info.step == wanted.resume_from]
             newest = max(exact or self.checkpoints, key=lambda each: each.info.created)

@@ -27,7 +27,8 @@ from envbridge_trainer.learner.messages import (
     TakeSnapshot,
     Updated,
 )
-from envbridge_trainer.metrics.progress import BehaviorProgress, describe_finished
+from envbridge_trainer.metrics.progress import BehaviorProgress
+from envbridge_trainer.metrics.saved_progress import describe_finished
 from envbridge_trainer.metrics.score_history import SavedScores
 from envbridge_trainer.metrics.statistics import Summary
 from envbridge_trainer.metrics.stats_writers import RunInfo, StatsWriters
@@ -284,7 +285,7 @@ class TrainingController(Controller):
 
     def _restore(self, progress: BehaviorProgress, info: CheckpointInfo) -> None:
         best = self._folder.checkpoints(progress.name).best()
-        progress.has_best = best is not None
+        progress.best.on_disk = best is not None
         if best and not same_task(best.info, self._run_state(), self._environment):
             best = None
         curve = [each for each in self._history if each.behavior == progress.name]

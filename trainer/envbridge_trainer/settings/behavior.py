@@ -26,6 +26,7 @@ from envbridge_trainer.settings.values import (
     Count,
     Float,
     Int,
+    Name,
     NonNegativeFloat,
     PathText,
     PositiveInt,
@@ -89,6 +90,7 @@ class BehaviorSettings(Section):
     demo_path: PathText | None = None
     target_reward: Float | None = None
     target_episodes: PositiveInt = 100
+    best_by: Name | None = None
     train_while_improving: Bool = False
 
     def written(self) -> dict[str, Any]:

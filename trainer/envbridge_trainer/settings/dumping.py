@@ -67,7 +67,13 @@ def as_plain(settings: RunSettings) -> dict[str, Any]:
         if each.trainer_type == AUTO or (any_auto and len(path) == 1):
             section[path[-1]] = {"trainer_type": each.trainer_type} | _with_lists(each.written())
         else:
-            ours = "target_reward", "target_episodes", "train_while_improving"
+            ours = (
+                "target_reward",
+                "target_episodes",
+                "train_while_improving",
+                "best_by",
+                "demo_path",
+            )
             _drop_unset(section[path[-1]], inherited, BehaviorSettings, *ours)
             _drop_unset(
                 section[path[-1]]["hyperparameters"],
