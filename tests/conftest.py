@@ -12,6 +12,7 @@ WHOLE_RUNS = [ROOT / "tests" / name for name in ("integration", "reliability", "
 # Each takes tens of seconds. Plain `tox` leaves them out, and CI runs them afterwards.
 LONG = [
     "client/cpp/*",
+    "trainer/algorithms/imitation/test_demos_flag.py",
     "trainer/page/*",
     "trainer/evaluation/test_examples.py",
     "trainer/evaluation/test_levels.py",
