@@ -132,8 +132,8 @@ MOST_STEPS = {"dsac": 50_000, "ppo": 300_000}  # of each run after the change; t
 AGENTS = {"dsac": 16, "ppo": 48}
 
 
-def compare(game: Any, behavior: dict[str, Any], seed: int, results: Path) -> str:
-    most, agents = (each[behavior["trainer_type"]] for each in (MOST_STEPS, AGENTS))
+def compare(game: Any, trainer: str, behavior: dict[str, Any], seed: int, results: Path) -> str:
+    most, agents = MOST_STEPS[trainer], AGENTS[trainer]
     before = train(
         game(seed, agents, False), behavior, results / "before", most // 2, seed=seed
     ).last
@@ -166,7 +166,7 @@ def main() -> None:
         for name in args.games:
             for trainer in args.trainers:
                 for seed in args.seeds:
-                    row = compare(GAMES[name], behaviors[trainer], seed, Path(results))
+                    row = compare(GAMES[name], trainer, behaviors[trainer], seed, Path(results))
                     print(f"| {name} | {trainer} | {seed} | {row} |", flush=True)
 
 

@@ -24,13 +24,8 @@ def add_flags(parser: argparse.ArgumentParser, games: list[str]) -> None:
 
 
 def dsac_config(steps_per_update: float) -> dict[str, Any]:
-    """What `auto` chooses, at a fixed pace."""
-    return {
-        "trainer_type": "dsac",
-        "hyperparameters": {"steps_per_update": steps_per_update, "grow_horizon": True},
-        "network_settings": {"normalize": True, "traces": True},
-        "time_horizon": 16,
-    }
+    """No config, but for a fixed pace."""
+    return {"trainer_type": "auto", "hyperparameters": {"steps_per_update": steps_per_update}}
 
 
 @dataclass

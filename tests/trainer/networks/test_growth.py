@@ -164,6 +164,40 @@ def test_every_kind_of_sensor_and_action_can_go(trainer_type):
         assert policy.forward(observations(spec, 2))[0].entropy().isfinite().all()
 
 
+ROW = sensor(42, name="row")
+
+
+@pytest.mark.parametrize(
+    "now",
+    [
+        behavior(sensor(30, name="hand"), longer(SELF), GRID, ROW),
+        behavior(ROW, SELF, longer(GRID), continuous=3, branches=(5, 2, 2)),
+    ],
+    ids=["sensors", "channels and actions"],
+)
+def test_a_policy_that_reads_boards_starts_as_it_was(now):
+    torch.manual_seed(0)
+    old = trained(behavior(ROW, SELF, GRID), "dsac", boards=True)
+    assert_same_outputs(old, carried(old, now, "dsac", boards=True))
+
+
+def test_a_longer_board_keeps_its_cells_and_one_that_is_no_board_any_more_is_told():
+    old = used_policy(behavior(ROW, SELF), compact=True, boards=True)
+
+    def grown(by):
+        new = used_policy(behavior(longer(ROW, by), SELF), compact=True, boards=True)
+        (growth := Growth(old, new)).load(old.state_dict(), new)
+        return new, growth.change.notes[-1]
+
+    (new, note), (row, own) = grown(7), observations(old.spec, ROWS)
+    assert_close(
+        new([torch.cat([row, torch.zeros(ROWS, 7)], 1), own])[0].encoding,
+        old([row, own])[0].encoding,
+    )
+    assert "its new values count as cells at once" in note
+    assert grown(300)[1].startswith("'row' is no longer read as a game board")
+
+
 def test_a_grid_that_widens_keeps_its_cells_around_the_center():
     before, now = behavior(GRID), behavior(sensor(2, 9, 7, name="grid"))
     old = used_policy(before, vis_encode_type="match3")

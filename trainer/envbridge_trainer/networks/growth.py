@@ -10,15 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_trainer.data import describe, patch_side
+from envbridge_trainer.data import describe
 from envbridge_trainer.networks import ActionModel, Body, Normalizer, Policy, SensorEncoder
 from envbridge_trainer.networks.attention import EMBEDDING_SIZE
-from envbridge_trainer.networks.compact import CompactEncoder
+from envbridge_trainer.networks.compact import BoardEncoder, CompactEncoder
 from envbridge_trainer.networks.distributional import Critics
 from envbridge_trainer.networks.group_critic import GroupCritic
+from envbridge_trainer.networks.input_places import InputPlaces
 from envbridge_trainer.networks.layers import HyperLayer, layer_norm
-from envbridge_trainer.networks.matching import Change, Places, block_places, cell_places
-from envbridge_trainer.networks.traces import Traces
+from envbridge_trainer.networks.matching import Places, cell_places
 from envbridge_trainer.networks.twin_q import TwinQ
 
 State = dict[str, Tensor]
@@ -93,24 +93,15 @@ class Growth:
 
     def __init__(self, old: Policy, new: Policy) -> None:
         self._old, self._new = old, new
-        self.change = change = Change(old.spec, new.spec, _gradations(old))
-        if not change.sensors:
+        self._inputs = InputPlaces(old, new)
+        self.change, self._kept = self._inputs.change, self._inputs.kept
+        if not self.change.sensors:
             raise TransferError(
                 f"It was trained with {describe(old.spec)}, and none of those sensors is among "
                 f"its {describe(new.spec)}. Train from the start."
             )
-        before, now = old.spec.observation_specs, new.spec.observation_specs
-        self._kept = {
-            i: (j, places)
-            for i, (j, places) in change.sensors.items()
-            if "empty" not in (before[i].kind, now[j].kind)
-        }
         if old.traces and old.traces.gate.item() and not new.settings.traces:
             raise TransferError("Its policy has come to rely on traces, so leave them on.")
-        if not new.compact and old.settings.vis_encode_type != new.settings.vis_encode_type:
-            self._drop_images()
-        if old.compact and new.compact:
-            self._keep_keypoints_and_traces()
 
     def load(self, old_state: Mapping[str, Tensor], network: nn.Module) -> None:
         """With no change this is a checked load. On an error the network is left as it was."""
@@ -138,7 +129,7 @@ class Growth:
             case SensorEncoder():
                 self._sensor_encoder(part)
             case CompactEncoder():
-                self._compact_encoder(part)
+                self._compact_encoder(module, part)
             case Body():
                 self._body(module, part)
             case ActionModel():
@@ -148,73 +139,10 @@ class Growth:
             case TwinQ():
                 self._twin_q(module, part)
             case GroupCritic():
-                part.spread("seeing.weight", 1, self._encoding())
-                self._state_and_action(part, "doing.weight", self._encoding())
+                part.spread("seeing.weight", 1, self._inputs.encoding())
+                self._state_and_action(part, "doing.weight", self._inputs.encoding())
             case _ if (old := part.get("log_alpha")) is not None:
                 self._temperatures(old, part)
-
-    def _drop_images(self) -> None:
-        """A new image may be too small for the earlier kind of encoder, which all images share."""
-        images = [i for i in self._kept if self._old.spec.observation_specs[i].kind == "image"]
-        if images and not self.change.is_identity:
-            self._kept = {i: each for i, each in self._kept.items() if i not in images}
-            self.change.notes.append("vis_encode_type has changed, so it must learn to see again.")
-
-    def _keep_keypoints_and_traces(self) -> None:
-        """A compact network has these as further sensors."""
-        before, now = (
-            {
-                image: len(sensors) + number
-                for number, image in enumerate(
-                    i for i, x in enumerate(sensors) if x.kind == "image"
-                )
-            }
-            for sensors in (self._old.spec.observation_specs, self._new.spec.observation_specs)
-        )
-        for i in before.keys() & self._kept.keys():
-            j, channels = self._kept[i]
-            sides = patch_side(len(channels.where)), patch_side(channels.size)
-            side = Places.by_position(*sides, (sides[1] - sides[0]) // 2)
-            each = channels.of(side.of(side)).then(Places.by_position(2, 2))
-            self._kept[before[i]] = now[j], channels.of(each)
-        if self._old.traces and self._new.traces:
-            last = len(self._new.normalizer.sensors)
-            self._kept[len(self._old.normalizer.sensors)] = last, self._traces()
-
-    def _traces(self) -> Places:
-        def sizes(traces: Traces | None) -> dict[int, int]:
-            return dict(zip(traces.sensors, traces.sizes, strict=True)) if traces else {}
-
-        values = block_places(sizes(self._old.traces), sizes(self._new.traces), self._kept)
-        return values.then(values)
-
-    def _columns(self, goals_only: bool = False) -> Places:
-        """Of the encoded sensors that lie side by side."""
-        old, new = self._old.body.sensors, self._new.body.sensors
-        before, now = (
-            {i: width for i, width in each.widths.items() if i in each.goals or not goals_only}
-            for each in (old, new)
-        )
-        sensors = self._old.spec.observation_specs
-        encoded = {i for i, sensor in enumerate(sensors) if sensor.kind != "vector"}
-        kept = {i: (j, None if i in encoded else places) for i, (j, places) in self._kept.items()}
-        return block_places(before, now, kept)
-
-    def _encoding(self) -> Places:
-        """`_columns`, and then the summary of all entity lists, or a blank."""
-        old, new, columns = self._old.body.sensors, self._new.body.sensors, self._columns()
-        rest = old.output_size - len(columns.where), new.output_size - columns.size
-        shift = 0 if rest[0] == rest[1] and (rest[0] == 1 or self._entity_lists()) else rest[1]
-        return columns.then(Places.by_position(*rest, shift))
-
-    def _entity_lists(self) -> dict[int, tuple[int, Places]]:
-        """As `_kept`, but numbered among the entity lists."""
-        before, now = (
-            [i for i, sensor in enumerate(policy.spec.observation_specs) if sensor.kind == "buffer"]
-            for policy in (self._old, self._new)
-        )
-        kept = self._kept.items()
-        return {before.index(i): (now.index(j), places) for i, (j, places) in kept if i in before}
 
     def _normalizer(self, part: _Part) -> None:
         """A new value has a count of one, so that the first steps set its mean and scale."""
@@ -241,34 +169,43 @@ class Growth:
                 channels = Places.by_position(before[0], now[0])
             cells = cell_places(sensor, before[1:], now[1:])
             part.spread(f"images.{j}.dense.weight", 1, channels.of(cells))
-        if not (lists := self._entity_lists()):
+        if not (lists := self._inputs.entity_lists()):
             part.renew("entities.")
             return
         part.renumber("entities.embeddings.", {i: j for i, (j, _) in lists.items()})
         if old.widths and new.widths:
-            part.spread("entities.context.weight", 1, self._columns())
+            part.spread("entities.context.weight", 1, self._inputs.columns())
         else:
             part.renew("entities.context.")
         context = Places.by_position(*(EMBEDDING_SIZE * bool(x.widths) for x in (old, new)))
         for j, columns in lists.values():
             part.spread(f"entities.embeddings.{j}.weight", 1, context.then(columns))
 
-    def _compact_encoder(self, part: _Part) -> None:
+    def _compact_encoder(self, encoder: CompactEncoder, part: _Part) -> None:
         before, now = self._old.normalizer.sensors, self._new.normalizer.sensors
-        encoded = [i for i, x in enumerate(before) if x.kind != "vector" and i in self._kept]
-        part.renumber("encoders.", {i: self._kept[i][0] for i in encoded})
-        for i in encoded:
-            j, places = self._kept[i]
+        encoded = {i: each for i, each in self._kept.items() if str(each[0]) in encoder.encoders}
+        part.renumber("encoders.", {i: j for i, (j, _) in encoded.items()})
+        for i, (j, places) in encoded.items():
+            if now[j].kind == "buffer":
+                part.spread(f"encoders.{j}.first.weight", 1, places.then(Places.by_position(1, 1)))
+                continue
             if now[j].kind == "image":
                 sensor = self._new.spec.observation_specs[j]
                 cells = cell_places(sensor, before[i].shape[1:], now[j].shape[1:])
-                part.spread(f"encoders.{j}.dense.weight", 1, places.of(cells))
             else:
-                part.spread(f"encoders.{j}.first.weight", 1, places.then(Places.by_position(1, 1)))
+                cells, places = places, Places.by_position(2, 2)
+            if isinstance(board := encoder.encoders[str(j)], BoardEncoder):
+                part.spread(f"encoders.{j}.patterns.weight", 1, places)
+                places = Places.by_position(*2 * [board.patterns.out_channels])
+            part.spread(f"encoders.{j}.dense.weight", 1, places.of(cells))
 
     def _body(self, body: Body, part: _Part) -> None:
         """With a goal sensor, the last layer's weights are generated from the goal."""
-        old, goals, encoding = self._old.body, self._columns(goals_only=True), self._encoding()
+        old, goals, encoding = (
+            self._old.body,
+            self._inputs.columns(goals_only=True),
+            self._inputs.encoding(),
+        )
         last = f"layers.{min(len(old.layers), len(body.layers))}."
         if old.hyper is not None and not goals.size and (generated := part.take("hyper.")):
             hyper = HyperLayer(old.hyper.inputs, old.hyper.width, len(goals.where))
@@ -318,7 +255,7 @@ class Growth:
                 choices[:, new] = choices[:, familiar].mean(1, keepdim=True)
 
     def _critics(self, critics: Critics, part: _Part) -> None:
-        encoding, traces = self._encoding(), self._traces()
+        encoding, traces = self._inputs.encoding(), self._inputs.traces()
         present = encoding.where[: len(encoding.where) - len(traces.where)]
         self._state_and_action(
             part, "layers.0.weight", Places(present, encoding.size - traces.size)
@@ -331,12 +268,14 @@ class Growth:
 
     def _twin_q(self, twins: TwinQ, part: _Part) -> None:
         """A new choice starts at the mean value of all earlier ones."""
-        part.spread("first.weight", 1, self._encoding())
+        part.spread("first.weight", 1, self._inputs.encoding())
         part.spread("action_weight", 1, self.change.continuous)
         for i in range(len(twins.hypers)):
-            part.spread(f"hypers.{i}.goal_layers.0.weight", 1, self._columns(goals_only=True))
+            part.spread(
+                f"hypers.{i}.goal_layers.0.weight", 1, self._inputs.columns(goals_only=True)
+            )
             if twins.first is None:
-                inputs = self._encoding().then(self.change.continuous)
+                inputs = self._inputs.encoding().then(self.change.continuous)
                 self._generated_inputs(part, f"hypers.{i}.", inputs)
         before, now = (p.spec.action_spec.discrete_branches or (1,) for p in (self._old, self._new))
         real = torch.arange(max(before)) < torch.tensor(before).unsqueeze(1)
@@ -354,16 +293,6 @@ class Growth:
         first = Places.by_position(len(old) - len(branches.where), size - branches.size)
         places = first.then(branches)
         part.set("log_alpha", places.spread(old, 0).masked_fill(places.added, old.mean()))
-
-
-def _gradations(policy: Policy) -> dict[int, Tensor]:
-    """For each normalized value: how much less it varied than a flag of its mean would have."""
-    state = policy.normalizer.state_dict()
-    return {
-        i: (mean * (1 - mean) - state[f"{i}.scale"] ** -2).abs()
-        for i in range(len(policy.spec.observation_specs))
-        if (mean := state.get(f"{i}.mean")) is not None
-    }
 
 
 def _feature_shape(encoder: nn.Module, image: tuple[int, ...]) -> tuple[int, ...]:

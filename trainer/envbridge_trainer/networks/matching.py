@@ -107,6 +107,7 @@ class Change:
         """`gradations` has, for each value of an earlier vector, how far it was from a flag."""
         self.old, self.new = old, new
         self.notes: list[str] = []
+        self.labels = _labels(new.observation_specs)  # the present sensors, as the notes name them
         # For each earlier sensor that is kept: its present number, and the places of a vector's
         # values, an entity's columns or an image's channels.
         self.sensors: dict[int, tuple[int, Places]] = {}
@@ -169,7 +170,7 @@ class Change:
         if not pairs:
             pair_by(lambda sensor: len(sensor.shape))
 
-        old_names, new_names = _labels(before), _labels(now)
+        old_names, new_names = _labels(before), self.labels
         for i, j in sorted(pairs.items()):
             if old_names[i] != new_names[j] and len({*old_names}) + len({*new_names}) > 2:
                 self.notes.append(f"{new_names[j]} is taken to be the earlier {old_names[i]}.")
