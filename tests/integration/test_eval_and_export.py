@@ -120,7 +120,10 @@ def test_export_and_eval_take_the_checkpoint_that_the_run_ships(run, ships_best,
 
 
 def test_export_explains_what_it_cannot_do(run, tmp_path, capsys):
-    (tmp_path / "mine.onnx").write_bytes(b"mine")
+    mine = [tmp_path / f"mine{suffix}" for suffix in (".onnx", ".cs", ".d.ts")]
+    for file in mine:
+        file.write_bytes(b"mine")
+    (tmp_path / "three.js").mkdir()
     (tmp_path / "torn.safetensors").write_bytes(b"torn")
     step = run.checkpoints("Hybrid").kept()[0].info.step
     for arguments, words in (
@@ -132,13 +135,43 @@ def test_export_explains_what_it_cannot_do(run, tmp_path, capsys):
         ([tmp_path / "torn.safetensors"], "damaged"),
         ([run.path, "--format", "c", "-o", tmp_path / "a.gd"], "writes a .h file"),
         ([run.path, "--format", "c", "-o", tmp_path / "a.cpp"], "one header"),
+        ([run.path, "--format", "js", "-o", tmp_path / "a.cs"], "writes a .js file"),
+        ([run.path, "-o", tmp_path / "a.ts"], f"Give --output {tmp_path / 'a.js'}"),
+        ([run.path, "-o", tmp_path / "a.py"], "No format is written as a .py file"),
+        ([run.path, "--format", "c", "-o", tmp_path / "a.txt"], ".onnx, .gd, .h, .cs, .js, .mjs"),
+        ([run.path, "-o", tmp_path / "mine.cs"], "not a file that envbridge wrote"),
+        ([run.path, "-o", tmp_path / "mine.js", "--force"], "mine.d.ts is not a file that"),
+        ([run.path, "-o", tmp_path / "three.js"], "is a folder"),
     ):
         assert main(["export", *map(str, arguments)]) == 2
         assert words in capsys.readouterr().err
-    assert (tmp_path / "mine.onnx").read_bytes() == b"mine"
+    assert [file.read_bytes() for file in mine] == [b"mine"] * 3
+    assert len(list(tmp_path.rglob("*"))) == 5
 
 
-@pytest.mark.parametrize(("kind", "name"), [("gdscript", "Hybrid.gd"), ("c", "Hybrid.h")])
+@pytest.mark.parametrize(
+    ("flags", "written", "kind"),
+    [
+        (["-o", "Ship.cs"], ["Ship.cs"], "csharp"),
+        (["-o", "Ship.js"], ["Ship.d.ts", "Ship.js"], "js"),
+        (["-o", "my.ship.mjs", "--format", "js"], ["my.ship.d.mts", "my.ship.mjs"], "js"),
+        (["-o", "v1.2", "--format", "csharp"], ["v1.2/Hybrid.cs"], "csharp"),
+        (["-o", "three.js", "--format", "c"], ["three.js/Hybrid.h"], "c"),
+    ],
+)
+def test_the_extension_chooses_the_format(run, tmp_path, monkeypatch, flags, written, kind):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "three.js").mkdir()
+    assert main(["export", str(run.path), *flags]) == 0
+    files = sorted(path for path in tmp_path.rglob("*") if path.is_file())
+    assert files == [tmp_path / name for name in written]
+    assert all(f"export --format {kind}`" in file.read_text("utf-8") for file in files)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [("gdscript", "Hybrid.gd"), ("c", "Hybrid.h"), ("csharp", "Hybrid.cs"), ("js", "Hybrid.d.ts")],
+)
 def test_force_replaces_an_export_but_not_the_games_own_source(run, tmp_path, capsys, kind, name):
     command = ["export", str(run.path), "--format", kind, "-o", str(tmp_path), "--force"]
     assert [main(command), main(command)] == [0, 0]

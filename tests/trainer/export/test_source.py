@@ -1,7 +1,8 @@
-"""Policies as C and as GDScript, compared with torch."""
+"""Policies as C, C#, JavaScript and GDScript, compared with torch."""
 
 import json
 import re
+from functools import cache
 
 import numpy as np
 import pytest
@@ -15,7 +16,9 @@ from envbridge_trainer.networks import Policy
 from tests.support import require_tool
 from tests.trainer.export.source_runners import (
     STRICT,
-    Compiled,
+    InC,
+    InCSharp,
+    InJavaScript,
     episode,
     played_by_torch,
     replay_in_godot,
@@ -35,7 +38,7 @@ from tests.trainer.policies import (
 pytestmark = pytest.mark.slow
 
 UNITY = {"engine": "unity", "version": 3}
-AWKWARD = 'a */ "b" \\ ??/ $c\n%d é😀'
+AWKWARD = 'a */ "b" \\ ??/ $c\n%d é😀 \u2028\x85 </script> &{x} `${y}`'
 NAMED = (
     Leaf(("turn",), "box", (1,)),
     Leaf(("jump",), "discrete", (2,)),
@@ -90,18 +93,27 @@ def policies():
 
 
 @pytest.fixture(scope="module")
-def compiled(policies, tmp_path_factory):
-    require_tool("gcc")
-    headers = {name: write_source(policy, name, UNITY, "c") for name, policy in policies.items()}
-    headers[AWKWARD] = write_source(
-        used_policy(behavior(sensor(5, name=AWKWARD))), AWKWARD, {}, "c"
-    )
-    scaled = {"engine": "gym", "action_bounds": BOUNDS}
-    headers["bounded"] = write_source(policies["sac"], "bounded", scaled, "c")
-    return Compiled(tmp_path_factory.mktemp("c"), headers)
+def build(policies, tmp_path_factory):
+    """Gives a language's runner, which has all policies and is compiled once."""
+    plain = used_policy(behavior(sensor(5, name=AWKWARD)))
+    jobs = {name: (policy, UNITY) for name, policy in policies.items()}
+    jobs["bounded"] = policies["sac"], {"engine": "gym", "action_bounds": BOUNDS}
+    jobs |= dict.fromkeys([AWKWARD, "class", "x" * 1024], (plain, {}))
+
+    @cache
+    def build(runner):
+        sources = {
+            name: write_source(policy, name, form, runner.language)
+            for name, (policy, form) in jobs.items()
+        }
+        return runner(tmp_path_factory.mktemp(runner.language), sources)
+
+    return build
 
 
-def test_c_acts_as_torch_does(compiled, policies):
+@pytest.mark.parametrize("runner", [InC, InCSharp, InJavaScript])
+def test_source_acts_as_torch_does(runner, build, policies):
+    compiled = build(runner)
     for name, policy in policies.items():
         recorded = episode(policy.spec, 12)
         expected = played_by_torch(policy, *recorded)
@@ -123,14 +135,46 @@ def test_c_acts_as_torch_does(compiled, policies):
     np.testing.assert_allclose(compiled.play("bounded", *recorded), expected, atol=1e-4)
 
 
-def test_c_survives_bad_values_in_an_optimized_build_and_is_also_cpp(tmp_path):
-    policy = make("memory")
-    program = Compiled(tmp_path, {"A": write_source(policy, "A", UNITY, "c")}, "-O2", "-ffast-math")
+def assert_survives_bad_values(compiled, policy):
     (obs,), forbidden = episode(policy.spec, 4)
     obs[0, 0], obs[1, 1], obs[2, 2] = float("nan"), -float("inf"), 3e38
     expected = played_by_torch(policy, [obs.nan_to_num(0, 0, 0)], forbidden)
-    np.testing.assert_allclose(program.play("A", [obs], forbidden), expected, atol=2e-4)
+    np.testing.assert_allclose(compiled.play("memory", [obs], forbidden), expected, atol=2e-4)
+
+
+def test_c_survives_bad_values_in_an_optimized_build_and_is_also_cpp(tmp_path):
+    policy = make("memory")
+    program = InC(tmp_path, {"memory": write_source(policy, "memory", UNITY, "c")})
+    program.compile("-O2", "-ffast-math")
+    assert_survives_bad_values(program, policy)
     run(require_tool("g++"), "-std=c++11", *STRICT, "-fsyntax-only", "-x", "c++", program.source)
+
+
+@pytest.mark.parametrize("runner", [InCSharp, InJavaScript])
+def test_source_survives_bad_values_and_names_an_array_of_the_wrong_length(runner, build, policies):
+    compiled = build(runner)
+    assert_survives_bad_values(compiled, policies["memory"])
+    (obs,), forbidden = episode(policies["sac"].spec, 2)
+    with pytest.raises(RuntimeError, match=r"takes 5 values in forbidden, but got 4"):
+        compiled.play("sac", [obs], forbidden[:, 1:])
+    with pytest.raises(RuntimeError, match=r"(?s)5 values in observation.*but got 4") as error:
+        compiled.play(AWKWARD, [obs[:, 1:]], forbidden)
+    assert f"The policy {AWKWARD} takes" in str(error.value) and f"({AWKWARD})" in str(error.value)
+    unmasked = compiled.play("sac", [obs], forbidden[:, :0])
+    np.testing.assert_array_equal(unmasked, compiled.play("sac", [obs], forbidden & False))
+
+
+@pytest.mark.parametrize("runner", [InCSharp, InJavaScript])
+def test_a_seed_gives_the_draws_that_it_gives_in_c(runner, build, policies):
+    recorded = episode(policies["dsac"].spec, 50)
+    own, in_c = (build(each).play("dsac", *recorded, sampled=True) for each in (runner, InC))
+    np.testing.assert_allclose(own, in_c, atol=1e-4)
+
+
+def test_choices_that_an_int_cannot_hold_are_refused(policies):
+    form = {"engine": "gym", "action_bounds": BOUNDS | {"start": [0, 2**31 - 1]}}
+    with pytest.raises(ExportError, match=r"count from 2147483647.*--format onnx"):
+        write_source(policies["sac"], "B", form, "csharp")
 
 
 def job(policy, obs, forbidden, **options):
@@ -228,13 +272,14 @@ def test_gdscript_refuses_a_layer_that_is_applied_to_several_rows():
         write_source(policy, "B", UNITY, "gdscript")
 
 
+@pytest.mark.parametrize("language", ["c", "csharp", "js"])
 @pytest.mark.parametrize("engine", ["godot", "unreal"])
-def test_a_header_says_where_each_named_action_is(engine):
+def test_source_says_where_each_named_action_is(engine, language):
     policy = used_policy(behavior(sensor(4), continuous=3, branches=(4, 2)))
     actions = NAMED if engine == "godot" else tuple(sorted(NAMED))
     named = {"layout": Layout(engine, (), actions).to_json()}
-    header = write_source(policy, "P", {"engine": engine} | named, "c").decode()
-    assert dict(re.findall(r'(\S+) +is the action "(\w+)"', header)) == {
+    source = write_source(policy, "P", {"engine": engine} | named, language).decode().lower()
+    assert dict(re.findall(r'(\w+\[\S+) +is the action "(\w+)"', source)) == {
         "continuous[0..1]": "aim",
         "continuous[2]": "turn",
         "discrete[0]": "gear",

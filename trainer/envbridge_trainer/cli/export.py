@@ -1,4 +1,4 @@
-"""Writes a run's checkpoint as an ONNX model for its engine, or as GDScript or C with no runtime.
+"""Writes a run's checkpoint as an ONNX model for its engine, or as source code with no runtime.
 
 It needs no game and changes nothing in the run, which may still be training.
 """
@@ -21,7 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--format",
         choices=SUFFIXES,
-        help="gdscript is a node for Godot 4, and c one header (default: by --output, or onnx)",
+        help="gdscript is a node for Godot 4, c one header, csharp one class, and js an ES module "
+        "with its types (default: by the extension of --output, or onnx)",
     )
     add(
         "-o",
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=Path(),
         metavar="PATH",
-        help="a file, or a folder for BEHAVIOR-STEP.onnx, BEHAVIOR.gd or BEHAVIOR.h (default: .)",
+        help="a file, or a folder for BEHAVIOR-STEP.onnx or BEHAVIOR.gd/.h/.cs/.js (default: .)",
     )
     add("--force", action="store_true", help="overwrite a file that exists")
 

@@ -1,4 +1,4 @@
-"""Policies as files that games load: ONNX models, and in `source` GDScript and C."""
+"""Policies as files that games load: ONNX models, and in `source` C, C#, GDScript and JS."""
 
 from envbridge_protos.errors import EnvbridgeError
 

@@ -6,11 +6,17 @@ from pathlib import Path
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.export.formats import export_checkpoint, export_source
+from envbridge_trainer.export.source.javascript import declarations
 from envbridge_trainer.storage.atomic import write_atomically
 from envbridge_trainer.storage.checkpoint import Checkpoint, write_checkpoint
 from envbridge_trainer.storage.names import file_stem
 
-SUFFIXES = {"onnx": ".onnx", "gdscript": ".gd", "c": ".h"}
+SUFFIXES = {"onnx": ".onnx", "gdscript": ".gd", "c": ".h", "csharp": ".cs", "js": ".js"}
+_FORMATS = {suffix: kind for kind, suffix in SUFFIXES.items()} | {".mjs": "js"}
+_DECLARATIONS = {".js": ".d.ts", ".mjs": ".d.mts"}  # where TypeScript looks for a module's types
+# Extensions of a language that we write, but not of the kind of file.
+_INSTEAD = dict.fromkeys((".c", ".cc", ".cpp", ".hpp"), ("C is one header", ".h"))
+_INSTEAD |= dict.fromkeys((".cjs", ".ts", ".mts"), ("JavaScript is an ES module with types", ".js"))
 _CHECKPOINT = ".safetensors"
 
 
@@ -25,6 +31,9 @@ def write_exports(
     for name, path in targets.items():
         with _writing(path):
             write_atomically(path, contents[name])
+        for types in _declarations_of(path):
+            with _writing(types):
+                write_atomically(types, declarations())
     return targets
 
 
@@ -32,7 +41,7 @@ def check_levels(
     checkpoints: dict[str, Checkpoint], levels: Sequence[str], kind: str, folder: Path, force: bool
 ) -> None:
     """Raises now, before the levels are measured, for what `write_level` could not do later."""
-    if folder.suffix.lower() in SUFFIXES.values() or folder.is_file():
+    if _extension(folder) or folder.is_file():
         raise EnvbridgeError(f"Each level is a file of its own, so --output is a folder: {folder}")
     for level in levels:
         paths = _targets(_as_level(checkpoints, level), folder, SUFFIXES[kind]).values()
@@ -78,15 +87,23 @@ def _writing(path: Path) -> Iterator[None]:
         raise EnvbridgeError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def _check_targets(paths: Iterable[Path], kind: str, output: Path, force: bool) -> None:
-    for path in paths:
-        if kind != "onnx" and path != output and _is_users_source(path):
-            raise EnvbridgeError(
-                f"{path} is not a file that envbridge wrote, so it is left alone. Give --output "
-                f"another name, such as {path.with_stem(f'{path.stem}_policy')}"
-            )
-        if path.exists() and not force:
-            raise EnvbridgeError(f"{path} exists already. Add --force, or choose another --output.")
+def _check_targets(targets: Iterable[Path], kind: str, output: Path, force: bool) -> None:
+    for target in targets:
+        for path in target, *_declarations_of(target):
+            if kind != "onnx" and not (force and path == output) and _is_users_source(path):
+                raise EnvbridgeError(
+                    f"{path} is not a file that envbridge wrote, so it is left alone. Give "
+                    f"--output another name, such as {target.with_stem(f'{target.stem}_policy')}"
+                )
+            if path.exists() and not force:
+                raise EnvbridgeError(
+                    f"{path} exists already. Add --force, or choose another --output."
+                )
+
+
+def _declarations_of(path: Path) -> list[Path]:
+    suffix = _DECLARATIONS.get(path.suffix.lower())
+    return [path.with_suffix(suffix)] if suffix else []
 
 
 def _is_users_source(path: Path) -> bool:
@@ -98,11 +115,19 @@ def _is_users_source(path: Path) -> bool:
 
 
 def choose_format(given: str | None, output: Path) -> str:
-    if output.suffix.lower() in (".c", ".cpp", ".hpp") and not output.is_dir():
+    """Raises for an extension that is of no format, or of another than the given one."""
+    if not given and output.suffix.lower() in _FORMATS and output.is_dir():
+        raise EnvbridgeError(f"{output} is a folder. Remove it, or give --format to write into it.")
+    extension = _extension(output)
+    if extension in _INSTEAD:
+        reason, suffix = _INSTEAD[extension]
+        raise EnvbridgeError(f"A policy in {reason}. Give --output {output.with_suffix(suffix)}")
+    implied = _FORMATS.get(extension)
+    if extension and not implied:
         raise EnvbridgeError(
-            f"A policy in C is one header. Give --output {output.with_suffix('.h')}"
+            f"No format is written as a {extension} file. End --output in one of "
+            f"{', '.join(_FORMATS)}. If {output} is to be a folder, make it first."
         )
-    implied = next((kind for kind, end in SUFFIXES.items() if output.suffix.lower() == end), None)
     if given and implied and given != implied:
         raise EnvbridgeError(
             f"--format {given} writes a {SUFFIXES[given]} file, but --output is {output}. "
@@ -111,8 +136,14 @@ def choose_format(given: str | None, output: Path) -> str:
     return given or implied or "onnx"
 
 
+def _extension(output: Path) -> str:
+    """Empty for a folder: one that exists, or a name with no letter after its dot, as in v1.2."""
+    is_file = any(map(str.isalpha, output.suffix)) and not output.is_dir()
+    return output.suffix.lower() if is_file else ""
+
+
 def _targets(checkpoints: dict[str, Checkpoint], output: Path, suffix: str) -> dict[str, Path]:
-    if output.suffix.lower() != suffix:
+    if not _extension(output):
         # A scene or an #include names a source file, so its name stays from export to export.
         steps = {
             name: f"-{each.info.step}" * (suffix == ".onnx" and not each.info.level)

@@ -111,9 +111,9 @@ def export_source(checkpoint: Checkpoint, language: str) -> bytes:
 def write_source(
     policy: "Policy", behavior: str, model_format: ModelFormat, language: str
 ) -> bytes:
-    """The policy in "c" or "gdscript". Actions come in the game's units, as from its model."""
+    """`language` is a format of `export`. Actions come in the game's units, as from its model."""
     from envbridge_trainer.export import gym, unity
-    from envbridge_trainer.export.source import c, gdscript
+    from envbridge_trainer.export.source import c, csharp, gdscript, javascript
     from envbridge_trainer.export.source.lowering import lower
 
     layout = stored_layout(model_format, policy.spec.action_spec.discrete_branches)
@@ -121,8 +121,9 @@ def write_source(
         gdscript.check(behavior, policy.spec, layout)
     scaled = layout and layout.changes_actions
     program = lower(gym.export(policy, layout) if layout and scaled else unity.export(policy))
-    write = gdscript.write_script if language == "gdscript" else c.write_header
-    return write(program, behavior, policy.spec, layout)
+    printer = {"c": c, "csharp": csharp, "gdscript": gdscript, "js": javascript}[language]
+    source: bytes = printer.write(program, behavior, policy.spec, layout)
+    return source
 
 
 def _policy_of(checkpoint: Checkpoint) -> "Policy":

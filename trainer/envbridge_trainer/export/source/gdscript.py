@@ -1,6 +1,5 @@
 """Prints a program as a GDScript node, which plays the agents of Godot RL Agents."""
 
-import base64
 import json
 
 import numpy as np
@@ -14,18 +13,21 @@ from envbridge_trainer.export.source.program import (
     Loop,
     Program,
     Syntax,
+    as_base64,
+    double_literal,
     fill_template,
     pack,
     write_loop,
 )
 
 _BLOCK = 4  # a Projection is a matrix of 4 by 4
+_ALTERNATIVES = "Use --format csharp with Godot .NET, or --format c in a GDExtension"
 
 _SYNTAX = Syntax(
     functions={name: name for name in ("exp", "float", "sqrt", "tanh")}
     | {name: f"{name}f" for name in ("floor", "max", "min")}
     | {"sigmoid": "_sigmoid"},
-    number=lambda value: repr(float(np.float32(value))),
+    number=double_literal,
     header="for {i} in {count}:",
     indent="\t",
     ending="",
@@ -35,20 +37,18 @@ _SYNTAX = Syntax(
 def check(behavior: str, spec: BehaviorSpec, layout: Layout | None) -> None:
     if layout and any(layout.bounds["start"]):
         raise ExportError(
-            f"{behavior} has choices that do not count from 0, as Godot's do. Use --format c."
+            f"{behavior} has choices that do not count from 0, as Godot's do. {_ALTERNATIVES}."
         )
     for sensor in spec.observation_specs:
         if len(sensor.shape) > 1 and all(sensor.shape):
             kind = "a camera" if len(sensor.shape) == 3 else "an entity list"
             raise ExportError(
                 f"{behavior} has {kind}, {sensor.name!r}, and GDScript is too slow for those. "
-                "Use --format c in a GDExtension, or train with vectors such as ray casts."
+                f"{_ALTERNATIVES}, or train with vectors such as ray casts."
             )
 
 
-def write_script(
-    program: Program, behavior: str, spec: BehaviorSpec, layout: Layout | None
-) -> bytes:
+def write(program: Program, behavior: str, spec: BehaviorSpec, layout: Layout | None) -> bytes:
     """Another engine's actions are called continuous, branch_0, branch_1..."""
     if layout is None or layout.engine != "godot":
         layout = _default_layout(spec.action_spec)
@@ -61,7 +61,7 @@ def write_script(
         if step.x.size != step.weight.shape[1]:
             raise ExportError(
                 f"{behavior} applies one layer to several rows, which its GDScript cannot. "
-                "Use --format c."
+                f"{_ALTERNATIVES}."
             )
         weight, bias = pack(step, _BLOCK, _BLOCK)
         first = sum(map(len, matrices)) // _BLOCK**2
@@ -76,8 +76,8 @@ def write_script(
         actions=_actions(program, layout),
         unnamed=json.dumps(layout.actions[0].name.startswith(COLUMN)),
         body="\n".join(body),
-        constants=_base64(program.constants),
-        matrices=_base64(np.concatenate(matrices)),
+        constants=as_base64(program.constants),
+        matrices=as_base64(np.concatenate(matrices)),
         **program.places(),
     )
 
@@ -121,7 +121,3 @@ def _default_layout(spec: ActionSpec) -> Layout:
 def _dictionary(entries: dict[str, dict[str, int]]) -> str:
     """JSON is valid GDScript."""
     return "\n".join(f"\t{json.dumps(name)}: {json.dumps(x)}," for name, x in entries.items())
-
-
-def _base64(values: Floats) -> str:
-    return base64.encodebytes(values.astype("<f4").tobytes()).decode().strip()

@@ -1,5 +1,6 @@
 """One decision as loops over flat arrays of floats, in a form that any language can print."""
 
+import base64
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -140,6 +141,15 @@ def pack(layer: Linear, block: int, input_multiple: int = 1) -> tuple[Floats, Fl
     weight = np.pad(layer.weight, [(0, -outputs % block), (0, -inputs % input_multiple)])
     bias = np.pad(layer.bias, (0, -outputs % block)).reshape(-1, block)
     return weight.reshape(len(bias), block, -1).transpose(0, 2, 1), bias
+
+
+def double_literal(value: float) -> str:
+    """For languages whose numbers are doubles."""
+    return repr(float(np.float32(value)))
+
+
+def as_base64(values: Floats) -> str:
+    return base64.encodebytes(values.astype("<f4").tobytes()).decode().strip()
 
 
 def fill_template(name: str, /, **values: object) -> bytes:
