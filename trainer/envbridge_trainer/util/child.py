@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 PACKAGES = ("envbridge_protos", "envbridge_server", "envbridge_client", "envbridge_trainer")
 
 _EXIT_SECONDS = 5
+_LENGTH_BYTES = 8
 _END_OF_INPUT = object()
 _prestarted: dict[str, "subprocess.Popen[bytes]"] = {}  # by module
 
@@ -34,14 +35,25 @@ class Pipe:
         """Blocks while the other process is not reading."""
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         with self._lock, suppress(OSError, ValueError):
+            self._outgoing.write(len(data).to_bytes(_LENGTH_BYTES, "little"))
             self._outgoing.write(data)
             self._outgoing.flush()
 
     def messages(self) -> Iterator[Any]:
         """Ends when the other process does."""
-        with suppress(EOFError, OSError, pickle.UnpicklingError), self._incoming:
-            while True:
-                yield pickle.load(self._incoming)
+        return map(pickle.loads, self.pickles())
+
+    def pickles(self) -> Iterator[bytes]:
+        """The messages, for a thread that must not unpickle them, since that imports modules.
+
+        Two threads that import one package at once can each find it half made, and fail.
+        """
+        with suppress(OSError), self._incoming:
+            while len(header := self._incoming.read(_LENGTH_BYTES)) == _LENGTH_BYTES:
+                size = int.from_bytes(header, "little")
+                if len(data := self._incoming.read(size)) < size:
+                    return
+                yield data
 
     def close_output(self) -> None:
         with self._lock, suppress(OSError):

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import traceback
 from collections.abc import Callable
 
 from envbridge_protos.errors import EnvbridgeError
@@ -39,5 +40,8 @@ def main() -> None:
     try:
         for message in pipe.messages():
             worker.deliver([message])
+    except Exception:  # or the run would hear only of a clean exit
+        traceback.print_exc()
+        os._exit(1)
     finally:
         os._exit(0)
