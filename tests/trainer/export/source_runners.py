@@ -41,7 +41,8 @@ int main(int count, char **words) {
     }
     for (int i = 0; i < model->branch_count; ++i) choices += model->branches[i];
     for (int i = 0; i < choices; ++i) forbidden[i] = *floats(in, 1) != 0;
-    model->act(seen, forbidden, memory, count > 4 && atoi(words[4]) ? &random : NULL, work, continuous, discrete);
+    uint32_t *sampler = count > 4 && atoi(words[4]) ? &random : NULL;
+    model->act(seen, forbidden, memory, sampler, work, continuous, discrete);
     fwrite(continuous, sizeof(float), (size_t)model->continuous_size, out);
     for (int i = 0; i < model->branch_count; ++i) {
       const float choice = (float)discrete[i];

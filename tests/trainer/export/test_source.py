@@ -98,7 +98,9 @@ def build(policies, tmp_path_factory):
     plain = used_policy(behavior(sensor(5, name=AWKWARD)))
     jobs = {name: (policy, UNITY) for name, policy in policies.items()}
     jobs["bounded"] = policies["sac"], {"engine": "gym", "action_bounds": BOUNDS}
-    jobs |= dict.fromkeys([AWKWARD, "class", "x" * 1024], (plain, {}))
+    actions = Leaf((AWKWARD,), "box", (2,)), Leaf(("b",), "multi_discrete", (3, 2))
+    named = {"engine": "godot", "layout": Layout("godot", (), actions).to_json()}
+    jobs |= dict.fromkeys([AWKWARD, "class", "x" * 1024], (plain, named))
 
     @cache
     def build(runner):

@@ -11,8 +11,8 @@ from envbridge_trainer.export.source.listing import (
     describe_actions,
     describe_sensor,
     float_literal,
-    float_table,
     identifier,
+    table,
 )
 from envbridge_trainer.export.source.program import Program, Syntax, fill_template
 
@@ -49,7 +49,7 @@ def write(program: Program, behavior: str, spec: BehaviorSpec, layout: Layout | 
         action_list="".join(f"\n *   {line}" for line in describe_actions(layout, _string)),
         branch_count=len(branches),
         branches=_integers(branches),
-        constants=float_table(listing.constants),
+        constants=table(list(map(float_literal, listing.constants))),
         body="\n".join([*listing.reads, *listing.steps, *listing.choices]),
         **program.places(),
     )

@@ -2,6 +2,8 @@
 
 from textwrap import indent
 
+import numpy as np
+
 from envbridge_client.layout import Layout
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.export.source.listing import (
@@ -10,8 +12,8 @@ from envbridge_trainer.export.source.listing import (
     describe_actions,
     describe_sensor,
     float_literal,
-    float_table,
     identifier,
+    table,
     utf16_literal,
 )
 from envbridge_trainer.export.source.program import Program, Syntax, fill_template
@@ -37,6 +39,7 @@ def write(program: Program, behavior: str, spec: BehaviorSpec, layout: Layout | 
     listing = Listing(program, layout, _SYNTAX, _CALLS)
     sensors, branches = spec.observation_specs, spec.action_spec.discrete_branches
     names = [f"observation{i}" for i in range(len(sensors))]
+    pairs = np.pad(listing.constants, (0, len(listing.constants) % 2)).astype("<f4").view("<u8")
     parts = listing.parts()
     calls = [f"    Part{i}(w, k);" for i in range(len(parts))]
     methods = (
@@ -62,6 +65,6 @@ def write(program: Program, behavior: str, spec: BehaviorSpec, layout: Layout | 
         ),
         body=indent("\n".join([*listing.reads, *calls, *listing.choices]), _MEMBER),
         parts=indent("\n\n".join(methods), _MEMBER),
-        constants=float_table(listing.constants),
+        constants=table([f"0x{pair:016x}" for pair in pairs.tolist()]),
         **program.places(),
     )

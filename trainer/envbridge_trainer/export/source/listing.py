@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -112,7 +112,6 @@ def float_literal(value: float) -> str:
     return f"{np.float32(value)!s}f"
 
 
-def float_table(values: Floats) -> str:
-    numbers = list(map(float_literal, values))
+def table(numbers: Sequence[str]) -> str:
     rows = (numbers[i : i + _PER_LINE] for i in range(0, len(numbers), _PER_LINE))
     return ",\n".join("  " + ", ".join(row) for row in rows)
