@@ -16,6 +16,7 @@ LONG = [
     "trainer/page/*",
     "trainer/evaluation/test_examples.py",
     "trainer/evaluation/test_levels.py",
+    "trainer/export/test_shipping.py",
     "trainer/metrics/test_diagnosis.py",
     "trainer/tuning/test_tune.py",
     "integration/test_learning.py",
