@@ -108,28 +108,35 @@ def advance(game: Game, sides: Sequence[Behavior], boards: Sequence[Board]) -> N
             boards[table].drop(column)
 
 
+def new_board(rng: np.random.Generator) -> Board:
+    board = Board(first=int(rng.integers(2)))
+    for column in rng.integers(COLUMNS, size=RANDOM_MOVES):
+        board.drop(column)
+    return board
+
+
+def settle(sides: Sequence[Behavior], boards: list[Board], rng: np.random.Generator) -> None:
+    """Rewards both sides of each game that is over, and starts another at its table."""
+    for table, board in enumerate(boards):
+        if board.over:
+            for side, agents in enumerate(sides):
+                reward = 0 if board.winner is None else 1 if board.winner == side else -1
+                agents.end(board.seen_by(side)[None], ids=[table], reward=reward)
+            boards[table] = new_board(rng)
+
+
 def play(game: Game, opponent: Script | None = None, tables: int = TABLES) -> None:
     """Until the trainer ends it. With an `opponent`, that is player 1."""
     sides, rng = join(game, 1 if opponent else 2), np.random.default_rng(game.seed)
 
-    def new_board() -> Board:
-        board = Board(first=int(rng.integers(2)))
-        for column in rng.integers(COLUMNS, size=RANDOM_MOVES):
-            board.drop(column)
-        return board
-
     def run() -> None:
-        boards = [new_board() for _ in range(tables)]
+        boards = [new_board(rng) for _ in range(tables)]
         while True:
             advance(game, sides, boards)
-            for table, board in enumerate(boards):
+            for board in boards:
                 if opponent and board.turn == 1 and not board.over:
                     board.drop(opponent(board, rng))
-                if board.over:
-                    for side, agents in enumerate(sides):
-                        reward = 0 if board.winner is None else 1 if board.winner == side else -1
-                        agents.end(board.seen_by(side)[None], ids=[table], reward=reward)
-                    boards[table] = new_board()
+            settle(sides, boards, rng)
 
     game.run(run)
 

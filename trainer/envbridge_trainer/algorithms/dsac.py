@@ -191,6 +191,7 @@ class DSAC:
         self.replay, self._events = self._experience.buffer, self._experience.events
         self._steps_per_update = _GRADIENT_STEPS * self._settings.steps_per_update
         self._new_steps, self._tried_until, self._anchored = 0.0, 0, False
+        self._starts_competing = False
         self._imitation: Imitation | None = None
         self._clone_trial: CloneTrial | None = None
         self.is_clone = False  # its policy has copied recordings, and its critics know nothing yet
@@ -248,7 +249,7 @@ class DSAC:
             self._clone_trial = CloneTrial(self.policy, clone.state_dict(), recorded.lengths.mean())
 
     def compete(self) -> None:
-        self._events.competes = True
+        self._events.competes = self._starts_competing = True
         self._events.look_again()
 
     def save_experience(self, path: Path) -> None:
@@ -272,6 +273,9 @@ class DSAC:
             self._anchor_weights.copy_(self._actor_weights)
             self._anchored = self._may_forget or self.is_clone or self._events.competes
         rates = self._rates()
+        if self._starts_competing:
+            self._starts_competing = False
+            self._soften(rates.lowest_log_alpha)
 
         pending: Callable[[], Sequence[Tensor]] | None = None
         for number, batch in enumerate(self._experience.minibatches(_GRADIENT_STEPS)):
@@ -320,6 +324,14 @@ class DSAC:
             following,
             self._temperatures.for_each(*lowest).log(),
         )
+
+    def _soften(self, log_alpha: Tensor) -> None:
+        """Rescales the logits to these temperatures. A sharp anchor would stay sharp for long."""
+        rise = (log_alpha - self._temperatures.log_alpha.data)[1:].clamp(min=0)
+        for each in self._actor, self._anchor:
+            if head := each.action_model.branches:
+                for parameter in head.linear.parameters():
+                    parameter.data /= rise.mean().exp()
 
     def _policy_step(self, pending: Callable[[], Sequence[Tensor]], rates: _Rates) -> Tensor:
         gradient, entropy = pending()

@@ -14,7 +14,7 @@ from envbridge_trainer.networks.vision import widened
 
 _IMAGE_FEATURES, _IMAGE_GAIN = 32, 0.3
 _ENTITY_FEATURES = 32
-_BOARD_FEATURES, _PATTERNS, _PATTERN_SIDE = 64, 16, 5
+_BOARD_FEATURES, _PATTERNS, _PATTERN_SIDE, _CELL_FEATURES = 64, 32, 5, 6
 
 
 class SmallImageEncoder(nn.Module):
@@ -55,8 +55,9 @@ class PooledEntityEncoder(nn.Module):
 
 
 class BoardEncoder(nn.Module):
-    """One convolution and one linear layer, so that a pattern is learned for all places at once.
+    """Convolutions and a linear layer, so that a pattern is learned for all places at once.
 
+    The patterns are reduced to a few features for each cell, which the last layer cannot overfit.
     A vector is read as one long row, since its width is unknown. A board that was sent row by row
     then still has the same patterns everywhere. Its positive and its negative values each get a
     channel, since they are often the two players' pieces.
@@ -73,12 +74,13 @@ class BoardEncoder(nn.Module):
         self.patterns = nn.Conv2d(
             channels, _PATTERNS, kernel, padding=(kernel[0] // 2, kernel[1] // 2)
         )
-        self.dense = normal_linear(_PATTERNS * math.prod(sides), self.output_size)
+        self.cells = nn.Conv2d(_PATTERNS, _CELL_FEATURES, 1)
+        self.dense = normal_linear(_CELL_FEATURES * math.prod(sides), self.output_size)
 
     def forward(self, board: Tensor) -> Tensor:
         if self._is_vector:
             board = F.relu(torch.cat([board, board * -1.0], 1)).reshape(self._shape)
-        found = F.relu(self.patterns.forward(widened(board)))
+        found = F.relu(self.cells.forward(F.relu(self.patterns.forward(widened(board)))))
         return F.relu(layer_norm(self.dense.forward(found.flatten(1))))
 
 

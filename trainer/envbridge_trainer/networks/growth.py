@@ -196,7 +196,7 @@ class Growth:
                 cells, places = places, Places.by_position(2, 2)
             if isinstance(board := encoder.encoders[str(j)], BoardEncoder):
                 part.spread(f"encoders.{j}.patterns.weight", 1, places)
-                places = Places.by_position(*2 * [board.patterns.out_channels])
+                places = Places.by_position(*2 * [board.cells.out_channels])
             part.spread(f"encoders.{j}.dense.weight", 1, places.of(cells))
 
     def _body(self, body: Body, part: _Part) -> None:

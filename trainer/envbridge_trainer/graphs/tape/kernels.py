@@ -212,17 +212,20 @@ def _convolution_backward(
     op: KernelWriter,
     slope: Tensor,
     x: Tensor,
-    _weight: Tensor,
+    weight: Tensor,
     _sizes: Any,
     _stride: Any,
     padding: Any,
-    *_: Any,
+    *rest: Any,
 ) -> list[str]:
-    """For the weights of a first layer with stride 1: the same convolution, across the batch."""
-    swap = [1, 0, 2, 3]
+    """For stride 1. The weights' gradient is the same convolution, across the batch."""
+    swap, pads, needs_input = [1, 0, 2, 3], 2 * list(padding), rest[-1][0]
     across = (op("Transpose", each, perm=swap) for each in (x, slope))
-    weight = op("Transpose", op("Conv", *across, pads=2 * list(padding)), perm=swap)
-    return ["", weight, op("ReduceSum", slope, [0, 2, 3], keepdims=0)]
+    return [
+        op("ConvTranspose", slope, weight, pads=pads) if needs_input else "",
+        op("Transpose", op("Conv", *across, pads=pads), perm=swap),
+        op("ReduceSum", slope, [0, 2, 3], keepdims=0),
+    ]
 
 
 # These make the same values each time, whatever they are given.
