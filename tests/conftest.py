@@ -21,6 +21,7 @@ LONG = [
     "trainer/tuning/test_tune.py",
     "integration/test_learning.py",
     "integration/test_no_config.py",
+    "integration/test_operating.py",
     "integration/test_sac.py",
     "integration/test_self_play.py",
     "integration/test_teams.py",

@@ -2,11 +2,14 @@
 
 import argparse
 import json
+import logging
+import os
 import re
 import shutil
 import socket
 import subprocess
 from contextlib import closing
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -17,20 +20,23 @@ from envbridge_client.godot.godot_socket import GodotSocket
 from envbridge_client.mock import play
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.limits import Limits
+from envbridge_server import Bridge
 from envbridge_server.builds import BuildOptions
 from envbridge_trainer.cli import export as export_command
 from envbridge_trainer.cli import main
 from envbridge_trainer.cli import train as train_command
 from envbridge_trainer.engines.adapted import GodotEngine, GymEngine
+from envbridge_trainer.engines.builds import prepare_builds
 from envbridge_trainer.run.opening import resolve
 from envbridge_trainer.run.options import RunFlags
 from envbridge_trainer.settings import RunSettings
 from tests.client.godot.plugin import InEngine, Plugin, box, continuous, discrete, env_info, step
 from tests.integration.support import wait_for_exit
-from tests.support import ROOT, free_port, require_tool
+from tests.support import ROOT, free_port, require_tool, wait_until
 from tests.trainer.service.support import write_certificates
 
 EXAMPLE = ROOT / "examples" / "godot"
+PORT_FLAG = r"(?i)port[= ](\d+)\s"
 
 
 def arguments(command, *flags):
@@ -69,9 +75,12 @@ def test_the_example_learns_in_the_real_engine_and_its_model_plays_there(train, 
     godot = require_tool("godot")
     config = yaml.safe_load((EXAMPLE / "docking.yaml").read_text(encoding="utf-8"))
     flags = ["--engine", "godot", "--sync", "--seed", 1, "--no-graphics"]
+    flags += ["--base-port", port := free_port()]
     command = train(config, *flags, "--env", "godot", "--env-args", "--path", EXAMPLE)
     command.wait_for("Connected new behavior Docking")
     children = command.children()
+    assert f"on port {port}." in command.output
+    assert any(f"--port={port}" in each.cmdline() for each in children)
     assert command.wait() == 0
     assert "reached its target_reward" in command.output
     wait_for_exit(children)
@@ -174,6 +183,33 @@ def test_a_godot_build_gets_the_plugins_arguments(flags, expected):
     assert first[1:] == ["--env_seed=11", *headless, *expected.split(), "--level=2"]
     assert re.fullmatch(r"--port=\d+", first[0])
     assert first[0] == restarted[0] != other[0]
+
+
+@pytest.mark.parametrize("chosen", [True, False])
+@pytest.mark.parametrize("name", ["unity", "godot", "unreal"])
+def test_a_launched_game_is_given_the_port_that_is_printed(name, chosen, tmp_path, caplog):
+    build = tmp_path / ("game.bat" if os.name == "nt" else "game")
+    told = tmp_path / "told"
+    script = f'@echo %* > "{told}"' if os.name == "nt" else f'#!/bin/sh\necho "$@" > "{told}"\n'
+    build.write_text(script, encoding="utf-8")
+    build.chmod(0o755)
+    wanted = free_port() * chosen
+    settings, engine = parsed("--engine", name, "--env", build, "--base-port", wanted)
+    caplog.set_level(logging.INFO, "envbridge_trainer")
+    with closing(Bridge(Mock())) as bridge, closing(engine):
+        with closing(prepare_builds(bridge, settings, engine, range(1), seed=0)) as builds:
+            builds.start()
+            given = wait_until(
+                lambda: told.exists() and re.search(PORT_FLAG, told.read_text("utf-8"))
+            )[1]
+        assert f"1 in all, on port {given}." in caplog.text
+        assert int(given) == wanted or not chosen
+        if name != "unreal":  # whose games are the servers
+            socket.create_connection(("127.0.0.1", int(given))).close()
+        with socket.create_server(("127.0.0.1", 0)) as holder:
+            flags = "--engine", name, "--env", build, "--base-port", holder.getsockname()[1]
+            with pytest.raises(EnvbridgeError, match="choose another with --base-port"):
+                prepare_builds(bridge, parsed(*flags)[0], engine, range(1), seed=0)
 
 
 def test_gym_environments_are_launched_beside_a_host_with_tls_and_a_token(train, tmp_path):

@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class SubmitRunRequest(_message.Message):
-    __slots__ = ("config", "run_id", "port", "realtime", "inference", "resume", "force", "initialize_from")
+    __slots__ = ("config", "run_id", "port", "realtime", "inference", "resume", "force", "initialize_from", "set", "config_name")
     CONFIG_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     PORT_FIELD_NUMBER: _ClassVar[int]
@@ -17,6 +17,8 @@ class SubmitRunRequest(_message.Message):
     RESUME_FIELD_NUMBER: _ClassVar[int]
     FORCE_FIELD_NUMBER: _ClassVar[int]
     INITIALIZE_FROM_FIELD_NUMBER: _ClassVar[int]
+    SET_FIELD_NUMBER: _ClassVar[int]
+    CONFIG_NAME_FIELD_NUMBER: _ClassVar[int]
     config: str
     run_id: str
     port: int
@@ -25,7 +27,59 @@ class SubmitRunRequest(_message.Message):
     resume: bool
     force: bool
     initialize_from: str
-    def __init__(self, config: _Optional[str] = ..., run_id: _Optional[str] = ..., port: _Optional[int] = ..., realtime: bool = ..., inference: bool = ..., resume: bool = ..., force: bool = ..., initialize_from: _Optional[str] = ...) -> None: ...
+    set: _containers.RepeatedScalarFieldContainer[str]
+    config_name: str
+    def __init__(self, config: _Optional[str] = ..., run_id: _Optional[str] = ..., port: _Optional[int] = ..., realtime: bool = ..., inference: bool = ..., resume: bool = ..., force: bool = ..., initialize_from: _Optional[str] = ..., set: _Optional[_Iterable[str]] = ..., config_name: _Optional[str] = ...) -> None: ...
+
+class SubmitChunk(_message.Message):
+    __slots__ = ("run", "demo_path", "file_name", "data")
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    DEMO_PATH_FIELD_NUMBER: _ClassVar[int]
+    FILE_NAME_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    run: SubmitRunRequest
+    demo_path: str
+    file_name: str
+    data: bytes
+    def __init__(self, run: _Optional[_Union[SubmitRunRequest, _Mapping]] = ..., demo_path: _Optional[str] = ..., file_name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class DownloadRunRequest(_message.Message):
+    __slots__ = ("run_id", "replay")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    REPLAY_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    replay: bool
+    def __init__(self, run_id: _Optional[str] = ..., replay: bool = ...) -> None: ...
+
+class FileChunk(_message.Message):
+    __slots__ = ("path", "data")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    data: bytes
+    def __init__(self, path: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class ReadLogRequest(_message.Message):
+    __slots__ = ("run_id", "follow", "tail")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    FOLLOW_FIELD_NUMBER: _ClassVar[int]
+    TAIL_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    follow: bool
+    tail: int
+    def __init__(self, run_id: _Optional[str] = ..., follow: bool = ..., tail: _Optional[int] = ...) -> None: ...
+
+class LogChunk(_message.Message):
+    __slots__ = ("text",)
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    def __init__(self, text: _Optional[str] = ...) -> None: ...
+
+class DeleteRunResponse(_message.Message):
+    __slots__ = ("removed_folder",)
+    REMOVED_FOLDER_FIELD_NUMBER: _ClassVar[int]
+    removed_folder: bool
+    def __init__(self, removed_folder: bool = ...) -> None: ...
 
 class ListRunsRequest(_message.Message):
     __slots__ = ()
@@ -72,16 +126,18 @@ class SetParameterRequest(_message.Message):
     def __init__(self, run_id: _Optional[str] = ..., name: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
 
 class DownloadModelRequest(_message.Message):
-    __slots__ = ("run_id", "behavior", "step", "best")
+    __slots__ = ("run_id", "behavior", "step", "best", "as_checkpoint")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     BEHAVIOR_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     BEST_FIELD_NUMBER: _ClassVar[int]
+    AS_CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     behavior: str
     step: int
     best: bool
-    def __init__(self, run_id: _Optional[str] = ..., behavior: _Optional[str] = ..., step: _Optional[int] = ..., best: bool = ...) -> None: ...
+    as_checkpoint: bool
+    def __init__(self, run_id: _Optional[str] = ..., behavior: _Optional[str] = ..., step: _Optional[int] = ..., best: bool = ..., as_checkpoint: bool = ...) -> None: ...
 
 class ModelChunk(_message.Message):
     __slots__ = ("data", "file_name", "info")

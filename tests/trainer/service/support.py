@@ -61,7 +61,7 @@ class Served:
             )
         wait_until(lambda: "status page" in self.log() or self.process.poll() is not None)
         assert self.process.poll() is None, self.log()
-        self.address = re.search(r"API is on (\S+)\.", self.log())[1]
+        self.address = re.search(r"API is on (\S+:\d+)\.", self.log())[1]
         self.url = re.search(r"page is at (\S+)/", self.log())[1]
         self._client = self.client(TOKEN)
         self.call, self.stream = self._client.call, self._client.stream
@@ -83,9 +83,9 @@ class Served:
         connection = ["--service", self.address, "--tls-ca", self.ca]
         return main(["runs", *arguments, *connection, "--token-file", str(self.folder / "token")])
 
-    def get(self, path, authorization=f"Bearer {TOKEN}"):
+    def get(self, path, authorization=f"Bearer {TOKEN}", method="GET"):
         headers = {"Authorization": authorization} if authorization else {}
-        return get(self.url + path, headers, ssl.create_default_context(cafile=self.ca))
+        return get(self.url + path, headers, ssl.create_default_context(cafile=self.ca), method)
 
     def post(self, path, headers):
         return get(self.url + path, headers, ssl.create_default_context(cafile=self.ca), "POST")

@@ -37,6 +37,7 @@ def denial(allowed, config):
 def every_use(path):
     behaviors = [
         {"init_path": path},
+        {"trainer_type": "auto", "demo_path": path},
         {"behavioral_cloning": {"demo_path": path}},
         {"reward_signals": {"gail": {"demo_path": path}}},
     ]
@@ -90,6 +91,15 @@ def test_allowed_paths_become_absolute(allowed):
     assert settings.env_settings.env_path == str(next(allowed.builds[0].iterdir()))
     assert settings.env_settings.base_port == 0
     assert confine(settings, allowed) == settings
+
+
+def test_auto_still_chooses_every_key_that_a_confined_config_leaves_out(allowed):
+    given = {"trainer_type": "auto", "demo_path": "a.demo", "network_settings": {"hidden_units": 8}}
+    before = RunSettings.model_validate({"default_settings": given})
+    after = confine(before, allowed).default_settings.written()
+    assert after == before.default_settings.written() | {
+        "demo_path": str(allowed.files[0] / "a.demo")
+    }
 
 
 def test_a_refusal_tells_nothing_of_what_lies_behind_backslashes(allowed):

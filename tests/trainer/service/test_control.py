@@ -71,6 +71,15 @@ def test_health_checks_need_no_token(served):
                 assert reply.status == health_pb2.HealthCheckResponse.SERVING
 
 
+def test_the_http_health_check_needs_no_token_and_says_one_word(served):
+    status, headers, body = served.get("/healthz", authorization=None)
+    assert (status, body, headers["Server"]) == (200, b"ok\n", "envbridge")
+    assert served.get("/healthz", None, "HEAD")[::2] == (200, b"")
+    for path in ("/healthz/", "/healthz/../runs.json", "/metrics?/healthz"):
+        assert served.get(path, authorization=None)[0] == 401
+    assert served.get("/runs.json", None, "HEAD")[0] == 501
+
+
 def test_grpcurl_lists_and_calls(served):
     def grpcurl(*arguments, token=TOKEN):
         command = [require_tool("grpcurl"), "-cacert", served.ca]
@@ -99,6 +108,13 @@ def test_grpcurl_lists_and_calls(served):
         ("SubmitRun", {"port": 70_000}, "INVALID_ARGUMENT"),
         ("SubmitRun", {"config": "env_settings: {env_path: ../game}"}, "PERMISSION_DENIED"),
         ("SubmitRun", {"initialize_from": ".."}, "PERMISSION_DENIED"),
+        ("SubmitRun", {"set": ["demo_path=../token"]}, "PERMISSION_DENIED"),
+        ("SubmitRun", {"set": ["env_settings.env_path=../game"]}, "PERMISSION_DENIED"),
+        ("SubmitRun", {"set": ["no_such_key=1"]}, "INVALID_ARGUMENT"),
+        ("DeleteRun", {"run_id": "main"}, "FAILED_PRECONDITION"),
+        ("DeleteRun", {"run_id": ".."}, "NOT_FOUND"),
+        ("DownloadRun", {"run_id": "."}, "NOT_FOUND"),
+        ("ReadLog", {"run_id": "../log"}, "NOT_FOUND"),
         ("SubmitRun", {"run_id": "new", "resume": True}, "FAILED_PRECONDITION"),
         ("SwitchCheckpoint", {"run_id": "main"}, "FAILED_PRECONDITION"),
         ("SetParameter", {"run_id": "main", "name": "g", "value": 1e300}, "INVALID_ARGUMENT"),
@@ -190,6 +206,11 @@ def test_inference_serves_a_training_run_and_switches_without_dropping_a_game(se
         assert stopped.state == api.Run.STOPPED
         assert not game.step() and game.ended == "disconnected"
     assert not (served.results / "live").exists()
+    assert "it serves the run main" in str(refusal(served, "DownloadRun", run_id="live"))
+    log = "".join(chunk.text for chunk in served.stream("ReadLog", run_id="live"))
+    assert log.count("Listening on port") == 1 and log.endswith("The run has stopped.\n")
+    assert not served.call("DeleteRun", run_id="live").removed_folder
+    assert RunFolder(served.results / "main").holds_training()
 
 
 def test_a_realtime_run_holds_no_game_and_counts_what_it_drops(served, capsys, request):
@@ -236,6 +257,8 @@ def test_a_run_that_keeps_crashing_is_given_up_and_the_others_go_on(served):
     wait_until(lambda: served.status("frail").state == api.Run.FAILED)
     frail = served.status("frail")
     assert frail.restarts == MOST_RESTARTS and "ended with status" in frail.error
+    log = RunFolder(served.results / "frail").log.read_text(encoding="utf-8")
+    assert log.count("Restarting it.") == MOST_RESTARTS and "[ERROR] The run has failed." in log
     assert play("continuous", served.status("main").port, steps=64, **served.connection()).steps
 
     revived = served.call("ResumeRun", run_id="frail")

@@ -113,7 +113,7 @@ def test_a_live_runs_download_says_how_far_behind_it_is_or_saves_first(served, t
 
 
 def test_a_download_is_of_the_model_to_ship_unless_the_last_is_asked_for(results, monkeypatch):
-    def stream(method, run_id, behavior, best=False):
+    def stream(method, run_id, behavior, as_checkpoint, best=False):
         info, name, data = read_model(results, RUN, "", "best" if best else None)
         flags = info.model_dump(include={"step", "best", "latest", "shipped"})
         yield api.ModelChunk(file_name=name, info=api.ModelInfo(**flags), data=data)

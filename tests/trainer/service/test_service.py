@@ -1,6 +1,8 @@
 """What a service does with the records that it finds. No run here gets as far as a game."""
 
+import io
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -9,8 +11,11 @@ from contextlib import closing
 
 import pytest
 
+from envbridge_protos.errors import EnvbridgeError
 from envbridge_server import PortInUseError, Security
+from envbridge_trainer.cli import main
 from envbridge_trainer.metrics.status import RunState
+from envbridge_trainer.page.server import PageServer
 from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.service.client import ControlClient
 from envbridge_trainer.service.confinement import Allowances
@@ -20,8 +25,8 @@ from envbridge_trainer.service.records import RecordStore, RunRecord
 from envbridge_trainer.service.resuming import checkpoint_times, starting_point
 from envbridge_trainer.service.service import Service, ServiceOptions
 from envbridge_trainer.settings import RunSettings, dump_config
-from envbridge_trainer.storage.folder import RunFolder
-from tests.trainer.service.support import BEHAVIOR
+from envbridge_trainer.storage.folder import RunFolder, RunLock
+from tests.trainer.service.support import BEHAVIOR, get
 
 
 def settings_of(run_id, results, **changes):
@@ -115,6 +120,65 @@ def test_the_services_own_unavailable_is_not_taken_for_a_lost_connection(tmp_pat
         control.stop()
         with pytest.raises(ServiceError, match="No service answers"):
             client.call("ListRuns")
+
+
+@pytest.fixture
+def stopped(trained, tmp_path):
+    """A service whose run `main` has stopped."""
+    RecordStore(tmp_path).write(record_of(settings_of("main", tmp_path), ending=RunState.STOPPED))
+    service = service_in(tmp_path)
+    with service.running():
+        yield service
+
+
+def test_delete_asks_first(stopped, trained, monkeypatch, capsys, request):
+    control = ControlServer(stopped, 0, None, Security())
+    control.start()
+    request.addfinalizer(control.stop)
+
+    def delete(typed):
+        monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
+        return main(["runs", "delete", "main", "--service", f"localhost:{control.port}"])
+
+    assert [delete(typed) for typed in ("\n", "no\n", "")] == [2, 2, 2]
+    said = capsys.readouterr().err
+    assert (said.count("Delete main on"), said.count("add --yes")) == (3, 1) and BEHAVIOR in said
+    assert trained.holds_training() and stopped.runs()
+    assert delete("y\n") == 0
+    assert not stopped.runs()
+    assert [path.name for path in stopped.results.iterdir()] == [".service"]
+    assert not list((stopped.results / ".service").glob("*.json"))
+
+
+def test_delete_spares_a_folder_that_is_in_use_or_holds_another_run(stopped, trained):
+    with RunLock(trained), pytest.raises(EnvbridgeError, match="Another envbridge"):
+        stopped.delete("main")
+    (trained.path / "v2").mkdir()
+    (trained.path / "v2" / "configuration.yaml").touch()
+    with pytest.raises(ServiceError, match="v2 is another run"):
+        stopped.delete("main")
+    assert trained.holds_training() and stopped.runs()
+
+
+@pytest.mark.skipif(os.name == "nt", reason="links need privileges there")
+def test_delete_follows_no_link(stopped, trained, tmp_path):
+    (tmp_path / "kept").mkdir()
+    (tmp_path / "kept" / "file").touch()
+    (trained.path / "link").symlink_to(tmp_path / "kept")
+    assert stopped.delete("main")
+    assert (tmp_path / "kept" / "file").exists() and not trained.path.exists()
+
+
+def test_the_health_check_fails_once_the_service_is_stopping(tmp_path):
+    service = service_in(tmp_path)
+    page = PageServer(service.page_source(), 0, None, Security(), None)
+    page.start()
+    try:
+        assert get(f"{page.url}healthz", {"Host": "a-load-balancer"})[0] == 200
+        service.close()
+        assert get(f"{page.url}healthz", {})[::2] == (503, b"stopping\n")
+    finally:
+        page.stop()
 
 
 def test_the_service_imports_no_torch():

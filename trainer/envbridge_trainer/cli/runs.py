@@ -1,42 +1,49 @@
 """Submits, watches and controls the runs of an `envbridge serve`."""
 
 import argparse
-import json
-import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import yaml
-from google.protobuf.message import Message
-
 from envbridge_client import TLS
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.generated import envbridge_control_pb2 as api
 from envbridge_server.ports import is_loopback
-from envbridge_trainer.cli.table import table
-from envbridge_trainer.metrics.scores import number
+from envbridge_trainer.cli.runs_output import model_lines, plain, runs_table, show, show_run
+from envbridge_trainer.export.files import SUFFIXES, choose_format, write_exports
 from envbridge_trainer.metrics.statistics import ELO_TAG, REWARD_TAG
-from envbridge_trainer.metrics.status import describe_rating
 from envbridge_trainer.run.network import TOKEN_VARIABLE, read_token
 from envbridge_trainer.service.client import CONTROL_PORT, ControlClient
-from envbridge_trainer.settings.flags import add_set_flag
-from envbridge_trainer.settings.overrides import read_assignment, set_key
-from envbridge_trainer.settings.reading import open_document, resolve
+from envbridge_trainer.service.recordings import (
+    KEY,
+    chunks_of,
+    on_this_machine,
+    sections_with_recordings,
+)
+from envbridge_trainer.service.transfer import receive_run
+from envbridge_trainer.settings.flags import (
+    START_FLAGS,
+    add_flags,
+    as_assignments,
+    overridden,
+)
+from envbridge_trainer.settings.reading import resolve
 from envbridge_trainer.settings.saved_text import read_text
 from envbridge_trainer.storage.atomic import write_atomically
+from envbridge_trainer.storage.checkpoint import DamagedCheckpointError, read_checkpoint
 from envbridge_trainer.storage.checkpoint_dir import parse_which
-from envbridge_trainer.storage.names import file_stem
+from envbridge_trainer.storage.names import file_stem, run_path
 from envbridge_trainer.util.logs import printable
 
 _ADDRESS_VARIABLE = "ENVBRIDGE_SERVICE"
 _CA_VARIABLE = "ENVBRIDGE_TLS_CA"
-_GONE = (api.Game.LEFT, api.Game.REFUSED)
 _ENDED = (api.Run.FINISHED, api.Run.STOPPED, api.Run.FAILED)
 
 Action = Callable[[ControlClient, argparse.Namespace], None]
@@ -54,15 +61,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         _add_connection_flags(own)
         return own.add_argument
 
-    add = command("submit", _submit, "start a run", of_run=False)
-    add("config", metavar="CONFIG", help="a YAML file here; the paths in it are the server's")
-    add_set_flag(add)
-    add("--run-id", help="its name (default: the config's)")
+    add = command("submit", _submit, "start a run, as train would", of_run=False)
+    add_flags(commands.choices["submit"])
     add("--port", type=_port, help="where games join (default: the next free port)")
-    add("--initialize-from", metavar="RUN", help="start from that run's weights, or serve them")
-    add("--resume", action="store_true", help="go on from the run's last checkpoint")
-    add("--force", action="store_true", help="overwrite the run")
-    add("--inference", action="store_true", help="answer games from a checkpoint; learn nothing")
+    add("--no-upload", action="store_true", help="the recordings' paths are the server's")
     add("--realtime", action="store_true", help="drop experience rather than hold a game")
     command("list", _list, "show all runs", of_run=False)
     command("status", _calling("GetRun"), "show a run and its games")
@@ -77,11 +79,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = command("set", _calling("SetParameter", "name", "value"), "pin an environment parameter")
     add("name", metavar="NAME")
     add("value", type=float, metavar="VALUE")
-    add = command("download", _download, "fetch a model, and say which one it is")
+    add = command("logs", _logs, "print the run's log")
+    add("-f", "--follow", action="store_true", help="go on with each new line, until the run ends")
+    add("-n", "--tail", type=_count, metavar="N", help="begin with only the last N lines")
+    add = command("delete", _delete, "remove a run that has ended, with all of its files")
+    add("-y", "--yes", action="store_true", help="do not ask")
+    add = command("download", _download, "fetch a model in any format, or the whole run")
     add("behavior", nargs="?", metavar="BEHAVIOR", help="needed if there are several")
     add("--checkpoint", metavar="STEP|best|last", help=_SHIPPED)
     add("--save", action="store_true", help="save a checkpoint first, and fetch that")
-    add("-o", "--output", default=".", metavar="PATH", help="a file or a folder (default: here)")
+    add("--format", choices=SUFFIXES, help="as for export (default: by --output, or onnx)")
+    add("--whole", action="store_true", help="the run's folder, for export, eval, match and ui")
+    add("--replay", action="store_true", help="with --whole: its replay buffers too, to resume it")
+    add(
+        "-o",
+        "--output",
+        metavar="PATH",
+        help="a file or a folder (default: here); with --whole, the results folder (results)",
+    )
+    add("--force", action="store_true", help="overwrite a source file or a run that exists")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -126,28 +142,82 @@ def _port(text: str) -> int:
     return int(text)
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"needs a number of 0 or more, not {text!r}")
+    return min(int(text), 2**32 - 1)
+
+
 def _calling(method: str, *fields: str) -> Action:
     def action(client: ControlClient, args: argparse.Namespace) -> None:
         given = {name: getattr(args, name) for name in ("run_id", *fields)}
-        _show_run(client.call(method, **given), args)
+        show_run(client.call(method, **given), args)
 
     return action
 
 
 def _submit(client: ControlClient, args: argparse.Namespace) -> None:
-    document = open_document(args.config)
-    for assignment in args.set or ():
-        set_key(document, *read_assignment(assignment))
-    resolve(document)  # here, so that its warnings reach the user and name the file
-    text = yaml.safe_dump(document.data) if args.set else read_text(Path(args.config))
-    names = ("run_id", "port", "initialize_from", "resume", "force", "inference", "realtime")
-    given = {name: getattr(args, name) for name in names}
-    _show_run(client.call("SubmitRun", config=text, **given), args)
+    if args.results_dir:
+        raise EnvbridgeError("The service chooses where its runs are. Leave out --results-dir.")
+    document = overridden(args.config, vars(args))
+    if args.config or not (args.resume or args.resume_from or args.inference):
+        resolve(document)  # here, so that its warnings reach the user
+    names = (*START_FLAGS, "port", "realtime")
+    fields = {name: getattr(args, name) for name in names}
+    fields["set"] = as_assignments(vars(args) | dict.fromkeys(START_FLAGS))
+    if args.config:
+        fields |= {"config": read_text(Path(args.config)), "config_name": args.config}
+    # In a config, a path that is not on this machine is the server's.
+    paths = dict.fromkeys(section[KEY] for section in sections_with_recordings(document.data))
+    here = [path for path in paths if path == args.demos or _exists(on_this_machine(path))]
+    try:
+        chunks = [] if args.no_upload else [chunk for path in here for chunk in chunks_of(path)]
+    except (EnvbridgeError, OSError) as error:
+        raise EnvbridgeError(f"{error} If the path is the server's, add --no-upload.") from None
+    # A service from before these would ignore `set`, and refuses this method.
+    if chunks or fields["set"] or not args.config:
+        chunks.append(api.SubmitChunk(run=fields))
+        show_run(client.upload("SubmitRunWithRecordings", chunks), args)
+    else:
+        show_run(client.call("SubmitRun", **fields), args)
+
+
+def _exists(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return path.exists()
+    return False
+
+
+def _logs(client: ControlClient, args: argparse.Namespace) -> None:
+    for chunk in client.stream("ReadLog", run_id=args.run_id, follow=args.follow, tail=args.tail):
+        for line in chunk.text.splitlines():
+            show(line, [line], args)
+
+
+def _delete(client: ControlClient, args: argparse.Namespace) -> None:
+    if not args.yes:
+        found = client.call("GetRun", run_id=args.run_id)
+        if found.state not in _ENDED:
+            raise EnvbridgeError(f"{found.run_id} is active. Stop it first.")
+        _confirm(found, args.service)
+    reply = client.call("DeleteRun", run_id=args.run_id)
+    rest = " and its folder." if reply.removed_folder else ". It had no folder of its own."
+    show(reply, [f"Deleted {args.run_id}{rest}"], args)
+
+
+def _confirm(found: api.Run, service: str) -> None:
+    question = f"Delete {found.run_id} on {service}, with its own checkpoints and models? [y/N] "
+    print(*map(printable, [*runs_table([found]), question]), sep="\n", end="", file=sys.stderr)
+    sys.stderr.flush()
+    answer = sys.stdin.readline() if sys.stdin else ""
+    if answer.strip().lower() not in ("y", "yes"):
+        print(end="" if answer else "\n", file=sys.stderr)
+        raise EnvbridgeError("Nothing was deleted." + " In a script, add --yes." * (not answer))
 
 
 def _list(client: ControlClient, args: argparse.Namespace) -> None:
     runs = client.call("ListRuns").runs
-    _show(runs, _runs_table(runs) if runs else ["No runs. Start one with `submit`."], args)
+    show(runs, runs_table(runs) if runs else ["No runs. Start one with `submit`."], args)
 
 
 def _watch(client: ControlClient, args: argparse.Namespace) -> None:
@@ -156,13 +226,13 @@ def _watch(client: ControlClient, args: argparse.Namespace) -> None:
         outcome = "No episode was completed" if reward is None else f"Mean Reward: {reward:0.3f}"
         if ELO_TAG in metrics.scalars:
             outcome += f". ELO: {metrics.scalars[ELO_TAG]:0.3f}"
-        _show(metrics, [f"{metrics.behavior}. Step: {metrics.step}. {outcome}."], args)
+        show(metrics, [f"{metrics.behavior}. Step: {metrics.step}. {outcome}."], args)
 
 
 def _switch(client: ControlClient, args: argparse.Namespace) -> None:
     # The service takes the last checkpoint up to a step.
     choice = {"step": 2**63} if args.checkpoint == "last" else _checkpoint_fields(args.checkpoint)
-    _show_run(client.call("SwitchCheckpoint", run_id=args.run_id, **choice), args)
+    show_run(client.call("SwitchCheckpoint", run_id=args.run_id, **choice), args)
 
 
 def _checkpoint_fields(checkpoint: str | None) -> dict[str, object]:
@@ -173,104 +243,65 @@ def _checkpoint_fields(checkpoint: str | None) -> dict[str, object]:
 
 
 def _download(client: ControlClient, args: argparse.Namespace) -> None:
+    if args.whole and (args.behavior or args.checkpoint or args.format):
+        raise EnvbridgeError(
+            "--whole fetches every behavior and checkpoint. Choose one afterwards, with "
+            "`envbridge export`."
+        )
+    if args.replay and not args.whole:
+        raise EnvbridgeError("--replay adds to --whole. Give that too.")
     choice = _checkpoint_fields(args.checkpoint)
     if args.save and choice:
         raise EnvbridgeError("--save fetches the checkpoint that it saves. Leave out --checkpoint.")
+    output = args.output or ("results" if args.whole else ".")
+    is_folder = args.whole or Path(output).is_dir() or output.endswith(("/", os.sep))
+    kind = (args.format or "onnx") if is_folder else choose_format(args.format, Path(output))
     if args.save and client.call("GetRun", run_id=args.run_id).state not in _ENDED:
         client.call("SaveCheckpoint", run_id=args.run_id)
+    if args.whole:
+        _download_run(client, args, run_path(output, args.run_id))
+        return
     fetch = partial(client.stream, "DownloadModel", run_id=args.run_id, behavior=args.behavior)
+    fetch = partial(fetch, as_checkpoint=kind != "onnx")
     chunks = list(fetch(**choice))
-    if not chunks[0].HasField("info"):  # an older service, which ignores --checkpoint
-        raise EnvbridgeError("The service does not say which model it gave. Upgrade its envbridge.")
     name = chunks[0].file_name
+    # An older service ignores --checkpoint, or gives ONNX in place of a checkpoint.
+    if not chunks[0].HasField("info") or (kind != "onnx" and name.endswith(".onnx")):
+        raise EnvbridgeError("The service is too old for this download. Upgrade its envbridge.")
     if not (args.checkpoint or args.save or chunks[0].info.shipped):
         chunks = list(fetch(best=True))
-    path, data = Path(args.output), b"".join(chunk.data for chunk in chunks)
-    if path.is_dir() or args.output.endswith(("/", os.sep)):
-        # The server chose the name, so it is made safe again here.
-        path /= f"{file_stem(unquote(name.removesuffix('.onnx')))}.onnx"
+    path, data, info = Path(output), b"".join(chunk.data for chunk in chunks), chunks[0].info
     try:
-        write_atomically(path, data)
+        if is_folder:
+            path.mkdir(parents=True, exist_ok=True)
+        if kind != "onnx":
+            path = _export(data, kind, path, args.force)
+        else:
+            if is_folder:  # the server chose the name, so it is made safe again here
+                path /= f"{file_stem(unquote(name.removesuffix('.onnx')))}.onnx"
+            write_atomically(path, data)
     except OSError as error:
         raise EnvbridgeError(f"Cannot write {path}: {error.strerror}. Give another -o.") from None
-    info = chunks[0].info
-    lines = [f"Saved {path}, {len(data):,} bytes.", *_model_lines(info, args.save)]
-    _show({"path": str(path), "bytes": len(data), **_plain(info)}, lines, args)
+    size = path.stat().st_size
+    lines = [f"Saved {path}, {size:,} bytes.", *model_lines(info, args.save)]
+    show({"path": str(path), "bytes": size, **plain(info)}, lines, args)
 
 
-def _model_lines(info: api.ModelInfo, just_saved: bool) -> Iterator[str]:
-    kind = "the best" if info.best else "the latest" if info.latest else "an earlier"
-    yield f"It is {kind} checkpoint of {info.behavior}, from step {info.step:,}."
-    if info.HasField("elo"):
-        yield f"It was rated {_score(info)}."
-    elif score := _score(info):
-        yield f"It scored {score} over {info.score_basis or 'recent episodes'}."
-    if info.latest and (info.score_basis or info.elo_margin) and not info.shipped:
-        yield "The model to ship is the best one. For that, use --checkpoint best."
-    if info.steps_behind and not just_saved:
-        advice = " While a run trains, --save fetches its current weights." * info.latest
-        yield f"Training went {info.steps_behind:,} steps further.{advice}"
-    if info.HasField("served_step") and info.served_step != info.step:
-        yield f"The run serves another. For that one, use --checkpoint {info.served_step}."
+def _export(data: bytes, kind: str, output: Path, force: bool) -> Path:
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "download.safetensors")).write_bytes(data)
+        try:
+            checkpoint = read_checkpoint(file)
+        except DamagedCheckpointError:
+            raise EnvbridgeError("That checkpoint is damaged. Give another --checkpoint.") from None
+        (path,) = write_exports(
+            {checkpoint.info.behavior: checkpoint}, kind, output, force
+        ).values()
+    return path
 
 
-def _score(scored: api.Behavior | api.ModelInfo) -> str:
-    if scored.HasField("elo"):
-        return describe_rating(scored.elo, scored.elo_margin)
-    if not scored.HasField("mean_reward"):
-        return ""
-    margin = f" ± {number(scored.score_margin, 2)}" * scored.HasField("score_margin")
-    return number(scored.mean_reward) + margin
-
-
-def _plain(value: Any) -> Any:
-    """For JSON. Unlike protobuf's own mapping, it has every field, and steps are numbers."""
-    if isinstance(value, Message):
-        fields = {}
-        for field in value.DESCRIPTOR.fields:
-            item = getattr(value, field.name)
-            if field.enum_type:
-                item = field.enum_type.values_by_number[item].name.lower()
-            absent = field.containing_oneof and not value.HasField(field.name)
-            fields[field.name] = None if absent else _plain(item)
-        return fields
-    if isinstance(value, Mapping):
-        return {key: _plain(value[key]) for key in sorted(value)}
-    if isinstance(value, Sequence) and not isinstance(value, str):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _show(value: object, lines: Iterable[str], args: argparse.Namespace) -> None:
-    text = json.dumps(_plain(value)) if args.json else "\n".join(map(printable, lines))
-    print(text, flush=True)
-
-
-def _show_run(run: api.Run, args: argparse.Namespace) -> None:
-    lines = list(_runs_table([run]))
-    lines += [f"{name} is in the lesson {lesson}." for name, lesson in run.lessons.items()]
-    lines += [f"{name} is pinned to {value:g}." for name, value in run.parameters.items()]
-    if run.realtime:
-        lines.append(f"Dropped steps: {sum(each.dropped_steps for each in run.behaviors):,}.")
-    if run.error:
-        lines.append(f"Last error: {run.error}")
-    if run.games:
-        fields = ("id", "state", "peer", "exchanges", "error")
-        rows = [[game[field] for field in fields] for game in _plain(run.games)]
-        lines += ["", *table(["GAME", "STATE", "ADDRESS", "EXCHANGES", "ERROR"], rows)]
-    _show(run, lines, args)
-
-
-def _runs_table(runs: Iterable[api.Run]) -> Iterator[str]:
-    rows = []
-    for run in runs:
-        games = sum(game.state not in _GONE for game in run.games)
-        start = [run.run_id, api.Run.State.Name(run.state).lower(), str(run.port), games]
-        for each in run.behaviors:
-            saved = each.checkpoint_step if each.HasField("checkpoint_step") else None
-            score = _score(each), each.score_basis
-            rows.append([*start, each.name, each.step, *score, each.steps_per_second, saved])
-        if not run.behaviors:
-            rows.append([*start, *[None] * 6])
-    headings = ["RUN", "STATE", "PORT", "GAMES", "BEHAVIOR", "STEP", "SCORE", "OVER", "STEPS/S"]
-    return table([*headings, "CHECKPOINT"], rows)
+def _download_run(client: ControlClient, args: argparse.Namespace, target: Path) -> None:
+    chunks = client.stream("DownloadRun", run_id=args.run_id, replay=args.replay)
+    files, size = receive_run(chunks, target, args.force)
+    lines = [f"Saved {target}: {files:,} files, {size:,} bytes."]
+    show({"path": str(target), "files": files, "bytes": size}, lines, args)

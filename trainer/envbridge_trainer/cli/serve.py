@@ -37,11 +37,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, default, meaning in (
         ("--port", EDITOR_PORT, "where CONFIG's games join; other runs take the next free ports"),
         ("--control-port", CONTROL_PORT, "of the control API"),
-        ("--http-port", _HTTP_PORT, "of the status page and /metrics"),
+        ("--http-port", _HTTP_PORT, "of the status page, /metrics and /healthz"),
         ("--max-runs", ServiceOptions.most_runs, "how many may be going at once"),
+        ("--max-upload-mb", ServiceOptions.most_upload_megabytes, "of recordings, with one run"),
     ):
         add(flag, type=int, default=default, metavar="N", help=f"{meaning} (default: {default})")
     add_checkpoint_minutes(add)
+    add("--log-format", choices=("text", "json"), default="text", help="json is one object a line")
     add("--realtime", action="store_true", help="never hold CONFIG's games for the learner")
     add = parser.add_argument_group("what a submitted config may use").add_argument
     for flag, meaning in (
@@ -56,7 +58,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    show_logs("stdout", bool(args.debug))
+    as_json = args.log_format == "json"
+    show_logs("stdout", bool(args.debug), as_json)
+    try:
+        _serve(args)
+    except EnvbridgeError as error:
+        if not as_json:
+            raise
+        log.error("%s", str(error))
+        return 2
+    return 0
+
+
+def _serve(args: argparse.Namespace) -> None:
     settings = read_settings(args.config, vars(args))
     of_a_run = [flag for flag in given_flags(vars(args)) if flag != "--results-dir"]
     of_a_run += [f"--{name}" for name in ("realtime", "deterministic") if getattr(args, name)]
@@ -84,7 +98,6 @@ def run(args: argparse.Namespace) -> int:
                 pass
             log.info("Saving the runs. They resume when the service starts again.")
             control.report_stopping()
-    return 0
 
 
 def _options(
@@ -92,6 +105,8 @@ def _options(
 ) -> ServiceOptions:
     if args.max_runs < 1:
         raise EnvbridgeError("--max-runs must be 1 or more.")
+    if args.max_upload_mb < 0:
+        raise EnvbridgeError("--max-upload-mb must be 0 or more.")
     if not (args.port == 0 or 1024 <= args.port <= 65535):
         raise EnvbridgeError("--port must be from 1024 to 65535, or 0 for any free one.")
     allowed = Allowances(
@@ -107,7 +122,7 @@ def _options(
         checkpoint_seconds=60 * args.checkpoint_minutes,
         logs_progress=True,
     )
-    return ServiceOptions(allowed, games, args.port, args.max_runs)
+    return ServiceOptions(allowed, games, args.port, args.max_runs, args.max_upload_mb)
 
 
 def _folder(name: str, flag: str) -> Path:

@@ -1,7 +1,6 @@
 """The engines whose games reach the bridge through a part of the client package."""
 
 import shutil
-import socket
 import sys
 from functools import partial
 from pathlib import Path
@@ -9,10 +8,12 @@ from pathlib import Path
 from envbridge_client import Game, godot, unreal
 from envbridge_server import Bridge, Security
 from envbridge_server.builds import BuildOptions
+from envbridge_server.ports import free_port
 from envbridge_trainer.engines.engine import Engine
 from envbridge_trainer.settings import EnvSettings, RunSettings
 
 _CONNECT_SECONDS = 10  # the bridge is in this process, and already listens
+_LOOPBACK = "127.0.0.1"
 
 
 class GymEngine(Engine):
@@ -62,7 +63,7 @@ class GodotEngine(Engine):
         """With a `project`, the builds are Godot's `executable` running that folder."""
         self._settings, self._realtime = settings, realtime
         self._executable, self._project = executable, project
-        self._adapters: dict[int, godot.Adapter] = {}
+        self._adapters: list[godot.Adapter] = []
 
     def program(self, env: EnvSettings) -> str | None:
         """--env may also be Godot itself, which is usually on the PATH."""
@@ -71,7 +72,7 @@ class GodotEngine(Engine):
 
     def arguments(self, options: BuildOptions, worker: int, port: int) -> list[str]:
         wanted = self._settings.engine_settings
-        arguments = [f"--port={self._adapter(port).port}", f"--env_seed={options.seed + worker}"]
+        arguments = [f"--port={port}", f"--env_seed={options.seed + worker}"]
         if self._project:
             arguments += ["--path", str(self._project)]
         if _is_headless(options, worker):
@@ -83,17 +84,19 @@ class GodotEngine(Engine):
         return [*arguments, *options.arguments]
 
     def listen(self, bridge: Bridge, port: int, host: str | None, security: Security | None) -> int:
-        return self._adapter(bridge.listen(0), port).port
+        return self._adapt(bridge.listen(0), port)
+
+    def listen_for_build(self, bridge: Bridge, port: int, worker: int) -> int:
+        return self._adapt(bridge.listen(0, worker=worker), port and free_port(port, _LOOPBACK))
 
     def close(self) -> None:
         while self._adapters:
-            self._adapters.popitem()[1].close()
+            self._adapters.pop().close()
 
-    def _adapter(self, bridge_port: int, port: int = 0) -> godot.Adapter:
-        if bridge_port not in self._adapters:
-            connect = partial(Game, bridge_port, wait=_CONNECT_SECONDS)
-            self._adapters[bridge_port] = godot.Adapter(connect, port, self._settings.limits)
-        return self._adapters[bridge_port]
+    def _adapt(self, bridge_port: int, port: int) -> int:
+        connect = partial(Game, bridge_port, wait=_CONNECT_SECONDS)
+        self._adapters.append(godot.Adapter(connect, port, self._settings.limits))
+        return self._adapters[-1].port
 
 
 class UnrealEngine(Engine):
@@ -112,32 +115,31 @@ class UnrealEngine(Engine):
 
     def __init__(self, settings: RunSettings, realtime: bool = False) -> None:
         self._settings, self._realtime = settings, realtime
-        self._adapters: dict[int, unreal.Adapter] = {}
+        self._adapters: list[unreal.Adapter] = []
 
     def arguments(self, options: BuildOptions, worker: int, port: int) -> list[str]:
-        if port not in self._adapters:
-            with socket.socket() as probe:
-                probe.bind(("127.0.0.1", 0))
-                free = probe.getsockname()[1]
-            self._call(port, free, launched=True)
         # The user's come first, since that is where Unreal looks for a project and a map.
         arguments = [*options.arguments, "-UNATTENDED", "-stdout", "-ScholaDisableScript"]
         arguments.append("-nullRHI" if _is_headless(options, worker) else "-WINDOWED")
         if (rate := self._settings.engine_settings.capture_frame_rate) > 0 and not self._realtime:
             arguments += ["-BENCHMARK", f"-FPS={rate}"]  # fixed steps, as fast as they can run
-        return [*arguments, f"-ScholaPort={self._adapters[port].port}"]
+        return [*arguments, f"-ScholaPort={port}"]
 
     def listen(self, bridge: Bridge, port: int, host: str | None, security: Security | None) -> int:
-        self._call(bridge.listen(0), port, launched=False)
-        return port
+        return self._call(bridge.listen(0), port, launched=False)
+
+    def listen_for_build(self, bridge: Bridge, port: int, worker: int) -> int:
+        bridge_port = bridge.listen(0, worker=worker)
+        return self._call(bridge_port, free_port(port, _LOOPBACK), launched=True)
 
     def close(self) -> None:
         while self._adapters:
-            self._adapters.popitem()[1].close()
+            self._adapters.pop().close()
 
-    def _call(self, bridge_port: int, port: int, launched: bool) -> None:
+    def _call(self, bridge_port: int, port: int, launched: bool) -> int:
         connect = partial(Game, bridge_port, wait=_CONNECT_SECONDS)
-        self._adapters[bridge_port] = unreal.Adapter(connect, port, self._settings.limits, launched)
+        self._adapters.append(unreal.Adapter(connect, port, self._settings.limits, launched))
+        return port
 
 
 def _is_headless(options: BuildOptions, worker: int) -> bool:

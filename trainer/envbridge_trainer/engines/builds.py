@@ -6,7 +6,7 @@ from pathlib import Path
 from envbridge_server import Bridge, PortInUseError
 from envbridge_server.builds import BuildOptions, Builds
 from envbridge_trainer.engines.engine import Engine
-from envbridge_trainer.engines.scaling import ScalingBuilds
+from envbridge_trainer.engines.scaling import ScalingBuilds, name_ports
 from envbridge_trainer.settings import RunSettings
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def prepare_builds(
 
     def listen(number: int) -> int:
         try:
-            return bridge.listen(env.base_port and env.base_port + number, worker=number)
+            return engine.listen_for_build(bridge, env.base_port and env.base_port + number, number)
         except PortInUseError as error:
             raise PortInUseError(error.port, port_flag) from None
 
@@ -54,5 +54,5 @@ def prepare_builds(
         log.info("Launching %s, and then more copies while that is faster.", engine.title(env))
         return ScalingBuilds(bridge, options, listen, settings.limits.games, engine.arguments)
     ports = [listen(number) for number in numbers]
-    log.info("Launching %s, %d in all, from port %d.", engine.title(env), len(ports), ports[0])
+    log.info("Launching %s, %d in all, on %s.", engine.title(env), len(ports), name_ports(ports))
     return Builds(bridge, options, ports, arguments=engine.arguments, first_worker=numbers.start)

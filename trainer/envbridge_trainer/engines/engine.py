@@ -39,13 +39,26 @@ class Engine:
             return "Put more agents in each copy."
         return f"Launch more with --num-envs {2 * env.num_envs}, or put more agents in each."
 
+    def announcement(self, env: EnvSettings, port: int) -> str:
+        """What to say of the port for games that join by themselves."""
+        if self.program(env) is None:
+            return self.invitation.format(port=port)
+        return (
+            f"{self.invitation.format(port=port).partition('. ')[0]}. That is for games that you "
+            "start yourself. Each launched one has a port of its own, which --base-port chooses."
+        )
+
     def arguments(self, options: BuildOptions, worker: int, port: int) -> list[str]:
-        """The command line that makes a build reach the bridge's `port`."""
+        """The command line that gives a build its `port`."""
         return unity_arguments(options, worker, port)
 
     def listen(self, bridge: Bridge, port: int, host: str | None, security: Security | None) -> int:
         """Opens the port for games that join by themselves, and gives its number."""
         return bridge.listen(port, host=host, security=security)
+
+    def listen_for_build(self, bridge: Bridge, port: int, worker: int) -> int:
+        """Opens the way for one launched build, and gives the port that the build is to be told."""
+        return bridge.listen(port, worker=worker)
 
     def close(self) -> None:
         """Called once the games have been disconnected."""

@@ -62,7 +62,12 @@ class _Handler(BaseHTTPRequestHandler):
         super().__init__(*request)
 
     def do_GET(self) -> None:
-        self._answer(self._read, controls=False)
+        if not self._answers_health():
+            self._answer(self._read, controls=False)
+
+    def do_HEAD(self) -> None:
+        if not self._answers_health():
+            self.send_error(HTTPStatus.NOT_IMPLEMENTED)
 
     def do_POST(self) -> None:
         self._answer(self._control, controls=True)
@@ -72,6 +77,17 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         """Logs nothing, since a URL might contain a token."""
+
+    def _answers_health(self) -> bool:
+        """For anyone, so it says one word."""
+        healthy = self._site.source.healthy
+        if healthy is None or self.path.partition("?")[0] != "/healthz":
+            return False
+        if healthy():
+            self._say(HTTPStatus.OK, "ok")
+        else:
+            self._say(HTTPStatus.SERVICE_UNAVAILABLE, "stopping")
+        return True
 
     def _answer(self, route: Callable[[str], None], controls: bool) -> None:
         path, _, query = self.path.partition("?")
@@ -162,4 +178,5 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in (_ALWAYS | own | (headers or {})).items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body)
+        if self.command != "HEAD":
+            self.wfile.write(body)

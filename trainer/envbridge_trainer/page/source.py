@@ -37,3 +37,4 @@ class PageSource:
     own_runs: Callable[[], Sequence[OwnRun]] = tuple
     metrics: Callable[[], bytes] | None = None
     restart: Callable[[str], object] | None = None  # of a run that has stopped or failed, by its id
+    healthy: Callable[[], bool] | None = None  # for /healthz

@@ -52,9 +52,11 @@ def offered_models(results: Results, run: RunStatus, behavior: str) -> list[Offe
     return [_describe(results, run, directory, each) for each in found if each and _has_model(each)]
 
 
-def read_model(results: Results, run: RunStatus, behavior: str, which: Which) -> Download:
+def read_model(
+    results: Results, run: RunStatus, behavior: str, which: Which, as_checkpoint: bool = False
+) -> Download:
     """Never falls back on another checkpoint's model. It changes nothing in the run."""
-    if which is None and (of_mlagents := _mlagents_model(results, behavior)):
+    if which is None and not as_checkpoint and (of_mlagents := _mlagents_model(results, behavior)):
         with suppress(OSError):
             return Download(of_mlagents[0], f"{behavior}.onnx", of_mlagents[1].read_bytes())
     directory = _directory_of(results, behavior)
@@ -67,11 +69,12 @@ def read_model(results: Results, run: RunStatus, behavior: str, which: Which) ->
             break
         fault = f"has no model for its checkpoint of step {stored.info.step}. See the run's log"
         try:
-            if _has_model(stored):
-                data = stored.model.read_bytes()  # at once, as Windows cannot replace an open file
+            if _has_model(stored) and not stored.path.is_symlink():
+                path = stored.path if as_checkpoint else stored.model
+                data = path.read_bytes()  # at once, as Windows cannot replace an open file
                 info = _describe(results, run, directory, stored)
                 if directory.find(which) == stored:
-                    return Download(info, _file_name(directory, stored, which), data)
+                    return Download(info, _file_name(directory, stored, which) + path.suffix, data)
                 fault, kind = "is being saved. Try again", BusyModelError
         except OSError as error:
             fault = f"cannot be read from {stored.model.name}: {error.strerror}. Try again"
@@ -108,8 +111,8 @@ def _directory_of(results: Results, behavior: str) -> CheckpointDir:
 
 def _file_name(directory: CheckpointDir, stored: StoredCheckpoint, which: Which) -> str:
     if which is None:
-        return directory.model.name
-    return f"{directory.folder.name}{'-best' * (which == 'best')}-{stored.info.step}.onnx"
+        return directory.folder.name
+    return f"{directory.folder.name}{'-best' * (which == 'best')}-{stored.info.step}"
 
 
 def _describe(

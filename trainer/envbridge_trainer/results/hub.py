@@ -1,7 +1,6 @@
 """Uploads and downloads, with `huggingface_hub`, which also holds the user's login."""
 
 import filecmp
-import logging
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -13,14 +12,10 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from envbridge_protos.errors import EnvbridgeError
-from envbridge_trainer.results.hub_contents import NO_BUILD, contents
+from envbridge_trainer.results.hub_contents import contents, disarm
 from envbridge_trainer.results.results import Results
-from envbridge_trainer.settings.dumping import as_written
-from envbridge_trainer.settings.reading import open_document
 from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.names import run_path
-
-log = logging.getLogger(__name__)
 
 
 def push(
@@ -61,7 +56,7 @@ def pull(repo_id: str, parent: Path) -> Path:
             fetched = Path(temporary, "run")
             HfApi().snapshot_download(repo_id, local_dir=fetched)
             shutil.rmtree(fetched / ".cache", ignore_errors=True)
-            _disarm(RunFolder(fetched))
+            disarm(RunFolder(fetched))
             if not target.exists():
                 fetched.rename(target)
             elif not _is_within(fetched, target):
@@ -69,19 +64,6 @@ def pull(repo_id: str, parent: Path) -> Path:
                     f"{target} holds other files already. Move it, or give another --local-dir."
                 )
     return target
-
-
-def _disarm(folder: RunFolder) -> None:
-    """--resume uses a run's own config, and a stranger's must not name a program to launch."""
-    folder.heartbeat.unlink(missing_ok=True)
-    if folder.configuration.is_file():
-        # Read as --resume reads it, so that no spelling hides a key from us.
-        config = open_document(folder.configuration).data
-        env = config.get("env_settings")
-        if isinstance(env, dict) and (env.get("env_path") or env.get("env_args")):
-            config["env_settings"] = env | NO_BUILD
-            folder.configuration.write_text(as_written(config), encoding="utf-8")
-            log.info("Its config named a program to launch. That is left out: give your own --env.")
 
 
 def _snapshot(content: Path | bytes, copy: Path) -> Path | bytes:

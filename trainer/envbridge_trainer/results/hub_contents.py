@@ -1,6 +1,7 @@
 """What is uploaded of a run: its own files, and a card and a config that are made from them."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,9 +14,13 @@ from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.metrics.scores import Estimate
 from envbridge_trainer.results.downloads import offered_models
 from envbridge_trainer.results.results import Results
-from envbridge_trainer.settings.reading import read_saved_config
+from envbridge_trainer.settings.dumping import as_written
+from envbridge_trainer.settings.reading import open_document, read_saved_config
 from envbridge_trainer.storage.checkpoint_dir import replay_files
 from envbridge_trainer.storage.events import is_ours, opened_at, without_text
+from envbridge_trainer.storage.folder import RunFolder
+
+log = logging.getLogger(__name__)
 
 # A build's path is of one machine, and its arguments may hold a password.
 NO_BUILD = {"env_path": None, "env_args": None, "num_envs": 1}
@@ -36,7 +41,7 @@ def contents(results: Results, config_name: str, repo_id: str) -> dict[str, Path
         results.behaviors or [n for n in config.get("behaviors") or () if n in stems] or stems
     )
     files: dict[str, Path | bytes] = {}
-    for index, path in enumerate(_own_files(results)):
+    for index, path in enumerate(portable_files(results.folder)):
         name = path.relative_to(results.path)
         if path == results.folder.training_status:
             with suppress(ValueError):  # a damaged one cannot be cleared of paths
@@ -55,9 +60,8 @@ def contents(results: Results, config_name: str, repo_id: str) -> dict[str, Path
     }
 
 
-def _own_files(results: Results) -> Iterator[Path]:
+def portable_files(folder: RunFolder, *extra: Path) -> Iterator[Path]:
     """No game logs, no timers with their command line, no replay buffer, and nothing via a link."""
-    folder = results.folder
     paths = [folder.training_status, folder.summaries, *folder.opponents.rglob("*.safetensors")]
     for each in folder.checkpoint_dirs():
         if each.has_checkpoints() or each.mlagents_checkpoint.exists():
@@ -65,10 +69,27 @@ def _own_files(results: Results) -> Iterator[Path]:
             paths += [
                 path for path in each.own_files() if path not in replay_files(each.replay_buffer)
             ]
-    root = results.path.resolve()
-    for path in dict.fromkeys(paths):
-        if path.is_file() and path.resolve() == root / path.relative_to(results.path):
+    root = folder.path.resolve()
+    for path in dict.fromkeys([*paths, *extra]):
+        if path.is_file() and path.resolve() == root / path.relative_to(folder.path):
             yield path
+
+
+def disarm(folder: RunFolder) -> None:
+    """--resume uses a run's own config, and another machine's must not name a program to launch."""
+    folder.heartbeat.unlink(missing_ok=True)
+    if folder.configuration.is_file() and (text := without_build(folder.configuration)):
+        folder.configuration.write_text(text, encoding="utf-8")
+        log.info("Its config named a program to launch. That is left out: give your own --env.")
+
+
+def without_build(path: Path) -> str | None:
+    """The text of a config, less the program that it names. None if it names none."""
+    config = open_document(path).data  # as --resume reads it, so that no spelling hides a key
+    env = config.get("env_settings")
+    if isinstance(env, dict) and (env.get("env_path") or env.get("env_args")):
+        return as_written(config | {"env_settings": env | NO_BUILD})
+    return None
 
 
 def _shareable_config(path: Path) -> dict[str, Any]:

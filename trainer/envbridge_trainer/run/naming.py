@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,9 +46,12 @@ def with_run_id(settings: RunSettings) -> RunSettings:
     return settings.with_checkpoints(run_id=name, force=False)
 
 
-def fresh_name(results: Path, base: str, holds: Holds) -> str:
-    """Numbered after the last that is taken, so that a higher number is always a later run."""
-    taken = _taken(results, base, holds)
+def fresh_name(results: Path, base: str, holds: Holds, others: Iterable[str] = ()) -> str:
+    """Numbered after the last that is taken, so that a higher number is always a later run.
+
+    `others` are names that may be taken although they have no folder.
+    """
+    taken = _taken(results, base, holds, others)
     return f"{base}-{max(taken) + 1}" if taken else base
 
 
@@ -64,12 +67,13 @@ def only_name(results: Path, base: str = DEFAULT_RUN_ID, holds: Holds = _was_sta
     return names[0] if names else base
 
 
-def _taken(results: Path, base: str, holds: Holds) -> dict[int, str]:
-    names = {1: base}
+def _taken(results: Path, base: str, holds: Holds, others: Iterable[str] = ()) -> dict[int, str]:
+    names, found = {1: base}, list(others)
     with suppress(OSError):
-        for path in results.iterdir():
-            if match := re.fullmatch(rf"{re.escape(base)}-([2-9]|[1-9][0-9]{{1,8}})", path.name):
-                names[int(match[1])] = path.name
+        found += [path.name for path in results.iterdir()]
+    for name in found:
+        if match := re.fullmatch(rf"{re.escape(base)}-([2-9]|[1-9][0-9]{{1,8}})", name):
+            names[int(match[1])] = name
     return {number: name for number, name in names.items() if holds(results / name)}
 
 

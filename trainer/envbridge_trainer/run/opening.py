@@ -9,6 +9,7 @@ from envbridge_trainer.run.naming import only_name, with_run_id
 from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.run.run import Run
 from envbridge_trainer.settings import ConfigError, RunSettings
+from envbridge_trainer.settings.document import Document
 from envbridge_trainer.settings.flags import Config, Overrides, overridden, read_settings
 from envbridge_trainer.settings.reading import open_document, validate
 from envbridge_trainer.settings.unused import without_effect_on_engine
@@ -38,7 +39,7 @@ def resolve(
     """The settings, and the options with the engine that they call for."""
     if wanted := options.wanted_engine:
         overrides = {**overrides, "env": wanted.env_path(overrides.get("env"))}
-    settings = read_settings(_saved_config(overrides) if config is None else config, overrides)
+    settings = read_settings(saved_config(overrides) if config is None else config, overrides)
     if settings.debug:
         show_logs("stdout", debug=True)
     if wanted:
@@ -51,7 +52,7 @@ def resolve(
     return settings, options
 
 
-def _saved_config(overrides: Overrides) -> Config:
+def saved_config(overrides: Overrides) -> Document | None:
     """With no config, a run that is resumed or served goes on with the settings that it saved."""
     flags = overridden(None, overrides)
     start = {"checkpoint_settings": flags.data.get("checkpoint_settings")}

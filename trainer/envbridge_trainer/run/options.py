@@ -46,6 +46,11 @@ class RunOptions:
     logs_progress: bool = False  # between summaries, where no live view shows it
     games: SharedGames | None = None  # to play, in place of opening ports and launching builds
     typed: Sequence[str] = ()  # the arguments of `envbridge train`, to suggest another command
+    submitted: bool = False  # to a service, which keeps its log; `typed` are then `runs submit`'s
+
+    def carry_over(self, settings: RunSettings) -> str:
+        """The command that keeps the agents of a game that has changed."""
+        return carry_over_command(settings, self.typed, self.submitted)
 
     def worker_config(self, settings: RunSettings, seed: int, logs: Path | None) -> WorkerConfig:
         port = self.port
@@ -63,7 +68,7 @@ class RunOptions:
             sync=self.sync,
             realtime=self.realtime,
             ray=self.ray,
-            carry_over=carry_over_command(settings, self.typed),
+            carry_over=self.carry_over(settings),
         )
 
 

@@ -22,6 +22,7 @@ from envbridge_trainer.storage.checkpoint_dir import Which
 from envbridge_trainer.storage.folder import RunFolder, RunLock
 from envbridge_trainer.storage.names import run_path
 from envbridge_trainer.storage.rescue import bring_back
+from envbridge_trainer.util.logs import LogFile
 from envbridge_trainer.util.throttle import Throttle
 from envbridge_trainer.workers.messages import WorkerStats
 
@@ -52,7 +53,10 @@ class Run:
         self._tell_games_to_quit = True
         self._examinations = Throttle(_EXAMINE_SECONDS)
         self._ticked = time.monotonic()
+        self._may_log: Callable[[], bool] = lambda: False
+        self._log = LogFile(self.folder.log, self.folder.older_log, lambda: self._may_log())
         with ExitStack() as cleanup:
+            cleanup.enter_context(self._log.collecting())
             controller = self._controller = self._open(cleanup)
             self._workers = controller.workers
             self._reporter = Reporter(self.settings, self.options, controller)
@@ -70,7 +74,9 @@ class Run:
     def __enter__(self) -> "Run":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, EnvbridgeError):
+            self._log.note(logging.ERROR, "The run has crashed.", error)
         self.close()
 
     def close(self) -> None:
@@ -180,6 +186,8 @@ class Run:
             self._controller.writer.write_report(
                 status.at_rest(state, status.reason).model_dump_json()
             )
+            level = logging.ERROR if state is RunState.FAILED else logging.INFO
+            self._log.note(level, f"The run has {state}. {status.reason}")
             self._controller.stats_writers.close(state.value)
 
     def _open(self, cleanup: ExitStack) -> InferenceController | TrainingController:
@@ -196,6 +204,10 @@ class Run:
             settings, self.options, folder, RunStart(settings, folder), lock
         )
         cleanup.callback(training.writer.close)
+        if not self.options.submitted:
+            # Not before, since a command that trains nothing leaves the folder as it was.
+            self._may_log = lambda: training.writer.has_folder
+            cleanup.callback(self._log.flush)
         return training
 
     def _release(self, lock: RunLock) -> None:
@@ -219,6 +231,7 @@ class Run:
     def _tick(self) -> None:
         self._workers.tick()
         self._controller.tick()
+        self._log.flush()
         stats = self._workers.stats()
         steps = {f"steps of {name}": count for name, count in stats.transitions.items()}
         if steps:  # the wait for the first game and weights would distort the rates

@@ -178,8 +178,8 @@ def same_task(
     )
 
 
-def carry_over_command(settings: RunSettings, typed: Sequence[str]) -> str:
-    """Starts a new run from this one. `typed` are the arguments of its `envbridge train`."""
+def carry_over_command(settings: RunSettings, typed: Sequence[str], submitted: bool = False) -> str:
+    """Starts a new run from this one. `typed` are the arguments of the command that began it."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for flag in "--run-id", "--results-dir", "--initialize-from", "--resume-from", "--demos":
         parser.add_argument(flag)
@@ -190,9 +190,10 @@ def carry_over_command(settings: RunSettings, typed: Sequence[str]) -> str:
     wanted, config = settings.checkpoint_settings, settings.config_file
     base = re.sub(r"-\d+$", "", wanted.run_id)
     name = fresh_name(Path(wanted.results_dir), base, lambda x: x.exists() or x.name == base)
-    words = ["envbridge", "train", *([config] if config and config not in typed else [])]
+    words = ["envbridge", "runs", "submit"] if submitted else ["envbridge", "train"]
+    words += [config] if config and config not in typed and not submitted else []
     words += ["--initialize-from", wanted.run_id, "--run-id", name]
-    if Path(wanted.results_dir).resolve() != Path("results").resolve():
+    if not submitted and Path(wanted.results_dir).resolve() != Path("results").resolve():
         words += ["--results-dir", wanted.results_dir]
     words += flags if known.env_args is None else [*flags, "--env-args", *known.env_args]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

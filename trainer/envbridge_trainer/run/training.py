@@ -37,7 +37,7 @@ from envbridge_trainer.run.controller import Controller, Event
 from envbridge_trainer.run.league import League, explain_self_play
 from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.run.save_schedule import SaveReason, SaveSchedule
-from envbridge_trainer.run.start import RunStart, carry_over_command, check_own_folder, same_task
+from envbridge_trainer.run.start import RunStart, check_own_folder, same_task
 from envbridge_trainer.run.writer import RunWriter
 from envbridge_trainer.settings import RunSettings
 from envbridge_trainer.settings.behavior import with_recipe
@@ -271,9 +271,7 @@ class TrainingController(Controller):
         replay: Path | None = None
         if source and source.resumes:
             replay = self._folder.checkpoints(name).replay_buffer
-            source = source._replace(
-                carry_over=carry_over_command(self._settings, self._options.typed)
-            )
+            source = source._replace(carry_over=self._options.carry_over(self._settings))
             if not isinstance(source.checkpoint, Path):
                 self._restore(progress, source.checkpoint.info)
         settings = self._start.with_absolute_demos(settings)

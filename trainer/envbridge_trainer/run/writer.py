@@ -59,9 +59,14 @@ class RunWriter:
         return any(not best for _, best in list(self._written))
 
     @property
+    def has_folder(self) -> bool:
+        """Whether the folder is this run's, and is still there."""
+        return self.owns_folder and self._lock.intact
+
+    @property
     def in_order(self) -> bool:
         """Whether the folder is this run's, and its last saves got there."""
-        return self.owns_folder and not self._unsaved and self._lock.intact
+        return self.has_folder and not self._unsaved
 
     def begin(self, behavior: str, settings: BehaviorSettings, step: int, at_once: bool) -> None:
         """Logs are written `at_once` into an empty folder, and otherwise from the first save."""

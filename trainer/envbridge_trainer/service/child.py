@@ -45,7 +45,7 @@ def main() -> None:
     if (launch := next(messages, None)) is None:
         return
     level = logging.DEBUG if launch.settings.debug else logging.INFO
-    forward_logs(pipe.send, level, prefix=f"{launch.run_id}: ")
+    forward_logs(pipe.send, level)
     host = _RunHost(launch, pipe)
     signal.signal(signal.SIGTERM, lambda *_: host.stop(quit_games=False))
     _in_background(host.handle_messages, messages)
@@ -76,6 +76,9 @@ class _RunHost:
                 return RunEnded(run.play())
         except EnvbridgeError as error:
             return RunEnded(RunState.FAILED, status_code(error), str(error))
+        except Exception as error:
+            log.exception("The run has crashed.")
+            return RunEnded(RunState.FAILED, StatusCode.UNAVAILABLE, f"The run crashed: {error!r}.")
 
     def stop(self, quit_games: bool) -> None:
         self._stop = self._stop or StopRequest(quit_games)
@@ -129,7 +132,7 @@ class _RunHost:
         except Exception as error:  # or the caller would wait for minutes, and learn nothing
             log.exception("The command %s failed.", command.method)
             reply = MethodResult(
-                command.number, StatusCode.INTERNAL, f"{error!r}. See the service's log."
+                command.number, StatusCode.INTERNAL, f"{error!r}. See `envbridge runs logs`."
             )
         self._report(self._run)
         self._pipe.send(reply)

@@ -1,6 +1,6 @@
 """Calls a service's control API, and says what to do when that fails."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -41,21 +41,24 @@ class ControlClient:
 
     def call(self, method: str, **fields: object) -> Any:
         with self._explaining():
-            return self._invoke(self._channel.unary_unary, method, fields)
+            return self._invoke(self._channel.unary_unary, method, _request(method, fields))
 
     def stream(self, method: str, **fields: object) -> Iterator[Any]:
         with self._explaining():
-            yield from self._invoke(self._channel.unary_stream, method, fields)
+            yield from self._invoke(self._channel.unary_stream, method, _request(method, fields))
+
+    def upload(self, method: str, chunks: Sequence[Message]) -> Any:
+        with self._explaining():
+            requests = (chunk.SerializeToString() for chunk in chunks)
+            return self._invoke(self._channel.stream_unary, method, requests)
 
     def close(self) -> None:
         self._channel.close()
 
-    def _invoke(self, kind: Any, method: str, fields: dict[str, object]) -> Any:
-        described = _CONTROL.methods_by_name[method]
-        request: Message = getattr(api, described.input_type.name)(**fields)
-        read = getattr(api, described.output_type.name).FromString
+    def _invoke(self, kind: Any, method: str, request: object) -> Any:
+        read = getattr(api, _CONTROL.methods_by_name[method].output_type.name).FromString
         stub = kind(f"/{_CONTROL.full_name}/{method}", response_deserializer=read)
-        return stub(request.SerializeToString(), metadata=self._metadata)
+        return stub(request, metadata=self._metadata)
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -70,10 +73,18 @@ class ControlClient:
                     "Put the right one in ENVBRIDGE_TOKEN, or give --token-file."
                 )
             elif code is grpc.StatusCode.UNIMPLEMENTED:
-                message = f"{self._address} is not a control port. Give that of --control-port."
+                message = (
+                    f"{self._address} is not a control port, or its envbridge is too old for this. "
+                    "Give that of --control-port, or upgrade the service."
+                )
             elif code is grpc.StatusCode.UNAVAILABLE and OWN_STATUS not in trailers:
                 message = (
                     f"No service answers at {self._address}. Check that `envbridge serve` runs "
                     f"there and, if it has TLS, that --tls-ca trusts its certificate. ({message})"
                 )
             raise ServiceError(code, message) from None
+
+
+def _request(method: str, fields: dict[str, object]) -> bytes:
+    request: Message = getattr(api, _CONTROL.methods_by_name[method].input_type.name)(**fields)
+    return request.SerializeToString()

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from envbridge_protos.limits import Limits
 from envbridge_server.builds import find_executable
 from envbridge_trainer.service.errors import ServiceError
-from envbridge_trainer.settings import ConfigError, EnvSettings, RunSettings
+from envbridge_trainer.settings import CheckpointSettings, ConfigError, EnvSettings, RunSettings
 from envbridge_trainer.storage.folder import RunFolder
 from envbridge_trainer.storage.names import file_stem
 
@@ -41,12 +41,9 @@ def confine(settings: RunSettings, allowed: Allowances) -> RunSettings:
     for name, most in dataclasses.asdict(allowed.limits).items():
         if getattr(settings.limits, name) > most:
             raise _denied(f"limits.{name} may be at most {most:,} on this service.")
-    wanted = settings.checkpoint_settings
+    wanted = locate_start(settings.checkpoint_settings, allowed)
     readable = [allowed.results, *allowed.files]
-    _locate("run_id", wanted.run_id, [allowed.results], "--results-dir")
-    earlier = None
-    if wanted.initialize_from is not None:
-        earlier = _locate("initialize_from", wanted.initialize_from, readable, "--allow-files")
+    earlier = wanted.initialize_from
 
     def within(section: Any, behavior: str | None) -> Any:
         """Checks every key that ends in `_path`, so that settings added later are covered too."""
@@ -57,22 +54,34 @@ def confine(settings: RunSettings, allowed: Allowances) -> RunSettings:
         changes = {}
         for key, value in section:
             if key.endswith("_path") and value is not None:
+                path = value
                 if key == "init_path" and earlier and behavior and Path(value).name == value:
-                    value = str(RunFolder(earlier).checkpoints(behavior).folder / value)
-                changes[key] = str(_locate(key, value, readable, "--allow-files"))
+                    path = str(RunFolder(Path(earlier)).checkpoints(behavior).folder / value)
+                changed = str(_locate(key, path, readable, "--allow-files"))
             else:
-                changes[key] = within(value, behavior)
+                changed = within(value, behavior)
+            if changed != value:  # an updated key counts as given, and `auto` would not choose it
+                changes[key] = changed
         return section.model_copy(update=changes)
 
-    checkpoints = {"results_dir": str(allowed.results), "initialize_from": earlier and str(earlier)}
     return settings.model_copy(
         update={
             "default_settings": within(settings.default_settings, None),
             "behaviors": {name: within(each, name) for name, each in settings.behaviors.items()},
             "env_settings": _confine_builds(settings.env_settings, allowed),
-            "checkpoint_settings": wanted.model_copy(update=checkpoints),
+            "checkpoint_settings": wanted,
         }
     )
+
+
+def locate_start(wanted: CheckpointSettings, allowed: Allowances) -> CheckpointSettings:
+    """The run's folder, and the one that it starts from, as `confine` gives them."""
+    _locate("run_id", wanted.run_id, [allowed.results], "--results-dir")
+    if (earlier := wanted.initialize_from) is not None:
+        readable = [allowed.results, *allowed.files]
+        earlier = str(_locate("initialize_from", earlier, readable, "--allow-files"))
+    changes = {"results_dir": str(allowed.results), "initialize_from": earlier}
+    return wanted.model_copy(update=changes)
 
 
 def _confine_builds(env: EnvSettings, allowed: Allowances) -> EnvSettings:

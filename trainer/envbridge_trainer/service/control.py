@@ -1,15 +1,15 @@
 """The gRPC server of `envbridge.v1.Control`."""
 
-import inspect
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import unquote
 
 import grpc
+from google.protobuf.descriptor import MethodDescriptor
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_protos.generated import envbridge_control_pb2 as api
@@ -17,16 +17,19 @@ from envbridge_server import PortInUseError, Security
 from envbridge_server.ports import EXCLUSIVE_PORT, bind
 from envbridge_server.standard_services import add_standard_services
 from envbridge_trainer.metrics.status import RunState
+from envbridge_trainer.results.downloads import NoModelError
 from envbridge_trainer.service.errors import OWN_STATUS, ServiceError, status_code
 from envbridge_trainer.service.managed_run import ManagedRun
 from envbridge_trainer.service.service import Service
-from envbridge_trainer.settings import ConfigError, parse_config
+from envbridge_trainer.service.submission import arguments_to_repeat, read_submission
+from envbridge_trainer.service.transfer import pieces, send_run
+from envbridge_trainer.settings import ConfigError
 from envbridge_trainer.storage.checkpoint_dir import Which
 
 _THREADS = 64
 _MOST_WATCHERS = 32  # each holds a thread, and the others must stay free for commands
 _WATCH_SECONDS = 0.1
-_CHUNK_BYTES = 2**20
+_LINES_AT_A_TIME = 100  # even the longest then fit a message of 4 MB
 _LONGEST_PARAMETER_NAME = 1024
 
 
@@ -37,7 +40,7 @@ class ControlServer:
         control = _Control(service)
         described = api.DESCRIPTOR.services_by_name["Control"]
         methods = {
-            method.name: _handler(getattr(control, method.name), method.input_type.name)
+            method.name: _handler(getattr(control, method.name), method)
             for method in described.methods
         }
         self._server = grpc.server(
@@ -76,10 +79,16 @@ class _Control:
         self._watchers = threading.Semaphore(_MOST_WATCHERS)
 
     def SubmitRun(self, request: api.SubmitRunRequest) -> api.Run:
-        names = ("run_id", "inference", "resume", "force", "initialize_from")
-        overrides = {name: value for name in names if (value := getattr(request, name))}
-        settings = parse_config(request.config, **overrides)
-        return _as_message(self._service.submit(settings, request.port, request.realtime))
+        return self.SubmitRunWithRecordings([api.SubmitChunk(run=request)])
+
+    def SubmitRunWithRecordings(self, chunks: Iterable[api.SubmitChunk]) -> api.Run:
+        service = self._service
+        with service.uploads.receiving(chunks) as (request, uploaded):
+            settings = read_submission(request, uploaded, service.allowed, service.record)
+            typed = arguments_to_repeat(request, settings, service.record)
+            return _as_message(
+                service.submit(settings, request.port, request.realtime, typed=typed)
+            )
 
     def ListRuns(self, _: api.ListRunsRequest) -> api.ListRunsResponse:
         return api.ListRunsResponse(runs=[_as_message(run) for run in self._service.runs()])
@@ -90,23 +99,44 @@ class _Control:
     def WatchMetrics(
         self, request: api.RunRequest, context: grpc.ServicerContext
     ) -> Iterator[api.Metrics]:
-        run = self._service.run(request.run_id)
+        run, seen = self._service.run(request.run_id), 0
+        for _ in self._until_it_ends(run, context):
+            for number, summary in list(run.summaries):
+                if number > seen:
+                    seen = number
+                    yield _shared_fields(api.Metrics, dict(summary))
+
+    def ReadLog(
+        self, request: api.ReadLogRequest, context: grpc.ServicerContext
+    ) -> Iterator[api.LogChunk]:
+        run, position = self._service.run(request.run_id), None
+        for _ in self._until_it_ends(run, context) if request.follow else [None]:
+            text, end = run.log.read(position)
+            lines = text.splitlines(keepends=True)
+            if position is None and request.HasField("tail"):
+                lines = lines[max(0, len(lines) - request.tail) :]
+            position = end
+            for start in range(0, len(lines), _LINES_AT_A_TIME):
+                yield api.LogChunk(text="".join(lines[start : start + _LINES_AT_A_TIME]))
+
+    def _until_it_ends(self, run: ManagedRun, context: grpc.ServicerContext) -> Iterator[None]:
+        """Yields ten times a second, and once more after the run's end."""
         if not self._watchers.acquire(blocking=False):
             message = f"{_MOST_WATCHERS} clients are watching already. End one, or poll GetRun."
             raise ServiceError(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
         try:
-            seen, live = 0, True
+            live = True
             while live and context.is_active():
                 live = run.live
-                for number, summary in list(run.summaries):
-                    if number > seen:
-                        seen = number
-                        yield _shared_fields(api.Metrics, dict(summary))
+                yield
                 time.sleep(_WATCH_SECONDS * live)
         finally:
             self._watchers.release()
         if not run.record.ending:
             raise ServiceError(grpc.StatusCode.UNAVAILABLE, "The service is stopping.")
+
+    def DeleteRun(self, request: api.RunRequest) -> api.DeleteRunResponse:
+        return api.DeleteRunResponse(removed_folder=self._service.delete(request.run_id))
 
     def PauseRun(self, request: api.RunRequest) -> api.Run:
         self._service.run(request.run_id).pause()
@@ -141,11 +171,21 @@ class _Control:
         self, request: api.DownloadModelRequest, _: grpc.ServicerContext
     ) -> Iterator[api.ModelChunk]:
         run = self._service.run(request.run_id)
-        info, name, data = run.model(request.behavior, _which(request))
-        described = _shared_fields(api.ModelInfo, info.model_dump())
-        yield api.ModelChunk(file_name=name, info=described, data=data[:_CHUNK_BYTES])
-        for start in range(_CHUNK_BYTES, len(data), _CHUNK_BYTES):
-            yield api.ModelChunk(data=data[start : start + _CHUNK_BYTES])
+        info, name, data = run.model(request.behavior, _which(request), request.as_checkpoint)
+        described, content = _shared_fields(api.ModelInfo, info.model_dump()), pieces(data)
+        yield api.ModelChunk(file_name=name, info=described, data=next(content, b""))
+        yield from (api.ModelChunk(data=piece) for piece in content)
+
+    def DownloadRun(
+        self, request: api.DownloadRunRequest, _: grpc.ServicerContext
+    ) -> Iterator[api.FileChunk]:
+        run = self._service.run(request.run_id)
+        if not run.owns_folder:
+            message = f"{run.run_id} has no folder: it serves the run {run.folder.path.name}."
+            raise ServiceError(grpc.StatusCode.FAILED_PRECONDITION, message)
+        if not run.folder.holds_training():
+            raise NoModelError(f"{run.run_id} has no checkpoint yet.")
+        yield from send_run(run.folder, request.replay)
 
 
 def _as_message(run: ManagedRun) -> api.Run:
@@ -182,7 +222,9 @@ def _which(request: api.SwitchCheckpointRequest | api.DownloadModelRequest) -> W
     return request.step if request.HasField("step") else None
 
 
-def _handler(method: Callable[..., Any], request_type: str) -> "grpc.RpcMethodHandler[Any, Any]":
+def _handler(
+    method: Callable[..., Any], described: MethodDescriptor
+) -> "grpc.RpcMethodHandler[Any, Any]":
     def once(request: object, context: grpc.ServicerContext) -> Any:
         with _as_status(context):
             return method(request)
@@ -191,8 +233,13 @@ def _handler(method: Callable[..., Any], request_type: str) -> "grpc.RpcMethodHa
         with _as_status(context):
             yield from method(request, context)
 
-    codec = getattr(api, request_type).FromString, lambda reply: reply.SerializeToString()
-    if inspect.isgeneratorfunction(method):
+    codec = (
+        getattr(api, described.input_type.name).FromString,
+        lambda reply: reply.SerializeToString(),
+    )
+    if described.client_streaming:
+        return grpc.stream_unary_rpc_method_handler(once, *codec)
+    if described.server_streaming:
         return grpc.unary_stream_rpc_method_handler(streaming, *codec)
     return grpc.unary_unary_rpc_method_handler(once, *codec)
 

@@ -6,6 +6,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
 
 from grpc import StatusCode
 
@@ -24,6 +26,7 @@ from envbridge_trainer.settings import RunSettings
 from envbridge_trainer.storage.checkpoint_dir import Which
 from envbridge_trainer.storage.summaries import SummaryRecord
 from envbridge_trainer.util.child import log_here
+from envbridge_trainer.util.logs import LogFile
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +47,12 @@ class ManagedRun:
         self.summaries: deque[tuple[int, SummaryRecord]] = deque(maxlen=_SUMMARIES_KEPT)
         self._numbers = itertools.count(1)
         self._records, self._plan = records, plan
+        wanted = settings.checkpoint_settings
+        # False if it serves the checkpoints of another run.
+        self.owns_folder = self.folder.path == Path(wanted.results_dir) / record.run_id
+        self._log_holder = records.log_holder(record) if wanted.inference else self.folder
+        self._accepted = False  # a submission that is refused must write nothing
+        self.log = LogFile(self._log_holder.log, self._log_holder.older_log, lambda: self._accepted)
         self._status: RunStatus | None = None  # the latest from its process
         self._results = Results(self.folder.path, record.run_id)
         self._made = time.time()
@@ -70,10 +79,13 @@ class ManagedRun:
             except EnvbridgeError:
                 process.kill()
                 raise
+            self._begin_log()
             self._supervise_in_background(process)
 
     def restart_recorded(self) -> None:
         """Restarts a run that was still running when the service last stopped."""
+        self._begin_log()
+        self._say(logging.INFO, f"Resuming it on port {self.record.port}.")
         self._supervise_in_background(None)
 
     def whole_status(self) -> RunStatus:
@@ -172,8 +184,18 @@ class ManagedRun:
     def _has_saved_nothing(self) -> bool:
         return set(checkpoint_times(self.folder)) <= set(self.record.inherited)
 
-    def model(self, behavior: str, which: Which) -> Download:
-        return read_model(self._results, self.whole_status(), behavior, which)
+    def model(self, behavior: str, which: Which, as_checkpoint: bool = False) -> Download:
+        return read_model(self._results, self.whole_status(), behavior, which, as_checkpoint)
+
+    def _begin_log(self) -> None:
+        if self._log_holder is not self.folder:
+            with suppress(OSError):
+                self._log_holder.logs.mkdir(parents=True, exist_ok=True)
+        self._accepted = True
+        self.log.flush()
+
+    def _say(self, level: int, text: str) -> None:
+        self._on_message(logging.LogRecord(log.name, level, "", 0, text, None, None))
 
     def _call(self, method: Control, *arguments: object) -> None:
         name = self.record.run_id
@@ -206,6 +228,8 @@ class ManagedRun:
             case SummaryRecord():
                 self.keep_summaries([message])
             case logging.LogRecord():
+                message.run = self.run_id
+                self.log.handle(message)
                 log_here(message)
 
     def _supervise_in_background(self, process: RunProcess | None) -> None:
@@ -225,7 +249,7 @@ class ManagedRun:
             ):
                 break
             error = ended.error or "The run's process was told to end."
-            log.warning("%s: %s Restarting it.", self.record.run_id, error)
+            self._say(logging.WARNING, f"{error} Restarting it.")
             self.record.error = error
             self._restarts += 1
             self._leaving.wait(2 ** (policy.failures - 1))
@@ -250,11 +274,9 @@ class ManagedRun:
                 None if with_service and ended.ending is not RunState.FINISHED else ended.ending
             )
             level = logging.ERROR if ended.error else logging.INFO
-            log.log(
-                level, "%s has %s", self.record.run_id, f"{ended.ending}. {ended.error}".strip()
-            )
+            self._say(level, f"The run has {ended.ending}. {ended.error}".strip())
             try:
                 self._update_record(ending=ending, error=ended.error)
             except EnvbridgeError as error:
-                log.error("%s", str(error))
+                self._say(logging.ERROR, str(error))
                 self.record.ending, self.record.error = ending, ended.error

@@ -18,8 +18,7 @@ Control = Literal["pause", "resume", "checkpoint", "switch_checkpoint", "set_par
 
 @dataclass(frozen=True)
 class StartRequest:
-    run_id: str  # in inference, `settings` has the id of the run that is served instead
-    settings: RunSettings
+    settings: RunSettings  # in inference, with the id of the run that is served
     options: RunOptions
     paused: bool
     parameters: Mapping[str, float]

@@ -1,6 +1,7 @@
 """What the service remembers of each run: `<results>/.service/<run id>.json`."""
 
 import logging
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,8 +14,11 @@ from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.metrics.status import RunState
 from envbridge_trainer.storage.atomic import with_retries, write_atomically
 from envbridge_trainer.storage.checkpoint_dir import Which
+from envbridge_trainer.storage.folder import RunFolder
 
 log = logging.getLogger(__name__)
+
+STATE_FOLDER = ".service"
 
 
 class RunRecord(BaseModel):
@@ -24,6 +28,7 @@ class RunRecord(BaseModel):
     trusted: bool  # from the service's own command line, so `confine` is skipped
     port: int
     realtime: bool
+    typed: list[str] = []  # arguments of `runs submit`, to suggest another command
     # Creation times of the checkpoints that were in the folder before this run was submitted.
     inherited: list[float] = []
     paused: bool = False
@@ -37,7 +42,7 @@ class RecordStore:
     """Records are stored outside the runs' folders, since only a run's process writes there."""
 
     def __init__(self, results: Path) -> None:
-        self._folder = results / ".service"
+        self._folder = results / STATE_FOLDER
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -72,6 +77,11 @@ class RecordStore:
 
     def forget(self, record: RunRecord) -> None:
         with_retries(lambda: self._path(record).unlink(missing_ok=True))
+        shutil.rmtree(self.log_holder(record).path, ignore_errors=True)
+
+    def log_holder(self, record: RunRecord) -> RunFolder:
+        """For a run in inference mode, which writes nothing to the folder that it serves."""
+        return RunFolder(self._folder / "served" / record.run_id)
 
     def _path(self, record: RunRecord) -> Path:
         return self._folder / f"{record.run_id}.json"

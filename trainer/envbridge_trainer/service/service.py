@@ -1,10 +1,12 @@
 """Holds the runs: starts submitted ones, and restarts those recorded in the results folder."""
 
 import logging
+import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import yaml
 from grpc import StatusCode
@@ -16,11 +18,13 @@ from envbridge_trainer.engines.engine import EDITOR_PORT
 from envbridge_trainer.metrics.status import RunState
 from envbridge_trainer.page import metrics
 from envbridge_trainer.page.source import PageSource
+from envbridge_trainer.run.naming import DEFAULT_RUN_ID, fresh_name, holds_run, only_name
 from envbridge_trainer.run.options import RunOptions
 from envbridge_trainer.service.confinement import Allowances, check_run_id, confine
 from envbridge_trainer.service.errors import ServiceError
 from envbridge_trainer.service.managed_run import ManagedRun
 from envbridge_trainer.service.messages import StartRequest
+from envbridge_trainer.service.recordings import Uploads
 from envbridge_trainer.service.records import RecordStore, RunRecord
 from envbridge_trainer.service.resuming import (
     checkpoint_times,
@@ -28,6 +32,11 @@ from envbridge_trainer.service.resuming import (
     starting_point,
 )
 from envbridge_trainer.settings import ConfigError, RunSettings, dump_config, parse_config
+from envbridge_trainer.settings.review import all_behaviors
+from envbridge_trainer.storage.atomic import describe_failure, with_retries
+from envbridge_trainer.storage.folder import RunFolder, RunLock
+from envbridge_trainer.storage.rescue import find_rescue
+from envbridge_trainer.storage.sources import earlier_run
 from envbridge_trainer.storage.summaries import read_summaries
 
 log = logging.getLogger(__name__)
@@ -41,12 +50,14 @@ class ServiceOptions:
     games: RunOptions  # shared by all runs: host, TLS, tokens and how often to save
     first_port: int = EDITOR_PORT  # 0 leaves each run's port to the system
     most_runs: int = 16
+    most_upload_megabytes: int = 256  # of recordings, with one run
 
 
 class Service:
     def __init__(self, options: ServiceOptions) -> None:
         self._options = options
-        self.results = options.allowed.results
+        self.allowed, self.results = options.allowed, options.allowed.results
+        self.uploads = Uploads(self.results, options.most_upload_megabytes)
         self._records = RecordStore(self.results)
         self._runs: dict[str, ManagedRun] = {}  # replaced, never changed, so reading needs no lock
         self._admitting = threading.Lock()
@@ -61,11 +72,11 @@ class Service:
         with self._records.locked():
             try:
                 self._load_records()
+                self.uploads.remove_unused()
                 if own is not None:
                     self._start_own(own, realtime)
                 for run in self.runs():
                     if not (run.record.ending or run.live):
-                        log.info("Resuming %s on port %d.", run.record.run_id, run.record.port)
                         run.restart_recorded()
                 yield
             finally:
@@ -86,7 +97,9 @@ class Service:
         def exposition() -> bytes:
             return metrics.exposition([run.whole_status() for run in self.runs()])
 
-        return PageSource(self.results, self.runs, exposition, restart=self.resume)
+        return PageSource(
+            self.results, self.runs, exposition, self.resume, lambda: not self._closed
+        )
 
     def run(self, run_id: str) -> ManagedRun:
         if (run := self._runs.get(_key(run_id))) is None:
@@ -94,14 +107,24 @@ class Service:
             raise ServiceError(StatusCode.NOT_FOUND, f"No run is called {run_id!r}. Runs: {known}.")
         return run
 
+    def record(self, run_id: str) -> RunRecord | None:
+        run = self._runs.get(_key(run_id))
+        return run.record if run else None
+
     def submit(
-        self, settings: RunSettings, port: int = 0, realtime: bool = False, trusted: bool = False
+        self,
+        settings: RunSettings,
+        port: int = 0,
+        realtime: bool = False,
+        trusted: bool = False,
+        typed: Sequence[str] = (),
     ) -> ManagedRun:
-        wanted = settings.checkpoint_settings
-        check_run_id(wanted.run_id)
-        settings = self._confined(settings, trusted)
-        folder = folder_of(settings)
         with self._admitting:
+            settings = settings if trusted else self._named(settings)
+            wanted = settings.checkpoint_settings
+            check_run_id(wanted.run_id)
+            settings = self._confined(settings, trusted)
+            folder = folder_of(settings)
             before = self._runs.get(_key(wanted.run_id))
             if before and before.live:
                 raise _exists(f"{wanted.run_id} is running. Stop it, or choose another run id.")
@@ -118,6 +141,7 @@ class Service:
                 trusted=trusted,
                 port=self._choose_port(port, before),
                 realtime=realtime,
+                typed=list(typed),
                 inherited=checkpoint_times(folder),
                 served=wanted.resume_from,
             )
@@ -134,14 +158,62 @@ class Service:
             run = self.run(run_id)
             if not run.live:
                 if run.record.ending is RunState.FINISHED:
-                    raise ServiceError(
-                        StatusCode.FAILED_PRECONDITION,
-                        f"{run_id} has finished. Raise its max_steps and submit it with --resume.",
+                    raise _not_now(
+                        f"{run_id} has finished. Raise its max_steps and submit it with --resume."
                     )
                 self._require_capacity()
                 run.start()
         run.resume()
         return run
+
+    def delete(self, run_id: str) -> bool:
+        """Gives whether the run had a folder of its own, which is gone too."""
+        with self._admitting:
+            run = self.run(run_id)
+            if run.live or not run.record.ending:
+                raise _not_now(f"{run.run_id} is active. Stop it first.")
+            try:
+                if had_folder := run.owns_folder and run.folder.path.exists():
+                    self._remove_folder(run)
+                self._records.forget(run.record)
+            except OSError as error:
+                failure = describe_failure(error, run.folder.path)
+                raise _not_now(f"Cannot delete {failure} Then delete the run again.") from None
+            self._runs = {key: each for key, each in self._runs.items() if each is not run}
+        self.uploads.remove_unused()
+        log.info("The run was deleted.", extra={"run": run.run_id})
+        return had_folder
+
+    def _remove_folder(self, run: ManagedRun) -> None:
+        folder = run.folder
+        for other in self.runs():
+            if other is not run and _needs(other, folder):
+                raise _not_now(
+                    f"{other.run_id} uses the checkpoints of {run.run_id}. Stop it first."
+                )
+        if folder.path.is_symlink():
+            raise _not_now(f"{folder.path} is a link. Remove it, and what it leads to, by hand.")
+        for config in folder.path.glob("*/**/configuration.yaml"):  # as of `train --run-id a/b`
+            raise _not_now(f"{config.parent} is another run, inside {run.run_id}. Move it first.")
+        RunLock(folder).release()  # raises while an `envbridge train` has it
+        with_retries(lambda: shutil.rmtree(folder.path))
+        while rescue := find_rescue(folder):  # or a new run of that name would be refused
+            shutil.rmtree(rescue.path)
+
+    def _named(self, settings: RunSettings) -> RunSettings:
+        """As `train` names a run that was given no id."""
+        wanted = settings.checkpoint_settings
+        if "run_id" in wanted.model_fields_set:
+            return settings
+        if wanted.resume or (wanted.inference and wanted.initialize_from is None):
+            return settings.with_checkpoints(run_id=only_name(self.results))
+
+        def taken(path: Path) -> bool:
+            run = self._runs.get(_key(path.name))
+            return holds_run(path) or bool(run and run.live)
+
+        name = fresh_name(self.results, DEFAULT_RUN_ID, taken, [run.run_id for run in self.runs()])
+        return settings.with_checkpoints(run_id=name, force=False)
 
     def _load_records(self) -> None:
         for record in self._records.read_all():
@@ -180,19 +252,21 @@ class Service:
                     return
             elif not (wanted.force or wanted.inference):
                 settings = settings.with_checkpoints(resume=True)
-        self.submit(settings, port, realtime, trusted=True)
+        typed = [settings.config_file] if settings.config_file else []
+        self.submit(settings, port, realtime, trusted=True, typed=typed)
 
     def _manage(self, record: RunRecord, settings: RunSettings, with_history: bool) -> ManagedRun:
         def plan(record: RunRecord, again: bool) -> StartRequest:
             # Check the paths at every start, since links and the allowed folders may have changed.
             return StartRequest(
-                record.run_id,
                 starting_point(self._confined(settings, record.trusted), record),
                 replace(
                     self._options.games,
                     port=record.port,
                     realtime=record.realtime,
                     outlasts_refusals=True,
+                    submitted=True,
+                    typed=record.typed,
                 ),
                 record.paused,
                 record.parameters,
@@ -257,6 +331,19 @@ def _key(run_id: str) -> str:
 def _serves_files(settings: RunSettings, record: RunRecord) -> bool:
     """Served from `init_path`, a run has no folder."""
     return settings.checkpoint_settings.inference and not record.ending
+
+
+def _needs(run: ManagedRun, folder: RunFolder) -> bool:
+    """An active run reads the one that it starts from whenever a new behavior appears."""
+    earlier = earlier_run(run.settings.checkpoint_settings)
+    behaviors = [each for _, each in all_behaviors(run.settings)]
+    paths = [earlier and earlier.path, *(each.init_path for each in behaviors)]
+    inside = (Path(path).resolve().is_relative_to(folder.path) for path in paths if path)
+    return run.live and any(inside)
+
+
+def _not_now(message: str) -> ServiceError:
+    return ServiceError(StatusCode.FAILED_PRECONDITION, message)
 
 
 def _without_start(settings: RunSettings) -> str:

@@ -87,6 +87,8 @@ _OTHER_FLAGS = (
 )
 _CONFIG_FLAGS = [flag for members in _SECTION_FLAGS.values() for flag in members]
 KEYWORDS = ("set", *(flag.keyword for flag in (*_CONFIG_FLAGS, *_OTHER_FLAGS)))
+# Those that say which run it is and how it starts. The control API has a field for each.
+START_FLAGS = ("run_id", "inference", "resume", "force", "initialize_from")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -141,6 +143,16 @@ def given_flags(overrides: Overrides) -> list[str]:
     """The names of those that override a config."""
     given = [flag.name for flag in _CONFIG_FLAGS if _is_given(overrides.get(flag.keyword))]
     return given + [f"--{keyword}" for keyword in ("set", "demos") if overrides.get(keyword)]
+
+
+def as_assignments(overrides: Overrides) -> list[str]:
+    """The values of --set that have the effect of all these flags."""
+    values = {"demo_path": overrides.get("demos"), "debug": overrides.get("debug")}
+    values["network_settings.deterministic"] = overrides.get("deterministic")
+    for section, flags in _SECTION_FLAGS.items():
+        values |= {f"{section}.{flag.key}": overrides.get(flag.keyword) for flag in flags}
+    given = (f"{key}={_as_yaml(value)}" for key, value in values.items() if _is_given(value))
+    return [*(overrides.get("set") or ()), *given]
 
 
 def overridden(config: Config, overrides: Overrides) -> Document:

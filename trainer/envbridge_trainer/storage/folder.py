@@ -24,6 +24,8 @@ class RunFolder:
         self.logs = path / "run_logs"
         self.training_status = self.logs / "training_status.json"
         self.lock = self.logs / "run.lock"
+        self.log = self.logs / "run.log"
+        self.older_log = self.logs / "run-older.log"
         self.timers = self.logs / "timers.json"
         self.report = self.logs / "report.json"
         self.heartbeat = self.logs / "live.json"

@@ -118,7 +118,7 @@ class RolloutWorker:
         ports = []
         if config.port is not None:
             ports.append(engine.listen(self._bridge, config.port, config.host, config.security))
-            log.info("%s", engine.invitation.format(port=ports[0]))
+            log.info("%s", engine.announcement(self._settings.env_settings, ports[0]))
         self._builds = prepare_builds(
             self._bridge, self._settings, engine, config.builds, config.seed, config.logs
         )

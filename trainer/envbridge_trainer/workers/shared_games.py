@@ -41,7 +41,7 @@ class SharedGames:
         config, engine = self._config, self._config.engine
         if config.port is not None:
             self.ports = [engine.listen(self.bridge, config.port, config.host, config.security)]
-            log.info("%s", engine.invitation.format(port=self.ports[0]))
+            log.info("%s", engine.announcement(config.settings.env_settings, self.ports[0]))
         self.builds = prepare_builds(
             self.bridge, config.settings, engine, config.builds, config.seed, config.logs
         )
