@@ -1,7 +1,8 @@
 """Small games of the kinds that people train in engines. Each row of an array is one agent.
 
-No setting of `auto` was chosen with them. Each target lies about three quarters of the way from
-the score of random play to that of the game's `script`, which may read the hidden state.
+No setting of `auto` was chosen with them, except with `waiter` and `crossing`. Each target lies
+about three quarters of the way from the score of random play to that of the game's `script`,
+which may read the hidden state.
 """
 
 from abc import ABC, abstractmethod
@@ -323,6 +324,63 @@ class Plates(Toy):
     def script(self) -> Array:
         own = self.state["plates"][np.arange(self.agents), np.arange(self.agents) % 3]
         return np.asarray(1 + np.sign(own - self.state["place"])[:, None])
+
+
+class Beacon(Toy):
+    """A light flashes once. Find its place in the dark."""
+
+    target = 40
+    sensors, continuous, most_steps = (Sensor.vector(4),), 2, 30
+
+    def fresh(self) -> dict[str, Array]:
+        place, light = (self.spread(3) + 1j * self.spread(3) for _ in range(2))
+        return {"place": place, "light": light, "flashes": np.ones(self.agents, bool)}
+
+    def observe(self) -> list[Array]:
+        s = self.state
+        return [np.column_stack([_pairs(s["place"]), _pairs(s["light"] * s["flashes"])])]
+
+    def advance(self, action: Array) -> tuple[Array, Array]:
+        s = self.state
+        s["place"], s["flashes"][:] = (_pairs(s["place"]) + 0.6 * action).clip(-4, 4) @ [1, 1j], 0
+        found = np.abs(s["light"] - s["place"]) < 0.7
+        return 50.0 * found, found
+
+    def script(self) -> Array:
+        return _pairs(self.state["light"] - self.state["place"]).clip(-1, 1)
+
+
+class Quarry(Toy):
+    """Collect gems and keep out of the pits, on a grid around the digger that wraps around."""
+
+    target = 5.6
+    sensors, branches, most_steps = (Sensor.image(2, 7, 7, png=False),), (4,), 30
+    moves = np.array([(1, 0), (-1, 0), (0, 1), (0, -1)])
+
+    def fresh(self) -> dict[str, Array]:
+        kinds = self.rng.choice(3, (self.agents, 9, 9), p=(0.8, 0.1, 0.1))
+        kinds[:, 4, 4] = 0
+        return {"kinds": kinds}
+
+    def observe(self) -> list[Array]:
+        around = self.state["kinds"][:, 1:-1, 1:-1]
+        return [np.stack([around == 1, around == 2], 1).astype(np.float32)]
+
+    def advance(self, action: Array) -> tuple[Array, Array]:
+        kinds = self.state["kinds"]
+        for agent, move in enumerate(self.moves[action[:, 0]]):
+            kinds[agent] = np.roll(kinds[agent], -move, (0, 1))
+        here, kinds[:, 4, 4] = kinds[:, 4, 4].copy(), 0
+        return 1.0 * (here == 1) - 1.0 * (here == 2), here == 2
+
+    def script(self) -> Array:
+        kinds, cells = self.state["kinds"], np.indices((9, 9)).transpose(1, 2, 0) - 4
+        costs = [
+            np.where(kinds == 1, np.abs(cells - move).sum(2), 20).min((1, 2))
+            + 99 * (kinds[:, 4 + move[0], 4 + move[1]] == 2)
+            for move in self.moves
+        ]
+        return np.asarray(np.argmin(costs + self.spread(0.9, 4).T, 0)[:, None])
 
 
 GAMES: dict[str, type[Toy]] = {game.__name__.lower(): game for game in Toy.__subclasses__()}  # type: ignore[type-abstract]

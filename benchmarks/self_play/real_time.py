@@ -49,10 +49,8 @@ class Discs(ABC):
         return np.stack(rows, 1).reshape(len(self.place) * count, -1).astype(np.float32)
 
     def advance(self, actions: list[np.ndarray]) -> None:
-        pushes = [(each - bool(self.branches)) @ [1, 1j] for each in actions]
-        push = np.hstack(
-            [pushes[0].reshape(-1, self.players), -pushes[1].reshape(-1, self.players)]
-        )
+        first, second = ((each - bool(self.branches)) @ [1, 1j] for each in actions)
+        push = np.hstack([first.reshape(-1, self.players), -second.reshape(-1, self.players)])
         self.speed[:, : 2 * self.players] += 0.012 * push / np.abs(push).clip(1)
         offset = self.place[:, :, None] - self.place[:, None]
         overlap = (2 * _RADIUS - np.abs(offset)).clip(0)

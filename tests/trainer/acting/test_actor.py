@@ -277,3 +277,36 @@ def test_a_segment_ends_with_the_mask_of_its_last_observation(harness, monkeypat
         segments = harness.segments()
     assert segments.last_obs[0][:, 0].tolist() == [3, 6, 8]
     assert segments.last_forbidden.tolist() == [[0, 1, 1], [1, 0, 1], [0, 0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("sensor", "first", "teams", "actions", "is_board"),
+    [
+        (Sensor.vector(42), [0, 1, -1], 1, {"branches": [7]}, True),
+        (Sensor.vector(42), [0, 0.5], 2, {"branches": [7]}, False),
+        (Sensor.vector(42), [0, 1], 2, {"continuous": 1}, False),
+        (Sensor.vector(42), [0], 1, {"branches": [3, 3]}, False),
+        (Sensor.vector(9), [0, 1], 2, {"branches": [9]}, False),
+        (Sensor.vector(42, name="RayPerceptionSensor"), [0, 1], 2, {"branches": [7]}, False),
+        (Sensor.image(2, 8, 8, png=False), [0], 1, {"branches": [64]}, True),
+        (Sensor.image(2, 8, 8, png=False), [0, 1], 2, {"branches": [64, 64]}, True),
+        (Sensor.image(2, 8, 8, png=False), [0, 1], 1, {"branches": [4]}, False),
+    ],
+)
+def test_a_board_is_told_by_the_first_message(
+    harness, monkeypatch, sensor, first, teams, actions, is_board
+):
+    harness, found = harness(), []
+    real = actor_module.behavior_found
+
+    def note(*given):
+        found.append(real(*given))
+        raise EnvbridgeError("seen")
+
+    monkeypatch.setattr(actor_module, "behavior_found", note)
+    with Game(harness.port) as game, pytest.raises(EnvbridgeError):
+        for team in range(teams):
+            agents = game.add_behavior(NAME, [sensor], team=team, **actions)
+            agents.request(np.resize(np.float32(first), (1, *sensor.spec.shape)))
+        game.step()
+    assert found[0].shows_board == is_board

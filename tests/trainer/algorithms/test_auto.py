@@ -124,3 +124,9 @@ def test_a_written_gamma_holds_from_the_start():
     text = "default_settings: {trainer_type: auto, reward_signals: {extrinsic: {gamma: 0.99}}}"
     assert chosen().settings.hyperparameters.grow_horizon
     assert not chosen(text).settings.hyperparameters.grow_horizon
+
+
+@pytest.mark.parametrize("is_board", [False, True])
+def test_a_board_gets_convolutions_in_place_of_traces(is_board):
+    network = chosen(spec=behavior(sensor(42)), shows_board=is_board).settings.network_settings
+    assert (network.boards, network.traces) == (is_board, not is_board)

@@ -18,13 +18,18 @@ CPU = torch.device("cpu")
 SPEC = behavior(sensor(3))
 
 
-def dsac(spec=SPEC, traces=False, **hyperparameters):
+def dsac(spec=SPEC, traces=False, boards=False, **hyperparameters):
     torch.manual_seed(0)
     settings = {
         "trainer_type": "dsac",
         "hyperparameters": {"batch_size": 32, "buffer_size": 2000, "buffer_init_steps": 100}
         | hyperparameters,
-        "network_settings": {"hidden_units": 32, "normalize": True, "traces": traces},
+        "network_settings": {
+            "hidden_units": 32,
+            "normalize": True,
+            "traces": traces,
+            "boards": boards,
+        },
     }
     return make_algorithm(spec, BehaviorSettings.model_validate(settings), CPU)
 
@@ -310,3 +315,46 @@ def test_the_newest_steps_are_saved_by_default_within_a_bound(tmp_path, monkeypa
     kept = len(second.replay)
     assert 200 < kept < 400
     np.testing.assert_array_equal(second.replay.columns["reward"][:kept], segments.reward[-kept:])
+
+
+@pytest.mark.parametrize("shape", [(42,), (2, 6, 7)])
+def test_a_boards_gradient_is_replayed_from_a_tape(shape, caplog):
+    spec = behavior(sensor(*shape), continuous=0, branches=(7,))
+    algorithm = dsac(spec, boards=True)
+    algorithm.add(make_segments(spec, [120]))
+    learn(algorithm, 1)
+    assert "body.sensors.encoders.0.patterns.weight" in algorithm.policy.state_dict()
+    assert isinstance(algorithm._differentiate_critics, Tape)
+    assert not caplog.records  # a tape whose gradient is not torch's warns
+
+
+def test_the_learning_rate_and_the_critics_weights_decay_only_if_asked(monkeypatch):
+    monkeypatch.setattr(module, "_STEPS_AT_FULL_RATE", 32 / 3)
+    found = []
+    for keys in {}, {"learning_rate_schedule": "inverse_sqrt", "weight_decay": 20}:
+        algorithm = dsac(**keys)
+        algorithm.add(make_segments(SPEC, [200]))
+        rate = learn(algorithm, 2).metrics["Policy/Learning Rate"]
+        found.append((rate, algorithm.critics.layers[1].weight.norm().item()))
+    assert [rate for rate, _ in found] == approx([1e-3, 5e-4])
+    assert found[1][1] / found[0][1] == approx(np.exp(-32 * 20 * 1.5e-3), abs=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("competes", [False, True])
+def test_self_play_stays_random_where_it_must(competes):
+    """Rock, paper, scissors, after a first stretch in which rock always won."""
+    spec, rng = behavior(sensor(1), continuous=0, branches=(3,)), np.random.default_rng(0)
+    algorithm, seen, largest = dsac(spec, buffer_size=20_000), torch.zeros(1, 1), []
+    for turn in range(60):
+        with torch.no_grad():
+            probs = algorithm.policy([seen])[0].branch_probs()[0][0].double().numpy()
+        own, other = rng.choice(3, (2, 200), p=probs / probs.sum())
+        reward = (own == 0) if turn < 8 else (own - other + 1) % 3 - 1
+        columns = {"obs": (np.zeros((200, 1), "f"),), "discrete": own[:, None].astype(np.int32)}
+        algorithm.add(make_segments(spec, [1] * 200, reward=reward.astype("f"), **columns))
+        if competes and turn == 8:
+            algorithm.compete()
+        learn(algorithm, 1)
+        largest.append(probs.max())
+    assert (max(largest[-30:]) < 0.6) == competes

@@ -131,3 +131,25 @@ def test_a_drawn_step_comes_with_those_of_its_groupmates():
     assert [sorted(rows[joint == i]) for i in range(4)] == [[1, 3], [4], [6], [0, 2]]
     means = group_means(joint, torch.ones(6)) @ torch.from_numpy(rows).float()
     assert means.tolist() == [2, 2, 4, 6, 1, 1]
+
+
+def test_losses_are_forgiven_for_a_while_once_the_agent_stops_trying():
+    tried = np.tile([0, 0, 0, -1, 0, 0, 0, -1, 0, 1], 100)
+    events = events_of([*tried, *np.zeros(1000)], [2000])
+    assert events.rewards()[[3, 9]].tolist() == approx([-0.05, 1])
+    events._replay.add(make_segments(SPEC, [20_000], reward=np.zeros(20_000, "f")))
+    events.refresh()
+    assert events.rewards()[[3, 9]].tolist() == [-1, 1]
+    assert events_of([*tried, *tried], [2000]).rewards()[3] == -1
+
+
+def test_self_play_draws_new_steps_more_often_and_looks_only_a_game_ahead():
+    events = events_of(np.tile([0] * 9 + [1], 2000), [10] * 2000)
+    assert np.mean(events.draw(10_000) >= 15_000) == approx(0.25, abs=0.02)
+    events.competes = True
+    events.look_again()
+    events.refresh()
+    rows = events.draw(10_000)
+    assert np.mean(rows >= 15_000) > 0.5 and rows.min() < 1000
+    assert np.mean(rows % 10 == 9) == approx(0.25 + 0.75 * 0.1, abs=0.03)
+    assert events.horizon == 10

@@ -1,5 +1,6 @@
 """Answers the games' turns, with one forward pass per behavior for all turns that are waiting."""
 
+import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ from envbridge_trainer.acting.referee import Referee
 from envbridge_trainer.data import BehaviorFound, board_sensors, describe, same_shapes
 
 _MOST_QUEUED_BROADCASTS = 1024
+_FEWEST_COLUMNS = 6
 
 
 def check_behavior(
@@ -268,14 +270,13 @@ def behavior_found(full_name: str, turn: Turn) -> BehaviorFound:
 def _shows_board(spec: BehaviorSpec, first: DecisionSteps, has_teams: bool) -> bool:
     """Whether the agents only choose, and see a board's worth of whole numbers.
 
-    Rays that hit nothing are whole numbers too. So are the grids of action games, but those are not
-    empty at the start.
+    Rays that hit nothing are whole numbers too, and so are the grids of action games. So it also
+    takes a second team, or a choice for each of the board's cells or columns.
     """
-    boards = board_sensors(spec.observation_specs)
-    if not (boards and len(first)) or spec.action_spec.continuous_size:
+    sensors, (continuous, branches) = spec.observation_specs, spec.action_spec
+    boards = [sensors[i] for i in board_sensors(sensors)]
+    if continuous or not (boards and len(first)) or any("Ray" in each.name for each in boards):
         return False
-    if any("Ray" in spec.observation_specs[i].name for i in boards):
-        return False
-    obs = first.obs
-    are_empty = all((obs[i] == obs[i][..., :1, :1]).all() for i in boards if obs[i].ndim == 4)
-    return all((x == x.round()).all() for x in obs) and (has_teams or are_empty)
+    cells = math.prod(boards[0].shape[-2:])
+    places = len(branches) == 1 and branches[0] >= _FEWEST_COLUMNS and cells % branches[0] == 0
+    return (has_teams or places) and all((x == x.round()).all() for x in first.obs)

@@ -76,7 +76,7 @@ _ANCHOR_WEIGHT, _ANCHOR_RATE = (
 # In self-play, for games of up to so many choices. The steps are gradient steps.
 _CHOICES_IN_A_GAME = 10
 _COMPETING_TEMPERATURES, _COOLING_STEPS = (0.3, 0.06), 2000  # the lowest, at first and in the end
-_COMPETING_ANCHOR_WEIGHT, _COMPETING_ANCHOR_RATE = 0.5, 12  # the rate is over the steps so far
+_COMPETING_ANCHOR_WEIGHT, _COMPETING_ANCHOR_RATE = 0.3, 8  # the rate is over the steps so far
 _STEPS_AT_FULL_RATE = 25_000  # after which `inverse_sqrt` has lowered the learning rate by 30%
 
 _GRADIENT_STEPS = 32  # in one update, after which the actors get the new weights

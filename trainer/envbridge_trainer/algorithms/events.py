@@ -120,7 +120,9 @@ class RewardEvents:
 
     def _places(self, below: int, count: int, by_age: bool = True) -> Array:
         if self.competes and by_age:
-            return (below * torch.rand(count, dtype=torch.float64).square()).long().numpy()
+            # The shorter the games, the fewer steps hold enough of them.
+            shares = torch.rand(count, dtype=torch.float64) ** (2 + 2 / self.episode_steps)
+            return (below * shares).long().numpy()
         return torch.randint(below, (count,)).numpy()
 
     def _leniency_after(self, excess: Array) -> float:

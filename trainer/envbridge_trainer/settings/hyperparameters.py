@@ -72,7 +72,7 @@ class DSACSettings(Hyperparameters):
     batch_size: PositiveInt = 128
     buffer_size: PositiveInt = 1_000_000
     learning_rate: NonNegativeFloat = 1e-3
-    learning_rate_schedule: Literal["constant", "inverse_sqrt"] = "constant"
+    learning_rate_schedule: Literal["constant", "inverse_sqrt"] = "constant"  # type: ignore[assignment]
     weight_decay: NonNegativeFloat = 0.0
     buffer_init_steps: Count = 1000
     steps_per_update: PositiveFloat = 1.0
