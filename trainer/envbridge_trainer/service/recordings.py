@@ -108,7 +108,7 @@ class Uploads:
         raise ConfigError("The upload ended with no `run`. Send that in the last chunk.")
 
     def _check_limits(self, files: int, size: int) -> None:
-        if size > self._most_megabytes * 2**20:
+        if size > self._most_megabytes * 2**20 or (files and not self._most_megabytes):
             fault = f"{self._most_megabytes} MB of recordings for a run (its --max-upload-mb)"
         elif files > _MOST_FILES:
             fault = f"{_MOST_FILES} recordings for a run"
