@@ -159,14 +159,15 @@ def main() -> None:
     add_flags(parser, list(GAMES))
     parser.add_argument("--trainers", nargs="+", choices=MOST_STEPS, default=list(MOST_STEPS))
     args = parser.parse_args()
-    behaviors = {"dsac": dsac_config(args.steps_per_update), "ppo": PPO}
     print("| Game | Trainer | Seed | Before | Lowest after | Target | Carried over | Fresh |")
     print("|---|---|" + "---:|" * 6)
     with tempfile.TemporaryDirectory() as results:
         for name in args.games:
+            dsac = dsac_config(GAMES[name](0, 1, True), args.steps_per_update)
             for trainer in args.trainers:
+                behavior = dsac if trainer == "dsac" else PPO
                 for seed in args.seeds:
-                    row = compare(GAMES[name], trainer, behaviors[trainer], seed, Path(results))
+                    row = compare(GAMES[name], trainer, behavior, seed, Path(results))
                     print(f"| {name} | {trainer} | {seed} | {row} |", flush=True)
 
 

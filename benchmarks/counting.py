@@ -13,6 +13,10 @@ import envbridge
 from benchmarks.no_config.games import Toy
 from benchmarks.no_config.paced import play_toy
 from envbridge_client import Game
+from envbridge_protos.specs import ActionSpec, BehaviorSpec
+from envbridge_trainer.algorithms.auto import choose
+from envbridge_trainer.data import BehaviorFound
+from envbridge_trainer.settings import BehaviorSettings
 
 EPISODES = 32  # that make a score
 
@@ -23,9 +27,13 @@ def add_flags(parser: argparse.ArgumentParser, games: list[str]) -> None:
     parser.add_argument("--steps-per-update", type=float, default=4, help="of dsac")
 
 
-def dsac_config(steps_per_update: float) -> dict[str, Any]:
-    """No config, but for a fixed pace."""
-    return {"trainer_type": "auto", "hyperparameters": {"steps_per_update": steps_per_update}}
+def dsac_config(toy: Toy, steps_per_update: float) -> dict[str, Any]:
+    """What `auto` chooses, at a fixed pace."""
+    actions = ActionSpec(toy.continuous, tuple(toy.branches))
+    found = BehaviorFound("Toy", BehaviorSpec([each.spec for each in toy.sensors], actions), 0)
+    recipe = choose(BehaviorSettings.model_validate({"trainer_type": "auto"}), found, None).recipe
+    recipe["hyperparameters"]["steps_per_update"] = steps_per_update
+    return recipe
 
 
 @dataclass

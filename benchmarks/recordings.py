@@ -50,10 +50,10 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.recordings", description=__doc__)
     add_flags(parser, ["slalom", "courier", "crossing"])
     args = parser.parse_args()
-    behavior = dsac_config(args.steps_per_update)
     print("| Game | Seed | None |", " | ".join(SCRIPTS), "|\n|---|" + "---:|" * (2 + len(SCRIPTS)))
     for name in args.games:
         game = GAMES[name]
+        behavior = dsac_config(game(0), args.steps_per_update)
         for seed in args.seeds:
             cells = []
             for script in None, *SCRIPTS.values():

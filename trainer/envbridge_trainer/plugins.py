@@ -14,7 +14,13 @@ from envbridge_trainer.algorithms.cloning import BehavioralCloning
 from envbridge_trainer.algorithms.demonstrations import DemonstrationLoader, has_rewards
 from envbridge_trainer.algorithms.descent import Adam, GradientDescent, Loss, SideWork, flatten
 from envbridge_trainer.algorithms.experience_replay import ExperienceReplay
-from envbridge_trainer.algorithms.imitation import CloneTrial, Demonstrated, Imitation, with_traces
+from envbridge_trainer.algorithms.imitation import (
+    CloneGuard,
+    CloneTrial,
+    Demonstrated,
+    Imitation,
+    with_traces,
+)
 from envbridge_trainer.algorithms.losses import (
     OnPolicyRates,
     clipped_policy_loss,
@@ -61,6 +67,7 @@ __all__ = [
     "BehaviorSettings",
     "BehavioralCloning",
     "Budget",
+    "CloneGuard",
     "CloneTrial",
     "Critic",
     "Critics",

@@ -45,7 +45,13 @@ from envbridge_trainer.algorithms.batch import Batch
 from envbridge_trainer.algorithms.demonstrations import has_rewards
 from envbridge_trainer.algorithms.descent import Adam, SideWork, flatten
 from envbridge_trainer.algorithms.experience_replay import ExperienceReplay
-from envbridge_trainer.algorithms.imitation import CloneTrial, Demonstrated, Imitation, with_traces
+from envbridge_trainer.algorithms.imitation import (
+    CloneGuard,
+    CloneTrial,
+    Demonstrated,
+    Imitation,
+    with_traces,
+)
 from envbridge_trainer.algorithms.memory_trial import MemoryTrial
 from envbridge_trainer.algorithms.replay import ReplayBuffer
 from envbridge_trainer.algorithms.teamwork import (
@@ -194,6 +200,7 @@ class DSAC:
         self._starts_competing = False
         self._imitation: Imitation | None = None
         self._clone_trial: CloneTrial | None = None
+        self._guard: CloneGuard | None = CloneGuard()  # for a clone
         self.is_clone = False  # its policy has copied recordings, and its critics know nothing yet
         self.adapts = False  # its policy comes from another run or game, and should improve soon
         self.grain = 32
@@ -229,6 +236,8 @@ class DSAC:
         self._experience.add(segments)
         if self._clone_trial:
             self._clone_trial.add(segments)
+        elif self.is_clone and self._guard:
+            self._guard.add(segments)
         # Gradient steps that there was no time for are dropped, so that the games need not wait.
         most = 2 * max(self._steps_per_update, self.grain)
         self._new_steps = min(self._new_steps + len(segments), most)
@@ -309,6 +318,8 @@ class DSAC:
         weights = [_ANCHOR_WEIGHT_TO_ADAPT if quick else _ANCHOR_WEIGHT] * 2
         lowest = [_SEARCHING_TEMPERATURE if self._events.scarcity else _LOWEST_TEMPERATURE] * 2
         following = _ANCHOR_RATE
+        if self.is_clone and self._guard and (held := self._guard.anchor_weight):
+            weights, following = [max(held, each) for each in weights], 0.0
         if self._events.competes:
             # Each choice matters less in a longer game.
             share = min(1, _CHOICES_IN_A_GAME / self._events.episode_steps)
@@ -453,6 +464,8 @@ class DSAC:
         if self._clone_trial and self._imitation:
             self._imitation.first_step = step
         if self._clone_trial and (stays := self._clone_trial.verdict()) is not None:
+            # A copy of noise has no skill to lose.
+            self._guard = CloneGuard(self._clone_trial.open_episodes) if self._imitation else None
             self._clone_trial, self.is_clone, self.adapts = None, stays, stays
             self._imitation = self._imitation if stays else None
 

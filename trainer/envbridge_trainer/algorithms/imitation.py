@@ -1,7 +1,10 @@
 """What DSAC makes of recordings: a first policy, if it proves itself, and a pull towards them."""
 
+import copy
 import logging
-from collections.abc import Callable, Mapping
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,6 +23,13 @@ FADING_STEPS = 15_000
 _WEIGHT, _ROWS = 0.1, 64
 _RANDOM_STEPS, _FEWEST_TRIAL_STEPS = 1000, 2000
 _ENDING_IN_STEPS = 20  # an episode's end counts as the loss of this many usual rewards
+
+# For `CloneGuard`. Its anchor's weight falls from the first to the last in `_LOOSENING_STEPS`.
+_FIRST_ANCHOR_WEIGHT, _LAST_ANCHOR_WEIGHT, _LOOSENING_STEPS = 1.0, 0.003, 12_000
+_STEPS_AS_CLONE, _GUARDED_STEPS = 4000, 15_000  # up to the first, it still plays as the clone did
+_SETBACK_STEPS, _MOST_GUARDED_STEPS = 3000, 100_000
+_FEWEST_EPISODES, _RECENT_EPISODES = 8, 48
+_LARGEST_DROP, _STANDARD_ERRORS = 0.08, 1.5
 
 
 class Demonstrated(NamedTuple):
@@ -58,6 +68,58 @@ class Imitation:
             return Demonstrated(encode(batch), batch.forbidden, batch.actions, weight)
 
 
+class CloneGuard:
+    """Holds a policy near the clone that it began as, and lets go while its score keeps up.
+
+    New critics know only the clone's actions, so a policy that followed them at once would lose its
+    skill. The anchor stays at the clone, so a higher weight also undoes a change for the worse.
+    """
+
+    def __init__(self, running: Iterable[int] = ()) -> None:
+        """The `running` episodes began before, and are not judged."""
+        self._steps = self._progress = 0  # the second goes back after a drop
+        # For each episode: its return so far, and the progress at its start, or -1 to leave it out.
+        self._running = dict.fromkeys(running, (0.0, -1))
+        self._as_clone: list[float] = []
+        self._recent = deque[float](maxlen=_RECENT_EPISODES)
+
+    @property
+    def anchor_weight(self) -> float:
+        """0 once the policy is on its own."""
+        if self._progress >= _GUARDED_STEPS or self._steps >= _MOST_GUARDED_STEPS:
+            return 0.0
+        share = min(1.0, self._progress / _LOOSENING_STEPS)
+        return float(_FIRST_ANCHOR_WEIGHT ** (1 - share) * _LAST_ANCHOR_WEIGHT**share)
+
+    def add(self, segments: Segments) -> None:
+        if not self.anchor_weight:
+            return
+        starts = np.cumsum(segments.lengths) - segments.lengths
+        earned = np.add.reduceat(segments.reward + segments.group_reward, starts).tolist()
+        for episode, reward, over in zip(
+            segments.episode.tolist(), earned, segments.episode_over, strict=True
+        ):
+            total, began = self._running.pop(episode, (0.0, self._progress))
+            if not over:
+                self._running[episode] = total + reward, began
+            elif began >= 0:
+                (self._as_clone if began < _STEPS_AS_CLONE else self._recent).append(total + reward)
+        self._steps += len(segments)
+        self._progress += len(segments)
+        if self._has_dropped():
+            self._progress = max(0, self._progress - _SETBACK_STEPS)
+            self._recent.clear()
+
+    def _has_dropped(self) -> bool:
+        """A false alarm only costs time, so little evidence is asked for."""
+        before, now = np.array(self._as_clone), np.array(self._recent)
+        if min(len(before), len(now)) < _FEWEST_EPISODES:
+            return False
+        error = math.sqrt(before.var() / len(before) + now.var() / len(now))
+        allowed = max(_STANDARD_ERRORS * error, _LARGEST_DROP * abs(before.mean()))
+        return bool(before.mean() - now.mean() > allowed)
+
+
 class CloneTrial:
     """A fresh policy plays, and then a clone of the recordings. The one that earns more stays.
 
@@ -68,18 +130,18 @@ class CloneTrial:
     def __init__(self, policy: Policy, clone: Mapping[str, Tensor], episode_steps: float) -> None:
         """`episode_steps` is the length of a recorded episode."""
         self._policy, self._clone, self._episode_steps = policy, clone, episode_steps
-        self._fresh = {name: weight.detach().clone() for name, weight in policy.named_parameters()}
+        self._fresh: dict[str, Tensor] = {}
         self._played: list[list[Array]] = [[]]  # by each of the two: rewards and terminations
-        self._open_episodes: set[int] = set()
+        self.open_episodes: set[int] = set()
         self._agents = self._ended = 0
 
     def add(self, segments: Segments) -> None:
         terminated = np.zeros(len(segments))
         terminated[np.cumsum(segments.lengths) - 1] = segments.terminated
         self._played[-1].append(np.stack([segments.reward + segments.group_reward, terminated]))
-        self._open_episodes.update(segments.episode.tolist())
-        self._open_episodes.difference_update(segments.episode[segments.episode_over].tolist())
-        self._agents = max(self._agents, len(self._open_episodes))
+        self.open_episodes.update(segments.episode.tolist())
+        self.open_episodes.difference_update(segments.episode[segments.episode_over].tolist())
+        self._agents = max(self._agents, len(self.open_episodes))
         self._ended += int(segments.episode_over.sum())
 
     def verdict(self) -> bool | None:
@@ -87,6 +149,7 @@ class CloneTrial:
         steps = sum(part.shape[1] for part in self._played[-1])
         if len(self._played) == 1:
             if steps >= _RANDOM_STEPS:
+                self._fresh = copy.deepcopy(self._policy.state_dict())
                 self._policy.load_state_dict(self._clone)
                 self._played, self._ended = [*self._played, []], 0
             return None
@@ -104,7 +167,7 @@ class CloneTrial:
             "A copy of the recordings earns no more than random play, so the agent learns without "
             "it. Check that they show good play, with the same actions and time between decisions."
         )
-        self._policy.load_state_dict(self._fresh, strict=False)
+        self._policy.load_state_dict(self._fresh)
         return False
 
 

@@ -32,6 +32,7 @@ _HELD_OUT, _VALIDATION = 0.15, 0.1  # shares of the decisions: to report on, and
 _PATIENCE_EPOCHS, _PATIENCE_STEPS = 5, 300
 _CONSISTENT = 0.75  # the largest error on held-out decisions, as a share of the baseline's
 _FINISHING_STEPS = 800
+_NORMALIZER_COUNT = 200_000
 _PROGRESS_SECONDS = 2.0
 _NARROWEST = 0.05  # of the policy's noise in the game's units, so that training can go on from it
 
@@ -87,6 +88,8 @@ def clone(
         for prediction in islice(chain.from_iterable(passes), _FINISHING_STEPS):
             optimizer.minimize(cloning_loss(prediction, sampled=False), _LEARNING_RATE)
     _set_noise(policy, misses)
+    if result.is_consistent:  # or the first steps of play would rescale its inputs, and undo it
+        policy.normalizer.count_as(_NORMALIZER_COUNT)
     return result
 
 

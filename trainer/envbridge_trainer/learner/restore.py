@@ -106,12 +106,10 @@ def _load_own(
     if source.resumes and not change.is_identity:
         raise _cannot_resume(name, "has its sensors or actions in another order now.", source)
     if change.notes:
-        notes = "".join(f"\n  {note}" for note in change.notes)
-        log.log(
-            logging.WARNING if change.takes_away else logging.INFO,
-            "%s has changed, and its agent is carried over:%s",
-            *(name, notes),
-        )
+        level = logging.WARNING if change.takes_away else logging.INFO
+        log.log(level, "%s has changed, and its agent is carried over:", name)
+        for note in change.notes:  # a record each, since the log spells out line breaks
+            log.log(level, "  %s", note)
     _load_the_rest(algorithm, begin, checkpoint, growth, source.resumes)
     branches = change.new_choices()
     return Restored(info.step, NewChoices(policy, branches) if branches else None)

@@ -203,3 +203,8 @@ class Normalizer(nn.Module):
                 obs[i], max(1, _VALUES_AT_ONCE // math.prod(obs[i].shape[1:]))
             ):
                 moments.update(piece)
+
+    def count_as(self, steps: int) -> None:
+        """Later updates move it as little as if it had seen so many steps."""
+        for moments in self._moments.values():
+            moments.count.clamp_(min=steps)
