@@ -5,6 +5,7 @@ This module imports little, since a command starts the process before its own im
 
 import gc
 import os
+import pickle
 import threading
 from collections import deque
 from typing import Any
@@ -47,7 +48,7 @@ def main() -> None:
     gc.freeze()
     gc.enable()
 
-    waiting: deque[Any] = deque(inbox.take(None))
+    waiting: deque[Any] = deque(map(pickle.loads, inbox.take(None)))
     config, log_level = waiting.popleft()
     forward_logs(pipe.send, log_level)
     set_up_learning(config.seed)
@@ -57,7 +58,8 @@ def main() -> None:
         while True:
             if not (waiting or learner.busy):
                 pipe.send([])  # a heartbeat, from the thread that could hang
-            waiting += inbox.take(0 if waiting or learner.busy else HEARTBEAT_SECONDS)
+            pause = 0 if waiting or learner.busy else HEARTBEAT_SECONDS
+            waiting += map(pickle.loads, inbox.take(pause))
             if replies := learner.receive(waiting.popleft()) if waiting else learner.work():
                 pipe.send(replies)
     except Exception as error:
@@ -67,8 +69,9 @@ def main() -> None:
 
 
 def _read(pipe: Pipe, inbox: Mailbox) -> None:
+    """It leaves unpickling to the main thread, whose imports it would otherwise race with."""
     try:
-        for message in pipe.messages():
+        for message in pipe.pickles():
             inbox.put(message)
     finally:
         os._exit(0)  # at once, since the parent may be gone, and with it the lock on the run
