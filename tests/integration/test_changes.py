@@ -157,6 +157,7 @@ def test_a_game_that_comes_back_changed_is_given_a_command_that_works(train, tmp
     again = train(config("ppo"), *start, "--sync")
     one_step(again, Sensor.vector(3))
     again.wait_for("Picker has changed, and its agent is carried over")
+    again.wait_for("]   'vector' has 3 values, not 2.")
 
 
 def test_the_command_of_a_resumed_run_names_its_saved_config(tmp_path, monkeypatch):

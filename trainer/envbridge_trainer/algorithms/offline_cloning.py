@@ -71,7 +71,7 @@ def clone(
             f"{_FEWEST_DECISIONS}. Record for longer."
         )
     training, validation, held_out = (as_segments(recordings, spec, m) for m in _split(recordings))
-    policy.normalizer.update([torch.from_numpy(column) for column in training.obs])
+    policy.normalizer.fit([torch.from_numpy(column) for column in training.obs])
     batch_size = max(_BATCH_SIZE, _FEWEST_SEQUENCES * sequence_length(policy))
     examples, checks = (
         Examples(part, policy, device, batch_size) for part in (training, validation)

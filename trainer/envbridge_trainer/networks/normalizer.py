@@ -204,6 +204,20 @@ class Normalizer(nn.Module):
             ):
                 moments.update(piece)
 
+    def fit(self, obs: Sequence[Tensor]) -> None:
+        """A first `update`, in which only the rarest hundredth of the values can be outliers.
+
+        A good player keeps some inputs near one value most of the time.
+        """
+        obs = self.reduce(obs)
+        for i, moments in self._moments.items():
+            if isinstance(moments, RobustMoments):
+                sizes = obs[i].flatten(0, -2).abs().nan_to_num(0.0, 0.0)
+                sizes = sizes.masked_fill(sizes > MARKERS_BEYOND, 0)
+                usual = sizes.kthvalue(math.ceil(0.99 * len(sizes)), 0).values
+                moments.scale.copy_(1 / (usual / CLIP).clamp(min=1.0))
+        self.update(obs)
+
     def count_as(self, steps: int) -> None:
         """Later updates move it as little as if it had seen so many steps."""
         for moments in self._moments.values():
