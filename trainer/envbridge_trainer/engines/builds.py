@@ -6,7 +6,7 @@ from pathlib import Path
 from envbridge_server import Bridge, PortInUseError
 from envbridge_server.builds import BuildOptions, Builds
 from envbridge_trainer.engines.engine import Engine
-from envbridge_trainer.engines.scaling import ScalingBuilds, name_ports
+from envbridge_trainer.engines.scaling import ScalingBuilds
 from envbridge_trainer.settings import RunSettings
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,11 @@ def prepare_builds(
         except PortInUseError as error:
             raise PortInUseError(error.port, port_flag) from None
 
+    def listen_and_say(number: int) -> int:
+        port = listen(number)
+        log.info("Copy %d is on port %d.", number + 1, port)
+        return port
+
     options = BuildOptions(
         path=program,
         arguments=env.env_args or (),
@@ -52,7 +57,14 @@ def prepare_builds(
     )
     if env.num_envs == "auto":
         log.info("Launching %s, and then more copies while that is faster.", engine.title(env))
-        return ScalingBuilds(bridge, options, listen, settings.limits.games, engine.arguments)
+        most = settings.limits.games
+        return ScalingBuilds(bridge, options, listen_and_say, most, engine.arguments)
     ports = [listen(number) for number in numbers]
-    log.info("Launching %s, %d in all, on %s.", engine.title(env), len(ports), name_ports(ports))
+    log.info("Launching %s, %d in all, on %s.", engine.title(env), len(ports), _name_ports(ports))
     return Builds(bridge, options, ports, arguments=engine.arguments, first_worker=numbers.start)
+
+
+def _name_ports(ports: list[int]) -> str:
+    if len(ports) > 2 and ports == list(range(ports[0], ports[-1] + 1)):
+        return f"ports {ports[0]} to {ports[-1]}"
+    return f"port{'s' * (len(ports) > 1)} {', '.join(map(str, ports))}"

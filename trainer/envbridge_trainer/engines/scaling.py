@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
@@ -33,9 +33,7 @@ class ScalingBuilds(Builds):
         arguments: ArgumentList,
     ) -> None:
         """`listen` opens the port for a worker's number."""
-        ports = [listen(0)]
-        log.info("The first copy is on %s.", name_ports(ports))
-        super().__init__(bridge, options, ports, arguments=arguments)
+        super().__init__(bridge, options, [listen(0)], arguments=arguments)
         self._games, self._listen, self._most = bridge.games, listen, most
         self._kept, self._kept_rate = 0, 0.0
         self._settled = False
@@ -56,11 +54,10 @@ class ScalingBuilds(Builds):
             room = "fit in memory" if wanted == fitting else "be allowed by limits.games"
             self._settle(f"more would not {room}")
             return
+        log.info("Trying %d copies of the game.", wanted)
         try:
-            ports = [self._listen(number) for number in range(len(self), wanted)]
-            log.info("Trying %d copies of the game, adding %s.", wanted, name_ports(ports))
-            for port in ports:
-                self.add(port)
+            while len(self) < wanted:
+                self.add(self._listen(len(self)))
         except EnvbridgeError as error:
             self._settle(str(error).rstrip("."))
 
@@ -91,12 +88,6 @@ class ScalingBuilds(Builds):
         if self.running == len(self):  # or the first ones may be those that have failed for good
             self.keep_first(self._kept)
         log.info("Going on with --num-envs %d: %s.", self.running, reason)
-
-
-def name_ports(ports: Sequence[int]) -> str:
-    if len(ports) > 2 and list(ports) == list(range(ports[0], ports[-1] + 1)):
-        return f"ports {ports[0]} to {ports[-1]}"
-    return f"port{'s' * (len(ports) > 1)} {', '.join(map(str, ports))}"
 
 
 def _resident_bytes(root: int) -> int:
