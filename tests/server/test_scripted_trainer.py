@@ -103,7 +103,8 @@ def test_an_unknown_script_is_refused_at_once(scripted_trainer):
 @pytest.mark.slow
 def test_the_manuals_example_passes_in_another_project(tmp_path):
     manual = (ROOT / "docs" / "testing.md").read_text(encoding="utf-8")
-    example = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]
+    blocks = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    (example,) = (block for block in blocks if "def test_a_real_trainer" in block)
     light, _, rest = example.partition("def test_a_real_trainer")
     probe = "def test_no_torch():\n    import sys\n    assert 'torch' not in sys.modules\n\n\n"
     (tmp_path / "test_mine.py").write_text(

@@ -131,7 +131,7 @@ def test_an_ending_takes_the_reward_and_the_best_last_observation(info, last_see
     message = step([{"obs": [2, 2]}] * 2, [3, 4], [False, True], info=[{}, info])
     (report,) = read_step(message, step([{"obs": [1, 1]}] * 2), policies, [TimeLimit("p", 2)])
     assert (report.obs[0].tolist(), report.reward.tolist()) == ([[2, 2]] * 2, [3, 0])
-    agents, obs, reward, cut = report.endings
+    agents, obs, reward, cut, _ = report.endings
     assert (agents, obs[0][0, 0], reward.tolist(), cut) == ([1], last_seen, [4], [interrupted])
 
 

@@ -111,7 +111,7 @@ def test_dsac_stays_on_its_device_with_every_sensor_and_part(tmp_path, monkeypat
         )
         segments = in_groups(spec, [3, 2], 2, algorithm.policy.memory_size)
         algorithm.add(replace(segments, group_reward=np.ones(len(segments), np.float32)))
-        algorithm._rate_novelty()
+        algorithm._experience._rate_novelty()
         algorithm._anchored = True
         for gate in (0, 1):  # the stand-in cannot hold a value
             monkeypatch.setattr(algorithm.policy.traces.gate, "item", lambda gate=gate: gate)

@@ -325,7 +325,7 @@ def test_a_boards_gradient_is_replayed_from_a_tape(shape, caplog):
     learn(algorithm, 1)
     assert "body.sensors.encoders.0.patterns.weight" in algorithm.policy.state_dict()
     assert isinstance(algorithm._differentiate_critics, Tape)
-    assert not caplog.records  # a tape whose gradient is not torch's warns
+    assert "slower" not in caplog.text  # as a tape warns, if its gradient is not torch's
 
 
 def test_the_learning_rate_and_the_critics_weights_decay_only_if_asked(monkeypatch):

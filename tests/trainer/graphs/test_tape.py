@@ -9,12 +9,14 @@ from pytest import approx
 from envbridge_client.mock import make_scene
 from envbridge_client.mock.demonstration import record_expert
 from envbridge_protos.demos import read_demo
+from envbridge_trainer.algorithms import descent
 from envbridge_trainer.algorithms.factory import make_algorithm
 from envbridge_trainer.graphs.tape import kernels, replay, taped
 from envbridge_trainer.graphs.tape.replay import Tape
 from envbridge_trainer.learner.behavior import BehaviorLearner
 from envbridge_trainer.settings import BehaviorSettings
 from tests.trainer.algorithms.segments import finish, make_segments
+from tests.trainer.algorithms.test_poca import in_groups
 from tests.trainer.policies import behavior, disturbed, sensor
 
 CONTINUOUS = behavior(sensor(3), branches=())
@@ -38,7 +40,7 @@ class Counted:
 def train(spec, trainer, hyperparameters=None, **settings):
     """Three updates, with masks from the second on, at a rate that makes the clip bite."""
     torch.manual_seed(0)
-    own = {"buffer_size": 32} if trainer == "ppo" else {"buffer_size": 99, "steps_per_update": 8}
+    own = {"buffer_size": 32} if trainer != "sac" else {"buffer_size": 99, "steps_per_update": 8}
     settings = {
         "trainer_type": trainer,
         "max_steps": 10,
@@ -50,6 +52,8 @@ def train(spec, trainer, hyperparameters=None, **settings):
     metrics = []
     for update in range(3):
         segments = make_segments(spec, [20, 13 + update], algorithm.policy.memory_size, update)
+        if trainer == "poca":
+            segments = in_groups(spec, [20, 13 + update], 2, algorithm.policy.memory_size)
         segments.discrete[::2], segments.terminated[0] = 1, False
         segments.forbidden[::2, :1] = update > 0
         algorithm.add(segments)
@@ -69,7 +73,9 @@ def compare(monkeypatch, caplog):
         monkeypatch.setattr(replay, "_LARGEST", 0)
         expected_state, expected_metrics = train(*arguments, **settings)
         for name, expected in expected_state.items():
-            np.testing.assert_allclose(state[name], expected, 1e-3, 1e-4, err_msg=name)
+            # Attention ignores its keys' bias, so Adam magnifies mere rounding there.
+            if not name.endswith("key.bias"):
+                np.testing.assert_allclose(state[name], expected, 1e-3, 1e-4, err_msg=name)
         assert metrics == [approx(each, 1e-3, 1e-4) for each in expected_metrics]
         return len(replays), [r.message for r in caplog.records if r.name == replay.__name__]
 
@@ -105,13 +111,67 @@ def test_replays_follow_the_weights_that_cloning_borrows(compare, trainer, tmp_p
 @pytest.mark.parametrize("trainer", ["ppo", "sac"])
 @pytest.mark.parametrize(
     ("spec", "settings"),
-    [(HYBRID, MEMORY), (behavior(sensor(1, 20, 20)), {}), (behavior(sensor(4, 2)), {})],
-    ids=["memory", "image", "buffer"],
+    [(HYBRID, MEMORY), (behavior(sensor(1, 20, 20)), {})],
+    ids=["memory", "image"],
 )
 @pytest.mark.slow
 def test_other_networks_stay_in_torch(compare, trainer, spec, settings):
     replays, complaints = compare(spec, trainer, **settings)
     assert not (complaints or replays)
+
+
+GRID = {"network_settings": {"hidden_units": 8, "vis_encode_type": "match3"}}
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "sac", "poca"])
+@pytest.mark.parametrize(
+    ("spec", "settings"),
+    [(behavior(sensor(2, 6, 7), sensor(2)), GRID), (behavior(sensor(4, 2), sensor(2)), {})],
+    ids=["grid", "entities"],
+)
+@pytest.mark.slow
+def test_grids_entities_and_groups_are_replayed(compare, trainer, spec, settings):
+    replays, complaints = compare(spec, trainer, {"learning_rate": 1e-3}, **settings)
+    assert replays > 30 and not complaints
+
+
+@pytest.mark.parametrize(
+    ("trainer", "option"), [("ppo", {}), ("ppo", {"shared_critic": True}), ("poca", {})]
+)
+def test_two_tapes_side_by_side_learn_what_one_thread_does(trainer, option, monkeypatch):
+    monkeypatch.setattr(replay, "_SMALL", 0)
+    settings, states = option | {"batch_size": 7, "max_grad_norm": 0.1}, []
+    for two in False, True:
+        monkeypatch.setattr(descent, "has_spare_core", lambda _, two=two: two)
+        states.append(train(HYBRID, trainer, settings)[0])
+    for name, expected in states[0].items():
+        np.testing.assert_allclose(states[1][name], expected, 1e-3, 1e-3, err_msg=name)
+
+
+@pytest.mark.parametrize("signal", ["curiosity", "rnd", "gail"])
+def test_a_reward_signal_is_replayed(compare, signal, tmp_path):
+    demo = str(record_expert(make_scene("hybrid"), tmp_path / "expert.demo", episodes=8))
+    own = {"demo_path": demo, "use_actions": True} if signal == "gail" else {}
+    signals = {"extrinsic": {}, signal: own}
+    replays, complaints = compare(read_demo(demo).spec, "ppo", reward_signals=signals)
+    assert replays > 2 * 30 and not complaints  # the policy's are under 40
+
+
+@pytest.mark.parametrize(("stride", "padding"), [(1, 0), (1, (2, 1)), (2, 1)])
+@pytest.mark.parametrize("kernel", [(1, 1), (3, 2)])
+def test_a_convolution_and_its_gradients_are_replayed(kernel, stride, padding):
+    layer, calls = torch.nn.Conv2d(3, 4, kernel, stride, padding), []
+
+    def work(x):
+        calls.append(x := x.detach().requires_grad_())
+        y = torch.nn.functional.leaky_relu(layer(x))
+        return [y.detach(), *torch.autograd.grad(y.square().sum(), [x, *layer.parameters()])]
+
+    tape, (first, second) = Tape(work), torch.randn(2, 2, 3, 5, 6)
+    tape(first)
+    replayed = list(tape(second))
+    assert len(calls) == 1
+    torch.testing.assert_close(replayed, work(second), rtol=1e-4, atol=1e-4)
 
 
 def test_a_replay_sees_its_argument_and_changes_in_place_without_running_the_work():
@@ -201,10 +261,10 @@ def test_a_first_call_that_overflows_only_puts_the_recording_off():
     assert (results, work.calls) == ([float("inf"), 1, 1], 2)
 
 
-def test_only_small_work_on_the_cpu_is_taped():
+def test_huge_work_and_that_on_another_device_is_not_taped():
     work, network = Counted(None), torch.nn.Linear(100, 10)
     assert taped(work, [network], 64) is not work
-    assert taped(work, [network], 64_000) is work
+    assert taped(work, [network], 64_000_000) is work
     assert taped(work, [network.to("meta")], 64) is work
 
 

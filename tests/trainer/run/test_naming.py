@@ -72,5 +72,9 @@ def test_a_bare_resume_does_not_pass_over_a_run_that_was_killed_before_it_saved(
 def test_the_service_does_not_replace_a_run_that_was_not_named(tmp_path):
     trained(tmp_path, "ppo")
     service = Service(ServiceOptions(Allowances(tmp_path), RunOptions(), first_port=0))
-    with service.running(), pytest.raises(EnvbridgeError, match="--force --run-id ppo"):
-        service.submit(parse_config("", force=True))
+    files = {path: path.read_bytes() for path in (tmp_path / "ppo").rglob("*") if path.is_file()}
+    with service.running():
+        assert service.submit(parse_config("", force=True)).record.run_id == "ppo-2"
+        with pytest.raises(EnvbridgeError, match="--force --run-id ppo"):
+            service.submit(parse_config("", force=True), trusted=True)
+    assert files and all(path.read_bytes() == data for path, data in files.items())

@@ -55,6 +55,7 @@ LEARNED_FROM = {
     "shared_critic": True,
     "buffer_init_steps": 10_000,
     "tau": 0.9,
+    "weight_decay": 10.0,
     "n_step": 1,
     "steps_per_update": 300,
     "init_entcoef": 0.1,
@@ -78,7 +79,7 @@ READ_ELSEWHERE = {
     *("trainer_type", "init_path", "time_horizon", "summary_freq", "keep_checkpoints"),
     *("checkpoint_interval", "target_reward", "target_episodes", "save_replay_buffer"),
     *("train_while_improving", "ignore_outliers", "traces", "grow_horizon", "best_by"),
-    *("vis_encode_type", "goal_conditioning_type", "deterministic", "demo_path"),
+    *("vis_encode_type", "goal_conditioning_type", "deterministic", "demo_path", "boards"),
     *("save_steps", "team_change", "swap_steps", "window", "initial_elo"),
     "play_against_latest_model_ratio",
 }
@@ -94,7 +95,10 @@ NO_EFFECT = {
         f"reward_signals: {{extrinsic: , {name}: {{network_settings: {{{key}: {value}}}, {more}}}}}"
     )
     for name, more in (("curiosity", ""), ("rnd", ""), ("gail", "demo_path: a"))
-    for key, value in (("memory", "{}"), ("deterministic", "true"), ("traces", "true"))
+    for key, value in [
+        ("memory", "{}"),
+        *((k, "true") for k in ("deterministic", "traces", "boards")),
+    ]
 }
 
 

@@ -45,7 +45,7 @@ class Examples:
         memories = self._replay() if policy.body.memory_size else None
         for batch in batches:
             memory = None if memories is None else memories[batch.sequences]
-            encoding, _ = policy.body.forward(batch.obs, memory, self._rollout.length)
+            encoding, _ = policy.body.forward(batch.obs, memory, batch.length)
             yield policy.action_model.forward(encoding, batch.forbidden), batch
 
     def _replay(self) -> Tensor:

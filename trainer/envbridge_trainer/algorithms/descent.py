@@ -4,6 +4,7 @@ import itertools
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
@@ -66,19 +67,25 @@ class Adam:
         if [parameter.data_ptr() for parameter in self._parameters] != self._addresses:
             flatten(self._parameters, self.weights)
 
-    def step(self, gradient: Tensor, learning_rate: float) -> None:
-        """Call `claim` first, if another optimizer shares the parameters."""
+    def step(self, gradient: Tensor | Sequence[Tensor], learning_rate: float) -> None:
+        """The gradient may come in parts. Call `claim` first, if the parameters are shared."""
+        parts = [gradient] if isinstance(gradient, Tensor) else list(gradient)
         if self._max_norm is not None:
-            gradient = gradient * (self._max_norm / (gradient.norm() + 1e-6)).clamp(max=1.0)
+            norm = torch.stack([part.norm() for part in parts]).norm()
+            parts = [part * (self._max_norm / (norm + 1e-6)).clamp(max=1.0) for part in parts]
+        state = self.weights, self._mean, self._square
+        weights, mean, square = (
+            [x] if len(parts) == 1 else list(torch.split(x, list(map(len, parts)))) for x in state
+        )
         fused = self.weights.is_cpu or self.weights.is_cuda
-        steps = torch.tensor(float(self.steps), device=self.weights.device if fused else None)
+        device = self.weights.device if fused else None
         adam(
-            [self.weights],
-            [gradient],
-            [self._mean],
-            [self._square],
+            weights,
+            parts,
+            mean,
+            square,
             [],
-            [steps],
+            [torch.tensor(float(self.steps), device=device) for _ in parts],
             fused=fused,
             lr=learning_rate,
             beta1=0.9,
@@ -121,9 +128,9 @@ LossFunction = Callable[[Batch], Loss]
 class GradientDescent:
     """Adam on all of `networks`, in the way that is fastest for the minibatches' size.
 
-    A small minibatch is mostly Python's overhead, so it is replayed from a tape. In a large one the
-    policy and a separate critic each get a thread. More threads for each operation would gain
-    little, since they all wait whenever a game takes one of their cores. All ways give one result.
+    Gradients are replayed from tapes where the networks allow. A large minibatch is shared by two
+    threads. More threads for each operation would gain little, since they all wait whenever a game
+    takes one of their cores.
     """
 
     def __init__(
@@ -136,11 +143,16 @@ class GradientDescent:
         self._thread = ThreadPoolExecutor(1, "critic", _set_up_thread) if large else None
 
     def steps(
-        self, rollout: Rollout, losses: Sequence[LossFunction], learning_rate: float
+        self,
+        rollout: Rollout,
+        losses: Sequence[LossFunction],
+        learning_rate: float,
+        by_rows: bool = False,
     ) -> Iterator[tuple[Tensor, Sequence[Tensor]]]:
         """Minimizes the sum of the losses. Yields each minibatch's sequences and reported losses.
 
         Give one loss for all networks, or one for each network that depends on it alone.
+        `by_rows` says that each is a mean of what the rows give alone, so a minibatch may be split.
         """
 
         def together(sequences: Tensor) -> list[Tensor]:
@@ -149,21 +161,49 @@ class GradientDescent:
             total = sum((part.total for part in others), first.total)
             return [self.optimizer.gradient(total), *(x for part in parts for x in part.reported)]
 
-        def apart(sequences: Tensor) -> list[Tensor]:
-            assert self._thread is not None
-            batch = rollout.batch(sequences)
-            pending = self._thread.submit(_differentiate, losses[1], batch, self._parameters[1])
-            first, second = _differentiate(losses[0], batch, self._parameters[0]), pending.result()
-            return [torch.cat([first[0], second[0]]), *first[1:], *second[1:]]
+        def alone(network: int, batch: Batch | Tensor) -> list[Tensor]:
+            batch = rollout.batch(batch) if isinstance(batch, Tensor) else batch
+            total, reported = losses[network](batch)
+            return [flat_gradient(total, self._parameters[network]), *reported]
 
-        differentiate: Callable[[Tensor], Sequence[Tensor]] = apart
-        if not (self._thread and len(losses) == 2):
-            differentiate = taped(together, self._networks, self._batch_size)
+        def by_network(sequences: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+            # A tape selects its own rows, with no call into torch.
+            batch = sequences if isinstance(works[0], Tape) else rollout.batch(sequences)
+            first, second = self._side_by_side(works, batch, batch)
+            return [first[0], second[0]], [*first[1:], *second[1:]]
+
+        def by_halves(sequences: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+            halves = sequences.chunk(2)
+            first, second = self._side_by_side(works, *halves)
+            share = len(halves[1]) / len(sequences)
+            gradient, *reported = (a.lerp(b, share) for a, b in zip(first, second, strict=True))
+            return [gradient], reported
+
+        def whole(sequences: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+            gradient, *reported = works[0](sequences)
+            return [gradient], reported
+
+        splits = by_rows and rollout.length == 1 < min(len(rollout), self._batch_size)
+        shares: list[Callable[[Any], Sequence[Tensor]]]
+        if self._thread and len(losses) == 2:
+            differentiate, shares = by_network, [partial(alone, 0), partial(alone, 1)]
+        elif self._thread and splits:
+            differentiate, shares = by_halves, [together, together]
+        else:
+            differentiate, shares = whole, [together]
+        works = [taped(each, self._networks, self._batch_size) for each in shares]
         self.optimizer.claim()
         for sequences in rollout.minibatches():
-            gradient, *reported = differentiate(sequences)
+            gradient, reported = differentiate(sequences)
             self.optimizer.step(gradient, learning_rate)
             yield sequences, reported
+
+    def _side_by_side(
+        self, works: Sequence[Callable[[Given], Sequence[Tensor]]], first: Given, second: Given
+    ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        assert self._thread is not None
+        pending = self._thread.submit(works[1], second)
+        return works[0](first), pending.result()
 
     def both(
         self, first: Generator[float, None, First], second: Generator[float, None, Second]
@@ -199,13 +239,6 @@ class SideWork(Generic[Given]):
             return self._thread.submit(self.work.prepare(given)).result
         results = self.work(given)
         return lambda: results
-
-
-def _differentiate(
-    loss: LossFunction, batch: Batch, parameters: list[nn.Parameter]
-) -> list[Tensor]:
-    total, reported = loss(batch)
-    return [flat_gradient(total, parameters), *reported]
 
 
 def _set_up_thread() -> None:

@@ -92,7 +92,6 @@ _SETTLING_STEPS = 1000  # for a trained policy's new critics, before anything el
 # A policy that adapts must be quick to follow its critics, unless only rare losses shape them.
 _WARM_UP_FACTOR_TO_ADAPT, _SETTLING_STEPS_TO_ADAPT, _ANCHOR_WEIGHT_TO_ADAPT = 2, 200, 0.003
 _TRIAL_ROWS = 256
-_TAPE_LEEWAY = 8  # layer norm is slow in torch, so a tape pays for larger networks than usual
 
 
 class DSACPolicy(Policy):
@@ -185,12 +184,12 @@ class DSAC:
         self._critic_optimizer = Adam([*self.critics.parameters(), *self._encoder.parameters()])
         self._actor_weights = self._policy_optimizer.weights[: len(self._anchor_weights)]
         self._critic_weights = self._critic_optimizer.weights[: len(self._target_weights)]
-        size = self._settings.batch_size, _TAPE_LEEWAY
+        rows = self._settings.batch_size
         self._differentiate_critics = taped(
-            self._critic_gradient, [self.critics, self._encoder], *size
+            self._critic_gradient, [self.critics, self._encoder], rows
         )
         self._differentiate_policy = SideWork(
-            taped(self._policy_gradient, [self._actor], *size), device
+            taped(self._policy_gradient, [self._actor], rows), device
         )
 
         self._experience = ExperienceReplay(policy, settings, device)

@@ -116,7 +116,7 @@ class RewardEvents:
             share = min(_FAVORED_SHARE, _MOST_FAVOR * len(favored) / size)
             others = favored[self._places(len(favored), count, self.is_turn_based)]
             rows = np.where(torch.rand(count).numpy() < share, others, rows)
-        return rows
+        return np.asarray(rows)
 
     def _places(self, below: int, count: int, by_age: bool = True) -> Array:
         if self.competes and by_age:

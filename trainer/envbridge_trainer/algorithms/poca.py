@@ -97,10 +97,12 @@ class POCA:
         yield self.buffer.budget(rollout, 2 + self.signals.learns, self.cloning.work(step))
 
         mates, last_mates = self._load_groupmates(rollout)
-        estimates = yield from self.value_estimator.estimate(rollout, (mates, last_mates))
-        log_probs, entropy = yield from current_log_probs(self.policy, rollout)
+        (log_probs, entropy), estimates = yield from self.descent.both(
+            current_log_probs(self.policy, rollout),
+            self.value_estimator.estimate(rollout, (mates, last_mates)),
+        )
         rewards = yield from self.signals.rollout_rewards(rollout)
-        values, baselines = estimates.values.chunk(2, 1)
+        values, baselines = (half.contiguous() for half in estimates.values.chunk(2, 1))
         last_values, _ = estimates.last_values.chunk(2, 1)
         # Posthumous credit: an agent that leaves early is paid what its group stands to earn.
         terminated = rollout.segments.terminated & ~_groupmates(rollout.segments).outlived
@@ -110,7 +112,8 @@ class POCA:
 
         log = LossLog("Policy", "Value", "Baseline")
         losses = [partial(self._loss, targets, rates)]
-        for sequences, reported in self.descent.steps(rollout, losses, rates.learning_rate):
+        minibatches = self.descent.steps(rollout, losses, rates.learning_rate, by_rows=True)
+        for sequences, reported in minibatches:
             self.signals.train_on_minibatch(rollout, sequences)
             log.add(reported, rows := len(sequences) * rollout.length)
             yield rows
@@ -135,7 +138,8 @@ class POCA:
         predicted, _ = self._value_and_baseline(
             inputs, targets.estimates.memory_for(batch), batch.length
         )
-        value, baseline = predicted.chunk(2, 1)
+        signals = len(self.signals.names)
+        value, baseline = predicted[:, :signals], predicted[:, signals:]
         returns, old_baseline = batch.select(targets.returns), batch.select(targets.baselines)
         critic_loss = masked_mean(value_loss(value, returns), batch.valid)
         errors = clipped_value_loss(baseline, old_baseline, returns, rates.epsilon)

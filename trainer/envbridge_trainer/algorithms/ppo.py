@@ -107,7 +107,8 @@ class PPO:
         losses = [partial(self._policy_loss, targets, rates)]
         if not self.settings.shared_critic:
             losses.append(partial(self._critic_loss, targets))
-        for sequences, reported in self.descent.steps(rollout, losses, rates.learning_rate):
+        minibatches = self.descent.steps(rollout, losses, rates.learning_rate, by_rows=True)
+        for sequences, reported in minibatches:
             self.signals.train_on_minibatch(rollout, sequences)
             log.add(reported, rows := len(sequences) * rollout.length)
             yield rows

@@ -4,6 +4,7 @@ import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +13,10 @@ from torch.nn import functional as F
 from envbridge_protos.specs import BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
 from envbridge_trainer.algorithms.batch import Batch
 from envbridge_trainer.algorithms.descent import Adam
+from envbridge_trainer.graphs.tape import taped
 from envbridge_trainer.networks import Actions, Body, Normalizer
 from envbridge_trainer.networks.layers import SwishLayers, normal_linear
+from envbridge_trainer.networks.sensors import SensorEncoder
 from envbridge_trainer.networks.vision import widened
 from envbridge_trainer.settings import (
     CuriositySettings,
@@ -25,7 +28,7 @@ from envbridge_trainer.settings.reward_signals import LearnedSignalSettings
 
 log = logging.getLogger(__name__)
 
-Metrics = dict[str, Tensor]  # scalars, by TensorBoard tag
+Metrics = dict[str, float]  # by TensorBoard tag
 
 _WIDTH = 256
 _FORWARD_WEIGHT, _INVERSE_WEIGHT = 2.0, 8.0
@@ -48,14 +51,34 @@ class LearnedSignal(ABC):
         self.settings = settings
         self._network = network.to(device)
         self._optimizer = Adam(each for each in network.parameters() if each.requires_grad)
+        self._differentiate: Callable[[Any], Sequence[Tensor]] = self._gradient
 
     @abstractmethod
     def rewards(self, batch: Batch) -> Tensor:
         """[N], before `strength`."""
 
-    @abstractmethod
+    def use_tape(self, rows: int) -> None:
+        """For when every batch that it trains on has so many rows."""
+        self._differentiate = taped(self._gradient, [self._network], rows)
+
     def train(self, batch: Batch) -> Metrics:
         """One gradient step."""
+        gradient, values = self._differentiate(self._prepare(batch))
+        self._optimizer.step(gradient, self.settings.learning_rate)
+        return dict(zip(self._tags, values.tolist(), strict=True))
+
+    @abstractmethod
+    def _prepare(self, batch: Batch) -> Any:
+        """What `_loss` needs. Only this may change the network's state."""
+
+    @abstractmethod
+    def _loss(self, given: Any) -> tuple[Tensor, dict[str, Tensor]]:
+        """And scalars to report, by TensorBoard tag."""
+
+    def _gradient(self, given: Any) -> Sequence[Tensor]:
+        loss, reported = self._loss(given)
+        self._tags = list(reported)
+        return self._optimizer.gradient(loss), torch.stack(list(reported.values())).detach()
 
     def state_dict(self) -> dict[str, Tensor]:
         return {
@@ -71,9 +94,6 @@ class LearnedSignal(ABC):
         self._network.load_state_dict(_under("network.", state))
         self._optimizer.load_state_dict(_under("optimizer.", state))
 
-    def _minimize(self, loss: Tensor) -> None:
-        self._optimizer.minimize(loss, self.settings.learning_rate)
-
 
 class Encoder(nn.Module):
     """A normalizer and a body with no memory, since signals see single transitions."""
@@ -86,12 +106,6 @@ class Encoder(nn.Module):
 
     def forward(self, obs: Sequence[Tensor]) -> Tensor:
         return self.body.forward(self.normalizer.forward(obs))[0]
-
-
-def flattened(actions: Actions, branches: Sequence[int]) -> Tensor:
-    """[N, continuous + choices]: each branch's choice is one-hot."""
-    one_hots = (F.one_hot(actions.discrete[:, i], size) for i, size in enumerate(branches))
-    return torch.cat([actions.continuous, *(part.float() for part in one_hots)], 1)
 
 
 def xavier_linear(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
@@ -128,18 +142,19 @@ class Dynamics(nn.Module):
 
     def forward_error(self, before: Tensor, actions: Actions, after: Tensor) -> Tensor:
         """½‖φ(next) - f(φ, action)‖². [N]."""
-        inputs = torch.cat([before, flattened(actions, self._branches)], 1)
+        inputs = torch.cat([before, actions.flattened(self._branches)], 1)
         predicted: Tensor = self.forward_model(inputs)
         return 0.5 * (predicted - after).square().sum(1)
 
     def inverse_error(self, before: Tensor, actions: Actions, after: Tensor) -> Tensor:
         """Squared error summed over dimensions, plus cross-entropy summed over branches. [N]."""
         predicted: Tensor = self.inverse_model(torch.cat([before, after], 1))
-        continuous, *logits = torch.split(predicted, [self._continuous, *self._branches], 1)
-        error = (continuous - actions.continuous).square().sum(1)
-        for branch, each in enumerate(logits):
-            error = error + F.cross_entropy(each, actions.discrete[:, branch], reduction="none")
-        return error
+        start = self._continuous
+        errors = [(predicted[:, :start] - actions.continuous).square()] if start else []
+        for branch, size in enumerate(self._branches):
+            log_probs = predicted[:, start : (start := start + size)].log_softmax(1)
+            errors.append(-log_probs.gather(1, actions.discrete[:, branch, None]))
+        return torch.cat([predicted[:, :0], *errors], 1).sum(1)
 
 
 class Curiosity(LearnedSignal):
@@ -157,14 +172,20 @@ class Curiosity(LearnedSignal):
         error = self._dynamics.forward_error(*self._encoded(batch))
         return error.clamp(max=most) * self._dynamics.trained
 
-    def train(self, batch: Batch) -> Metrics:
+    def _prepare(self, batch: Batch) -> Batch:
         self._dynamics.encoder.normalizer.update(batch.obs)
-        encoded = self._encoded(batch)
+        self._dynamics.trained.fill_(1.0)
+        return Batch(batch.obs, batch.actions, next_obs=batch.next_obs)
+
+    def _loss(self, given: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        encoded = self._encoded(given)
         forward = self._dynamics.forward_error(*encoded).mean()
         inverse = self._dynamics.inverse_error(*encoded).mean()
-        self._minimize(_FORWARD_WEIGHT * forward + _INVERSE_WEIGHT * inverse)
-        self._dynamics.trained.fill_(1.0)
-        return {"Losses/Curiosity Forward Loss": forward, "Losses/Curiosity Inverse Loss": inverse}
+        losses = {
+            "Losses/Curiosity Forward Loss": forward,
+            "Losses/Curiosity Inverse Loss": inverse,
+        }
+        return _FORWARD_WEIGHT * forward + _INVERSE_WEIGHT * inverse, losses
 
     def _encoded(self, batch: Batch) -> tuple[Tensor, Actions, Tensor]:
         encode = self._dynamics.encoder.forward
@@ -196,11 +217,13 @@ class RND(LearnedSignal):
         predicted, target = self._student.body.forward(obs)[0], self._target.forward(obs)[0]
         return (predicted - target).square().sum(1)
 
-    def train(self, batch: Batch) -> Metrics:
+    def _prepare(self, batch: Batch) -> Batch:
         self._student.normalizer.update(batch.obs)
-        loss = self.rewards(batch).mean()
-        self._minimize(loss)
-        return {"Losses/RND Loss": loss}
+        return Batch(batch.obs, batch.actions)
+
+    def _loss(self, given: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        loss = self.rewards(given).mean()
+        return loss, {"Losses/RND Loss": loss}
 
 
 class Bottleneck(nn.Module):
@@ -287,10 +310,20 @@ class GAIL(LearnedSignal):
         estimate = self._discriminator.judge(code, noisy=False).sigmoid()
         return -(1 - estimate * (1 - _EPSILON)).log()
 
-    def train(self, batch: Batch) -> Metrics:
-        discriminator, policy = self._discriminator, self._policy_inputs(batch)
+    def use_tape(self, rows: int) -> None:
+        """The bottleneck's loss changes β, and the penalty needs second derivatives of encoders."""
+        sensors = self._discriminator.encoder.body.sensors
+        assert isinstance(sensors, SensorEncoder)
+        if not (self._discriminator.bottleneck or sensors.images or sensors.entities):
+            super().use_tape(rows)
+
+    def _prepare(self, batch: Batch) -> tuple[list[Tensor], list[Tensor]]:
+        policy = self._policy_inputs(batch)
         rows = torch.randint(len(self._expert[0]), (len(batch),)).to(policy[0].device)
-        expert = [column[rows] for column in self._expert]
+        return [column[rows] for column in self._expert], policy
+
+    def _loss(self, given: tuple[list[Tensor], list[Tensor]]) -> tuple[Tensor, dict[str, Tensor]]:
+        discriminator, (expert, policy) = self._discriminator, given
         expert_code, policy_code = discriminator.encode(expert), discriminator.encode(policy)
         expert_logit, policy_logit = map(discriminator.judge, (expert_code, policy_code))
         confusion = (F.softplus(-expert_logit) + F.softplus(policy_logit)).mean()
@@ -306,13 +339,12 @@ class GAIL(LearnedSignal):
             divergence = bottleneck.divergence(expert_code, policy_code)
             loss = loss + bottleneck.constraint(divergence)
             metrics |= {"Losses/GAIL KL Loss": divergence, "Policy/GAIL Beta": bottleneck.beta}
-        self._minimize(loss)
-        return metrics
+        return loss, metrics
 
     def _gradient_penalty(self, expert: list[Tensor], policy: list[Tensor]) -> Tensor:
         """(‖∇D‖ - 1)², at points between the expert's and the policy's (Gulrajani et al., 2017)."""
         pairs = zip(map(widened, expert), map(widened, policy), strict=True)
-        mixed = [torch.lerp(first, second, torch.rand_like(first)) for first, second in pairs]
+        mixed = [first + (second - first) * torch.rand_like(first) for first, second in pairs]
         if self._penalized is None:
             return mixed[0].new_zeros(())
         sensor = mixed[self._penalized].requires_grad_()
@@ -328,4 +360,4 @@ class GAIL(LearnedSignal):
         if not self._use_actions:
             return list(batch.obs)
         ended = batch.terminated[:, None].float()
-        return [*batch.obs, torch.cat([flattened(actions, self._branches), ended], 1)]
+        return [*batch.obs, torch.cat([actions.flattened(self._branches), ended], 1)]

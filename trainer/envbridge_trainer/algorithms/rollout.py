@@ -116,8 +116,9 @@ class Rollout:
         """Their `rows` and `valid`, as in a `Batch`."""
         if self.length == 1:
             return sequences, None
-        steps = torch.arange(self.length, device=self.device)
         sizes = self._sizes[sequences, None]
+        # Steps that are padding in every sequence are left out, unless a GPU must be waited for.
+        steps = torch.arange(int(sizes.max()) if sizes.is_cpu else self.length, device=self.device)
         rows = self._starts[sequences, None] + torch.minimum(steps, sizes - 1)
         return rows.flatten(), (steps < sizes).flatten()
 
@@ -129,7 +130,7 @@ class Rollout:
             None if self._forbidden is None else self._forbidden.index_select(0, rows),
             None if self._memory is None else self._memory.index_select(0, sequences),
             valid,
-            self.length,
+            len(rows) // len(sequences),
             rows=rows,
             sequences=sequences,
         )

@@ -71,6 +71,9 @@ class RewardSignals:
             for name in self.names
         }
         self._learned = {n: s for n, s in self.by_name.items() if isinstance(s, LearnedSignal)}
+        if not policy.settings.memory:  # or padding would give each minibatch another size
+            for signal in self._learned.values():
+                signal.use_tape(settings.hyperparameters.batch_size)
         self.learns = bool(self._learned)  # whether any of them has a network to train
         # Not among an algorithm's `networks`: a new run should find everything new again.
         self.progress: dict[str, Stateful] = {**self._learned}
@@ -118,7 +121,7 @@ class RewardSignals:
         """One gradient step for each signal that learns."""
         for signal in self._learned.values():
             for tag, value in signal.train(batch).items():
-                self._metrics[tag].append(value.item())
+                self._metrics[tag].append(value)
 
     def train_on_minibatch(self, rollout: Rollout, sequences: Tensor) -> None:
         if self.learns:

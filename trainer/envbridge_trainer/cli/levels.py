@@ -8,17 +8,19 @@ import logging
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.cli.eval import add_playing_flags, play, print_report
 from envbridge_trainer.cli.game_source import count, positive
 from envbridge_trainer.cli.match import REPEATS
 from envbridge_trainer.cli.table import table
-from envbridge_trainer.evaluation.levels import Level, LevelSearch
 from envbridge_trainer.evaluation.policies import load_eval_policy
 from envbridge_trainer.evaluation.tournament import Tournament
 from envbridge_trainer.export.files import SUFFIXES, check_levels, write_level
+
+if TYPE_CHECKING:
+    from envbridge_trainer.evaluation.levels import Level
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +62,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from envbridge_trainer.evaluation.levels import LevelSearch  # it imports torch
+
     _check_aims(args)
     chosen = args.results_dir, args.checkpoint, args.behavior, args.deterministic, args.seed
     agent = load_eval_policy(args.run, *chosen)
@@ -122,7 +126,7 @@ def _check_aims(args: argparse.Namespace) -> None:
         raise EnvbridgeError(f"Levels cannot be told apart in under {_FEWEST_GAMES} --episodes.")
 
 
-def _as_json(level: Level, files: dict[str, Path]) -> dict[str, Any]:
+def _as_json(level: "Level", files: dict[str, Path]) -> dict[str, Any]:
     return {
         "name": level.name,
         "files": {behavior: str(path) for behavior, path in files.items()},
@@ -134,7 +138,7 @@ def _as_json(level: Level, files: dict[str, Path]) -> dict[str, Any]:
     }
 
 
-def _table(levels: Sequence[Level], files: Sequence[dict[str, Path]]) -> Iterator[str]:
+def _table(levels: "Sequence[Level]", files: Sequence[dict[str, Path]]) -> Iterator[str]:
     rows = []
     for level, own in zip(levels, files, strict=True):
         figures = [level.against, str(level.tally)]

@@ -20,6 +20,14 @@ class Actions(NamedTuple):
     continuous: Tensor  # [N, c] float32, before `ActionModel.to_game`
     discrete: Tensor  # [N, b] int64
 
+    def flattened(self, branches: Sequence[int]) -> Tensor:
+        """[N, continuous + choices]: each branch's choice is one-hot."""
+        one_hots = (
+            (self.discrete[:, i, None] == torch.arange(size, device=self.discrete.device)).float()
+            for i, size in enumerate(branches)
+        )
+        return torch.cat([self.continuous, *one_hots], 1)
+
 
 class ActionLogProbs(NamedTuple):
     continuous: Tensor  # [N, c], one for each dimension

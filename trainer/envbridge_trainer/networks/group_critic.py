@@ -39,6 +39,7 @@ class GroupCritic(nn.Module):
         self._branches = spec.action_spec.discrete_branches
         action_size = spec.action_spec.continuous_size + sum(self._branches)
         self.sensors = SensorEncoder(spec.observation_specs, settings)
+        self._has_heavy_sensors = not all(each.is_light for each in self.sensors.images.values())
         self.seeing = embedding_linear(self.sensors.output_size, width)
         self.doing = embedding_linear(self.sensors.output_size + action_size, width)
         self.attention = Attention(width)
@@ -66,7 +67,7 @@ class GroupCritic(nn.Module):
         # Both estimates go through as one batch: N rows for the value, N for the baseline.
         members = own.repeat(2, 1).unsqueeze(1)
         absent = own.new_zeros(len(members), 1)
-        if (groupmates >= 0).any():
+        if groupmates.shape[1] and len(entries.actions.discrete):
             members = torch.cat([members, self._embed(entries, groupmates)], 1)
             absent = torch.cat([absent, (groupmates < 0).float().repeat(2, 1)], 1)
         x = self.layers.forward(self.attention.forward(members, absent))
@@ -76,13 +77,16 @@ class GroupCritic(nn.Module):
             memory = torch.cat(memory.chunk(2), 1)
         count = (1 - absent).sum(1, keepdim=True)
         estimates = self.heads.forward(torch.cat([x, 2 * count / self.largest_group - 1], 1))
-        return torch.cat(estimates.chunk(2), 1), memory
+        return torch.cat([estimates[: len(own)], estimates[len(own) :]], 1), memory
 
     def _embed(self, entries: GroupmateBatch, groupmates: Tensor) -> Tensor:
-        """[2N, G, width]: without their actions, then with. Each entry is encoded once."""
-        needed, places = torch.unique(groupmates.clamp(min=0), return_inverse=True)
-        seen, _ = self.sensors.forward([column[needed] for column in entries.obs])
-        continuous, discrete = (part[needed] for part in entries.actions)
-        choices = [F.one_hot(discrete[:, i], size).float() for i, size in enumerate(self._branches)]
-        embedded = self.seeing(seen), self.doing(torch.cat([seen, continuous, *choices], 1))
-        return torch.cat([F.embedding(places, F.silu(each)) for each in embedded])
+        """[2N, G, width]: without their actions, then with."""
+        needed, places = groupmates.clamp(min=0).flatten(), None
+        if self._has_heavy_sensors:  # each entry is then encoded once, which no tape can replay
+            needed, places = torch.unique(needed, return_inverse=True)
+        seen, _ = self.sensors.forward([column.index_select(0, needed) for column in entries.obs])
+        actions = Actions(*(part.index_select(0, needed) for part in entries.actions))
+        doing = torch.cat([seen, actions.flattened(self._branches)], 1)
+        both = F.silu(torch.stack([self.seeing(seen), self.doing(doing)]))
+        both = both if places is None else both.index_select(1, places)
+        return both.reshape(-1, groupmates.shape[1], both.shape[2])

@@ -1,19 +1,11 @@
 """Small building blocks."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import handle_torch_function, has_torch_function
-
-from envbridge_trainer.networks.devices import cpu_has_bfloat16
-
-# Exports and the recorded gradient steps of small networks stay below these. They cannot take the
-# convolution in `_linear`.
-_MANY_PRODUCTS, _MANY_ROWS = 2**25, 256
-_IMAGES = 16  # the fewest for which torch hands a 1x1 convolution to oneDNN
 
 # No network learns from an unscaled input beyond this. Every float32 above it is a whole number.
 _HUGE = 2.0**23
@@ -64,22 +56,8 @@ class SwishLayers(nn.ModuleList):
 
     def forward(self, x: Tensor) -> Tensor:
         for layer in self:
-            x = F.silu(_linear(x, layer.weight, layer.bias))
+            x = F.silu(layer.forward(x))
         return x
-
-
-def _linear(x: Tensor, weight: Any, bias: Any) -> Tensor:
-    """`F.linear`, or for a large minibatch the same sums as a 1x1 convolution.
-
-    On AMD's Zen 5, torch's convolutions (oneDNN) are twice as fast as its matrix products (MKL).
-    With only AVX2 they are slower. Support for bfloat16 serves to tell such processors apart.
-    """
-    rows = x.shape[0]
-    large = rows >= _MANY_ROWS and rows * weight.numel() >= _MANY_PRODUCTS
-    if not (large and x.ndim == 2 and rows % _IMAGES == 0 and x.is_cpu and cpu_has_bfloat16()):
-        return F.linear(x, weight, bias)
-    pixels = x.reshape(_IMAGES, -1, 1, x.shape[1]).permute(0, 3, 1, 2)
-    return F.conv2d(pixels, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(rows, -1)
 
 
 class HyperLayer(nn.Module):

@@ -12,6 +12,7 @@ from envbridge_trainer.networks.layers import normal_linear
 _SMALLEST_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}
 # A minibatch of this many values gains more from bfloat16 than converting the weights costs.
 _BFLOAT16_PIXELS = 2**20
+_LIGHT_CELLS = 144
 
 # (channels, kernel, stride) of each convolution
 _CONVOLUTIONS: dict[str, list[tuple[int, int, int]]] = {
@@ -54,6 +55,7 @@ class ImageEncoder(nn.Module):
         # On the CPU it speeds up 3x3 convolutions. With the large strides of the other types, it
         # pays only if the pixels are reordered once for many passes, as a rollout does.
         self.channels_last = kind in ("resnet", "match3")
+        self.is_light = kind != "resnet" and spec.shape[1] * spec.shape[2] <= _LIGHT_CELLS
 
     def forward(self, image: Tensor) -> Tensor:
         if self.channels_last and image.is_cpu:
@@ -61,7 +63,7 @@ class ImageEncoder(nn.Module):
         # Decisions stay exact, and so do exports, which are made from a frozen copy.
         learns = self.dense.weight.requires_grad and not torch.is_inference_mode_enabled()
         large = image.shape.numel() >= _BFLOAT16_PIXELS
-        if learns and large and image.is_cpu and cpu_has_bfloat16():
+        if learns and large and not self.is_light and image.is_cpu and cpu_has_bfloat16():
             with torch.autocast("cpu", torch.bfloat16):
                 return self._encode(image).float()
         return self._encode(image)

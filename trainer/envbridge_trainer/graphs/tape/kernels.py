@@ -1,10 +1,15 @@
 """How each of torch's kernels is written for onnxruntime: those that small networks use."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 from onnx import helper
 from torch import Tensor
 
@@ -12,6 +17,8 @@ from envbridge_trainer.graphs.builder import OnnxGraph
 
 Operand = Tensor | Sequence[int] | float | str | None
 Kernel = Callable[..., str | list[str]]
+
+_TO_CHANNELS_LAST = [0, 2, 3, 1]
 
 
 class TapeGraph(OnnxGraph):
@@ -70,6 +77,18 @@ def _as(operator: str) -> Kernel:
     return lambda op, *operands: op(operator, *operands)
 
 
+def _with_bounds(operator: str) -> Kernel:
+    """Numbers take the type of the tensor that they are compared with."""
+
+    def compare(op: KernelWriter, x: Tensor, *bounds: Tensor | float | None) -> str:
+        typed = (
+            op.graph.read(x.new_tensor(y)) if isinstance(y, int | float) else y for y in bounds
+        )
+        return op(operator, x, *typed)
+
+    return compare
+
+
 def _arithmetic(operator: str) -> Kernel:
     return lambda op, *operands: op(operator, *(_promoted(op, x) for x in operands))
 
@@ -102,6 +121,13 @@ def _reduction(operator: str) -> Kernel:
         return op(operator, _promoted(op, x), axes, keepdims=int(keep))
 
     return reduce
+
+
+def _sum(op: KernelWriter, x: Tensor, axes: Sequence[int] | None = None, keep: bool = False) -> str:
+    """A bias's gradient is a sum over rows, which a product does faster than ReduceSum."""
+    if x.ndim == 2 and axes == [0] and x.is_floating_point():
+        return _reshape(op, op("Gemm", op.graph.read(torch.ones(1, len(x))), x))
+    return str(_reduction("ReduceSum")(op, x, axes, keep))
 
 
 def _reshape(op: KernelWriter, x: Operand, *_: object) -> str:
@@ -202,10 +228,43 @@ def _select_backward(
     return _pad(op, op("Unsqueeze", slope, [axis]), shape[axis], axis, index, index + 1)
 
 
+def _patches(op: KernelWriter, x: Tensor, weight: Tensor, stride: Any, padding: Any) -> str:
+    """What each output cell reads, as [images * cells, kernel cells * channels].
+
+    One product with these is several times faster than onnxruntime's Conv on small images.
+    """
+    images, channels = x.shape[:2]
+    cells = op("Reshape", op("Transpose", x, perm=_TO_CHANNELS_LAST), [images, -1, channels])
+    if weight.shape[2:].numel() * math.prod(stride) > 1 or any(padding):
+        if any(padding):
+            cells = op("Pad", cells, [0, 1], None, [1])
+        cells = op("Gather", cells, _cells_read(x, weight, stride, padding).tolist(), axis=1)
+    return op("Reshape", cells, [-1, weight.shape[1:].numel()])
+
+
+def _cells_read(x: Tensor, weight: Tensor, stride: Any, padding: Any) -> NDArray[np.int64]:
+    """For each place in the patches, its cell of the image. Padding is the one after the last."""
+    count = x.shape[2:].numel()
+    cells = np.arange(count).reshape(x.shape[2:])
+    cells = np.pad(cells, [(each, each) for each in padding], constant_values=count)
+    return sliding_window_view(cells, weight.shape[2:])[:: stride[0], :: stride[1]].ravel()
+
+
+def _as_rows(op: KernelWriter, x: Tensor, width: int) -> str:
+    return op("Reshape", op("Transpose", x, perm=_TO_CHANNELS_LAST), [-1, width])
+
+
+def _as_images(op: KernelWriter, rows: str, like: Tensor) -> str:
+    shape = [like.shape[axis] for axis in _TO_CHANNELS_LAST]
+    return op("Transpose", op("Reshape", rows, shape), perm=[0, 3, 1, 2])
+
+
 def _convolution(
-    op: KernelWriter, x: Tensor, weight: Tensor, bias: Tensor, _stride: Any, padding: Any, *_: Any
+    op: KernelWriter, x: Tensor, weight: Tensor, bias: Tensor, stride: Any, padding: Any, *_: Any
 ) -> str:
-    return op("Conv", x, weight, bias, pads=2 * list(padding))
+    patches = _patches(op, x, weight, stride, padding)
+    filters = _as_rows(op, weight, weight.shape[1:].numel())
+    return _as_images(op, op("Gemm", patches, filters, bias, transB=1), op.result)
 
 
 def _convolution_backward(
@@ -214,22 +273,31 @@ def _convolution_backward(
     x: Tensor,
     weight: Tensor,
     _sizes: Any,
-    _stride: Any,
+    stride: Any,
     padding: Any,
-    *rest: Any,
+    *_: Any,
 ) -> list[str]:
-    """For stride 1. The weights' gradient is the same convolution, across the batch."""
-    swap, pads, needs_input = [1, 0, 2, 3], 2 * list(padding), rest[-1][0]
-    across = (op("Transpose", each, perm=swap) for each in (x, slope))
-    return [
-        op("ConvTranspose", slope, weight, pads=pads) if needs_input else "",
-        op("Transpose", op("Conv", *across, pads=pads), perm=swap),
-        op("ReduceSum", slope, [0, 2, 3], keepdims=0),
-    ]
+    """A gradient that nothing needs is dropped when the graph is finished."""
+    rows, (images, channels) = _as_rows(op, slope, len(weight)), x.shape[:2]
+    of_weight = op("Gemm", rows, _patches(op, x, weight, stride, padding), transA=1)
+    of_patches = op("Gemm", rows, _as_rows(op, weight, weight.shape[1:].numel()))
+    read = _cells_read(x, weight, stride, padding)
+    if not np.array_equal(read, cells := np.arange(x.shape[2:].numel())):
+        # Each cell sums the places that read it. A row of zeros makes their numbers equal.
+        places = [np.flatnonzero(read == cell).tolist() for cell in cells]
+        slots = list(zip_longest(*places, fillvalue=len(read)))
+        padded = op("Pad", op("Reshape", of_patches, [images, -1, channels]), [0, 1], None, [1])
+        of_patches = op("Sum", *(op("Gather", padded, slot, axis=1) for slot in slots))
+    of_bias = op("ReduceSum", rows, [0], keepdims=0)
+    return [_as_images(op, of_patches, x), _as_images(op, of_weight, weight), of_bias]
+
+
+def _leaky_relu_backward(op: KernelWriter, slope: Tensor, y: Tensor, leak: float, _: bool) -> str:
+    return op("Mul", slope, op("HardSigmoid", op("Relu", y), alpha=1e30, beta=leak))
 
 
 # These make the same values each time, whatever they are given.
-FILLS = {"new_zeros", "ones_like", "zeros_like"}
+FILLS = {"empty_like", "new_zeros", "ones_like", "zeros_like"}
 
 
 # By the kernel's name in `torch.ops.aten`. Each covers the forms that the networks and losses use.
@@ -251,28 +319,30 @@ KERNELS: dict[str, Kernel] = {
     "baddbmm": lambda op, bias, a, b: op("Add", bias, op("MatMul", a, b)),
     "bmm": _as("MatMul"),
     "cat": lambda op, parts, axis=0: op("Concat", *[x for x in parts if x.numel()], axis=axis),
-    "clamp": _as("Clip"),
-    "clamp_max": _as("Min"),
-    "clamp_min": _as("Max"),
+    "clamp": _with_bounds("Clip"),
+    "clamp_max": _with_bounds("Min"),
+    "clamp_min": _with_bounds("Max"),
     "clone": lambda op, x, **_: op("Identity", x),
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,
     "div": _arithmetic("Div"),
-    "eq": _as("Equal"),
+    "eq": _with_bounds("Equal"),
     "exp": _as("Exp"),
     "expand": lambda op, x, _: op("Expand", x, op.result.shape),
     "gather": lambda op, x, axis, index: op("GatherElements", x, index, axis=axis),
-    "ge": _as("GreaterOrEqual"),
-    "gt": _as("Greater"),
+    "ge": _with_bounds("GreaterOrEqual"),
+    "gt": _with_bounds("Greater"),
     "index": _index,
     "index_add": _index_add,
     "index_select": lambda op, x, axis, index: op("Gather", x, index, axis=axis),
-    "le": _as("LessOrEqual"),
+    "leaky_relu": lambda op, x, leak=0.01: op("LeakyRelu", x, alpha=leak),
+    "leaky_relu_backward": _leaky_relu_backward,
+    "le": _with_bounds("LessOrEqual"),
     "log": _as("Log"),
     "logical_and": _as("And"),
     "logical_not": _as("Not"),
     "logical_or": _as("Or"),
-    "lt": _as("Less"),
+    "lt": _with_bounds("Less"),
     "masked_fill": lambda op, x, mask, fill: op("Where", mask, fill, x),
     "maximum": _as("Max"),
     "mean": _reduction("ReduceMean"),
@@ -288,12 +358,14 @@ KERNELS: dict[str, Kernel] = {
     "pow": _power,
     "reciprocal": _as("Reciprocal"),
     "relu": _as("Relu"),
+    "repeat": lambda op, x, counts: op("Tile", x, counts),
     "rsub": lambda op, x, y: op("Sub", y, x),
     "scatter_add": _scatter_add,
     "select": _select,
     "select_backward": _select_backward,
     "sgn": _as("Sign"),
     "sigmoid": _as("Sigmoid"),
+    "sigmoid_backward": lambda op, slope, y: op("Mul", slope, op("Mul", y, op("Sub", 1, y))),
     "silu": lambda op, x: op("Mul", x, op("Sigmoid", x)),
     "silu_backward": _silu_backward,
     "slice": _slice,
@@ -308,7 +380,7 @@ KERNELS: dict[str, Kernel] = {
         "Concat", *[op("Unsqueeze", x, [axis]) for x in parts], axis=axis
     ),
     "sub": lambda op, x, y, alpha=1: op("Sub", x, _scaled(op, y, alpha)),
-    "sum": _reduction("ReduceSum"),
+    "sum": _sum,
     "t": _transpose,
     "tanh": _as("Tanh"),
     "tanh_backward": lambda op, slope, y: op("Mul", slope, op("Sub", 1, op("Mul", y, y))),

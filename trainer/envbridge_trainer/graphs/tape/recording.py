@@ -106,9 +106,14 @@ class KernelTracer(TorchDispatchMode):
     def _name(self, tensor: Tensor) -> str:
         names, view = self._names[_storage(tensor)], _view(tensor)
         if view not in names:
-            if _storage(tensor) in self._made or not tensor.is_contiguous():
+            order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+            stored = tensor.detach() if tensor.is_contiguous() else tensor.detach().permute(order)
+            if _storage(tensor) in self._made or not stored.is_contiguous():
                 raise Unrecordable("it reads a view that was not followed")
-            names[view] = self._graph.read(tensor.detach())
+            names[view] = self._graph.read(stored)
+            if not tensor.is_contiguous():
+                back = [order.index(axis) for axis in range(tensor.ndim)]
+                names[view] = self._graph.add("Transpose", names[view], perm=back)
         return names[view]
 
 

@@ -19,8 +19,6 @@ from envbridge_trainer.graphs.tape.recording import (
     RecordedGraph,
     leaves,
 )
-from envbridge_trainer.networks.attention import EntityEncoder
-from envbridge_trainer.networks.group_critic import GroupCritic
 from envbridge_trainer.networks.layers import HyperLayer, Memory
 from envbridge_trainer.networks.vision import ImageEncoder
 
@@ -29,30 +27,33 @@ log = logging.getLogger(__name__)
 Given = TypeVar("Given")
 Work = Callable[[Given], Sequence[Tensor]]
 
-# Weights times rows. Past this, arithmetic takes more time than torch's overhead for each call.
-_LARGEST = 2e7
+# Weights times rows. Past the first, arithmetic takes longer than torch's overhead for each call.
+# Past the second, the memory that a tape keeps is no longer worth its speed.
+_SMALL, _LARGEST = 2e7, 4e9
 _PER_THREAD = 1_500_000  # in the same unit: a thread with less to do is not worth waking
 _PIECES = 8
 _MOST_MISMATCHES = 20
-# ML-Agents' encoders and memory stay in torch.
-_UNSUPPORTED = (ImageEncoder, EntityEncoder, GroupCritic, HyperLayer, Memory)
 
 
-def is_small(networks: Sequence[nn.Module], rows: int, leeway: float = 1) -> bool:
+def is_small(networks: Sequence[nn.Module], rows: int) -> bool:
     """Whether a minibatch of so many rows costs more in torch's calls than in arithmetic."""
-    return _size(networks, rows) <= _LARGEST * leeway
+    return _size(networks, rows) <= _SMALL
 
 
-def taped(
-    work: Work[Given], networks: Sequence[nn.Module], rows: int, leeway: float = 1
-) -> Work[Given]:
-    """`work` on a `Tape`, if the networks that it trains are small, on the CPU and supported."""
-    modules = [module for network in networks for module in network.modules()]
-    supported = not any(isinstance(module, _UNSUPPORTED) for module in modules)
+def taped(work: Work[Given], networks: Sequence[nn.Module], rows: int) -> Work[Given]:
+    """`work` on a `Tape`, if the networks that it trains are on the CPU and gain from one."""
+    supported = not any(_stays_in_torch(part) for each in networks for part in each.modules())
     on_cpu = next(networks[0].parameters()).is_cpu
-    if not (supported and on_cpu and is_small(networks, rows, leeway)):
+    if not (supported and on_cpu and _size(networks, rows) <= _LARGEST):
         return work
     return Tape(work, max(1, min(torch.get_num_threads(), _size(networks, rows) // _PER_THREAD)))
+
+
+def _stays_in_torch(module: nn.Module) -> bool:
+    """torch has single kernels for an LSTM's sequences and for large images, which are faster."""
+    if isinstance(module, ImageEncoder):
+        return not module.is_light
+    return isinstance(module, HyperLayer | Memory)
 
 
 def _size(networks: Sequence[nn.Module], rows: int) -> int:
