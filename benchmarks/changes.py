@@ -128,14 +128,14 @@ class Regatta(Dock):
 
 
 GAMES = {game.__name__.lower(): game for game in (Guard, Singer, Regatta, Miner)}
-MOST_STEPS = {"dsac": 50_000, "ppo": 300_000}  # of each run after the change; twice those before
+MOST_STEPS = {"dsac": 50_000, "ppo": 300_000}  # of each run
 AGENTS = {"dsac": 16, "ppo": 48}
 
 
 def compare(game: Any, trainer: str, behavior: dict[str, Any], seed: int, results: Path) -> str:
     most, agents = MOST_STEPS[trainer], AGENTS[trainer]
     before = train(
-        game(seed, agents, False), behavior, results / "before", most // 2, seed=seed
+        game(seed, agents, False), behavior, results / "before", most, seed=seed
     ).last
     kept, fresh = (
         train(

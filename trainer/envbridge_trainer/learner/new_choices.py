@@ -11,7 +11,7 @@ from envbridge_trainer.data import Segments, join_observations
 from envbridge_trainer.networks import Policy
 from envbridge_trainer.networks.action_model import LOGIT_LIMIT
 
-_LARGEST_SHARE = 0.05  # of the decisions
+_LARGEST_SHARE = 0.2  # of the decisions
 _SCORE_SPENT = 0.12  # the share of the score that trying may cost
 _LONGEST_EPISODE = 500  # steps. In a longer one, the tries may cost more.
 _EFFECT_STEPS = 8  # after a decision, in which its harm must show
@@ -47,13 +47,14 @@ class NewChoices:
 
     @property
     def share(self) -> float:
-        """Of the decisions, that should try a new choice. One more fatal try is always assumed."""
+        """Of the decisions, that should try a new choice."""
         others, (tries, rewards, losses) = self._outcomes
         usual = tries * others / max(1.0, others[0])
         length = min(_LONGEST_EPISODE, self._steps / (1 + self._episodes))
         score = length * self._reward_sizes / self._steps or 1.0
         episodes_lost = max(0.0, (usual[1] - rewards) / score, losses - usual[2])
-        return float(min(_LARGEST_SHARE, _SCORE_SPENT / length * (tries + 1) / (episodes_lost + 1)))
+        episodes_lost += 1 / np.sqrt(tries + 1)  # the first try is taken to be fatal
+        return float(min(_LARGEST_SHARE, _SCORE_SPENT / length * (tries + 1) / episodes_lost))
 
     def add(self, segments: Segments) -> None:
         self._recent.append(segments)
