@@ -163,7 +163,7 @@ def _replay(written: BehaviorSettings, found: BehaviorFound, sync: bool) -> Reci
             # A slow game leaves time for more. With --sync it would have to wait for them.
             "steps_per_update": 1.0 if sync else 0.25,
             "learning_rate_schedule": "inverse_sqrt",
-            "weight_decay": 0.1,
+            "weight_decay": 0.3,
             "grow_horizon": "gamma" not in written.reward_signals["extrinsic"].model_fields_set,
         },
         "network_settings": {
