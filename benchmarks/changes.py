@@ -134,9 +134,7 @@ AGENTS = {"dsac": 16, "ppo": 48}
 
 def compare(game: Any, trainer: str, behavior: dict[str, Any], seed: int, results: Path) -> str:
     most, agents = MOST_STEPS[trainer], AGENTS[trainer]
-    before = train(
-        game(seed, agents, False), behavior, results / "before", most, seed=seed
-    ).last
+    before = train(game(seed, agents, False), behavior, results / "before", most, seed=seed).last
     kept, fresh = (
         train(
             game(seed, agents, True),

@@ -32,10 +32,10 @@ def play(
     env_id: str,
     game: "Game",
     *,
-    envs: int = 1,
+    envs: int | None = 1,
     on_episode: Callable[[int, float], object] | None = None,
 ) -> None:
-    """Plays `envs` copies until the trainer finishes, and closes the game.
+    """Plays `envs` copies until the trainer finishes, and closes the game. None chooses how many.
 
     `on_episode` gets the game's steps so far and the return, whenever an agent's episode ends.
     """

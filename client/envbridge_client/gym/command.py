@@ -49,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("id", metavar="ID", help="a registered id, MODULE:ID, a PettingZoo MODULE, MODULE:FACTORY")
-    add("--envs", type=int, default=1, metavar="N", help="copies in this game (default: 1)")
+    add("--envs", type=int, metavar="N", help="copies in this game (default: for 16 agents)")
     add("--port", "--mlagents-port", type=int, default=5004, help="the trainer's (default: 5004)")
     add("--host", default="localhost", help="the trainer's (default: localhost)")
     add("--tls-ca", metavar="FILE", help="trust this PEM certificate, not the public authorities")

@@ -1,6 +1,8 @@
 """Steps several copies of an environment, with one exchange for all of them."""
 
 import itertools
+import logging
+import math
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -12,17 +14,36 @@ from envbridge_client.errors import UsageError
 from envbridge_client.game import Game
 from envbridge_client.gym.loading import make_world
 from envbridge_client.gym.spaces import GymSpaces
-from envbridge_client.gym.worlds import AgentUpdate, World
+from envbridge_client.gym.worlds import AgentUpdate, ParallelWorld, World
 from envbridge_client.sensors import whole_number
+
+logger = logging.getLogger(__name__)
 
 OnEpisode = Callable[[int, float], object] | None
 
+_AGENTS_IN_A_MESSAGE = 16
 
-def play_copies(env_id: str, game: Game, envs: int, on_episode: OnEpisode) -> None:
-    count = whole_number(envs, 1, "The number of environments")
+
+def play_copies(env_id: str, game: Game, envs: int | None, on_episode: OnEpisode) -> None:
+    count = None if envs is None else whole_number(envs, 1, "The number of environments")
     with ExitStack() as stack:
-        worlds = [stack.enter_context(closing(make_world(env_id))) for _ in range(count)]
+        worlds = [stack.enter_context(closing(make_world(env_id)))]
+        try:
+            while len(worlds) < (count or _usual_copies(worlds[0])):
+                worlds.append(stack.enter_context(closing(make_world(env_id))))
+        except UsageError as error:  # such as one that listens on a fixed port
+            if count:
+                raise
+            logger.warning("Only %d of it can run. %s", len(worlds), error)
         game.run(_Player(game, worlds, on_episode).play)
+
+
+def _usual_copies(world: World) -> int:
+    """Enough to share the cost of a message, unless each would open a window."""
+    if getattr(world.env, "render_mode", None) == "human":
+        return 1
+    at_once = len(world.possible_agents) if isinstance(world, ParallelWorld) else 1
+    return math.ceil(_AGENTS_IN_A_MESSAGE / max(1, at_once))
 
 
 def behavior_names(env_id: str) -> list[str]:

@@ -121,3 +121,16 @@ def herd_in_turns():
 
 
 gymnasium.register("Endings-v0", Endings, disable_env_checker=True)
+
+
+class Windowed(Endings):
+    render_mode = "human"
+
+
+_LICENCES = iter(range(2))
+
+
+def twice_at_most():
+    if next(_LICENCES, None) is None:
+        raise OSError("The port is taken.")
+    return Endings()

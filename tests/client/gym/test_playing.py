@@ -54,6 +54,16 @@ def test_a_reset_starts_afresh_without_endings(serve):
     assert story(steps[2:], "Endings?team=0") == [([1, 0], 0, "asks")]
 
 
+@pytest.mark.parametrize(
+    ("make", "copies"),
+    [("Endings", 16), ("Windowed", 1), ("twice_at_most", 2)],
+)
+def test_the_number_of_copies_is_chosen(serve, make, copies):
+    steps = converse(serve, f"{OURS}:{make}", 1, envs=None)
+    (name,) = steps[0].unity_output.rl_output.agentInfos
+    assert len(entries(steps[0], name)) == copies
+
+
 def test_copies_differ_and_follow_the_trainers_seed(serve):
     def starts(seed):
         told = story(converse(serve, "CartPole-v1", 1, envs=3, seed=seed), "CartPole-v1?team=0")

@@ -81,7 +81,7 @@ _ANCHOR_WEIGHT, _ANCHOR_RATE = (
 )  # weights and temperatures are in units of the bins
 # In self-play, for games of up to so many choices. The steps are gradient steps.
 _CHOICES_IN_A_GAME = 10
-_COMPETING_TEMPERATURES, _COOLING_STEPS = (0.3, 0.06), 2000  # the lowest, at first and in the end
+_COMPETING_TEMPERATURES, _COOLING_STEPS = (0.3, 0.03), 2000  # the lowest, at first and in the end
 _COMPETING_ANCHOR_WEIGHT, _COMPETING_ANCHOR_RATE = 0.3, 8  # the rate is over the steps so far
 _STEPS_AT_FULL_RATE = 25_000  # after which `inverse_sqrt` has lowered the learning rate by 30%
 

@@ -33,7 +33,7 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
         "--gym-envs",
         type=int,
         metavar="N",
-        help="copies of it in each of the --num-envs processes (default: 1)",
+        help="copies of it in each of the --num-envs processes (default: for 16 agents)",
     )
     flags.add_argument(
         "--godot",

@@ -23,7 +23,7 @@ class GymEngine(Engine):
     output_is_log = True
     connection_advice = "allow more if the environment is slow to make"
 
-    def __init__(self, env_id: str, copies: int) -> None:
+    def __init__(self, env_id: str, copies: int | None) -> None:
         self._id, self._copies = env_id, copies
 
     def program(self, env: EnvSettings) -> str:
@@ -39,7 +39,8 @@ class GymEngine(Engine):
 
     def arguments(self, options: BuildOptions, worker: int, port: int) -> list[str]:
         player = ["-u", "-m", "envbridge_client.gym", self._id]
-        return [*player, f"--envs={self._copies}", f"--port={port}", *options.arguments]
+        copies = [f"--envs={self._copies}"] if self._copies else []
+        return [*player, *copies, f"--port={port}", *options.arguments]
 
 
 class GodotEngine(Engine):

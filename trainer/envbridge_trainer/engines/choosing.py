@@ -44,8 +44,7 @@ def choose_engine(
 ) -> tuple[RunSettings, Engine]:
     """Also gives the settings as that engine needs them, and imports a Godot project."""
     if options.gym is not None:
-        copies = 1 if options.gym_envs is None else options.gym_envs
-        if copies < 1:
+        if (copies := options.gym_envs) is not None and copies < 1:
             raise EnvbridgeError(f"--gym-envs must be 1 or more, not {copies}.")
         gym.check(options.gym)
         return _on_free_ports(settings, env_path=None), GymEngine(options.gym, copies)
