@@ -1,8 +1,9 @@
-"""Times envbridge on four mock scenes, beside other trainers. Run it on a quiet machine."""
+"""Times envbridge on mock scenes, beside other trainers. Run it on a quiet machine."""
 
 import argparse
 import importlib.util
 import logging
+import math
 import shutil
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -47,6 +48,7 @@ def _arguments() -> argparse.Namespace:
     )
     parser.add_argument("--only", action="append", choices=SCENES, help="may be repeated")
     parser.add_argument("--seeds", nargs="+", type=int, help="default: 1 2 3")
+    parser.add_argument("--seconds", type=float, help="for each run, in place of the scene's steps")
     parser.add_argument(
         "--quick", action="store_true", help="one seed and two updates: a check, not a measurement"
     )
@@ -61,9 +63,10 @@ def _arguments() -> argparse.Namespace:
 def _runs(scene: TimedScene, seed: int, args: argparse.Namespace) -> Iterator[tuple[str, Result]]:
     buffer = scene.config["hyperparameters"]["buffer_size"]
     steps = int(_QUICK_BUFFERS * buffer) if args.quick else scene.scored_at
-    yield table.OURS, race(ENVBRIDGE, scene, seed, steps)
+    limits = (math.inf, args.seconds) if args.seconds else (steps, math.inf)
+    yield table.OURS, race(ENVBRIDGE, scene, seed, *limits)
     if args.peer:
-        yield "peer", race(args.peer, scene, seed, steps)
+        yield "peer", race(args.peer, scene, seed, *limits)
     if args.sb3 and scene.name in _SB3_SCENES:
         for threads, name in _SB3_BY_THREADS.items():
             yield name, call_apart("benchmarks.speed.sb3:train", scene, seed, steps, threads)

@@ -11,6 +11,7 @@ import time
 import timeit
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.queues import Queue
 from typing import Any
 from unittest.mock import patch
@@ -29,7 +30,8 @@ from envbridge_protos.names import full_behavior_name
 from envbridge_protos.rpc import EXCHANGE_METHOD
 from envbridge_protos.specs import BehaviorSpec
 from envbridge_trainer.algorithms.factory import make_algorithm
-from envbridge_trainer.data import Segments
+from envbridge_trainer.data import Groupmates, Segments
+from envbridge_trainer.graphs.tape import Tape
 from envbridge_trainer.settings import BehaviorSettings
 
 _WIRE_SECONDS = 2
@@ -115,22 +117,33 @@ def _flops_per_step(scene: TimedScene, spec: BehaviorSpec) -> float:
     settings = BehaviorSettings.model_validate(scene.config | {"hyperparameters": small})
     with patch.dict(os.environ, OMP_NUM_THREADS="1"):  # the counter would miss a second thread
         algorithm = make_algorithm(spec, settings, torch.device("cpu"))
-    algorithm.add(_segment(scene, steps))
+    algorithm.add(_segment(scene, steps, algorithm.policy.memory_size))
     untaped = patch("envbridge_trainer.graphs.tape.replay._LARGEST", 0)  # it would miss replays
-    with untaped, FlopCounterMode(display=False) as counter:
+    unfused = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)  # and an LSTM's products
+    with untaped, unfused, FlopCounterMode(display=False) as counter:
         for _ in algorithm.update(0):
             pass
     return float(counter.get_total_flops() / steps)
 
 
-def _segment(scene: TimedScene, steps: int) -> Segments:
+def _segment(scene: TimedScene, steps: int, memory_size: int) -> Segments:
     rows = np.arange(steps) % scene.agents
     obs = tuple(batch[rows] for batch in scene.observe())
     actions, zeros, one_zero = scene.expert(obs, rows), np.zeros(steps, int), np.zeros(1, int)
+    itself = np.arange(steps)[:, None]  # as its one groupmate
+    mates = Groupmates(
+        obs=obs,
+        continuous=actions.continuous,
+        discrete=actions.discrete,
+        entries=itself,
+        reward=np.zeros(steps, np.float32),
+        last_entries=itself[:1],
+        outlived=np.array([False]),
+    )
     return Segments(
         obs=obs,
         forbidden=np.zeros((steps, sum(scene.actions.discrete_branches)), bool),
-        memory=np.zeros((steps, 0), np.float32),
+        memory=np.zeros((steps, memory_size), np.float32),
         continuous=actions.continuous,
         discrete=actions.discrete.astype(np.int64),
         reward=np.ones(steps, np.float32),
@@ -146,13 +159,19 @@ def _segment(scene: TimedScene, steps: int) -> Segments:
         episode=one_zero,
         game=one_zero,
         team=one_zero,
+        groupmates=None if scene.groups() is None else mates,
     )
 
 
 def _flops_per_second(size: int = 768) -> float:
-    """The best of many float32 matrix products on one core."""
-    left, right, product = torch.randn(3, size, size)
-    seconds = min(timeit.repeat(lambda: torch.mm(left, right, out=product), number=1, repeat=40))
+    """The best of many float32 matrix products on one core, in torch or in onnxruntime."""
+    left, right = torch.randn(2, size, size)
+
+    def multiply(_: None) -> list[torch.Tensor]:
+        return [left @ right]
+
+    works = partial(multiply, None), partial(Tape(multiply), None)
+    seconds = min(min(timeit.repeat(work, number=1, repeat=40)) for work in works)
     return 2 * size**3 / seconds
 
 

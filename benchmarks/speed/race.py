@@ -22,17 +22,19 @@ from envbridge_protos.game_codec.png import encode_pngs
 _START_SECONDS = 180
 
 
-def race(command: Sequence[str], scene: TimedScene, seed: int, steps: int) -> Result:
+def race(
+    command: Sequence[str], scene: TimedScene, seed: int, steps: float, seconds: float
+) -> Result:
     with running(command, scene.run_config(), seed) as trainer, ExitStack() as afterwards:
         with MemoryWatch(trainer.process.pid) as memory, _pictures_compressed_once():
             game = Game(trainer.port, stream=False, wait=_START_SECONDS, reconnect=False)
             afterwards.callback(game.close)
-            result = _play(game, scene, seed, steps)
+            result = _play(game, scene, seed, steps, seconds)
         result = replace(result, peak_megabytes=memory.peak_megabytes)
         return _with_work(result, trainer, scene) if command == ENVBRIDGE else result
 
 
-def _play(game: Game, scene: TimedScene, seed: int, steps: int) -> Result:
+def _play(game: Game, scene: TimedScene, seed: int, steps: float, seconds: float) -> Result:
     waits: list[float] = []
 
     def exchange() -> None:
@@ -49,7 +51,7 @@ def _play(game: Game, scene: TimedScene, seed: int, steps: int) -> Result:
         academy.tick()
     waits.clear()
     untimed, started = academy.steps, time.perf_counter()
-    while academy.steps < steps:
+    while academy.steps < steps and time.perf_counter() < started + seconds:
         academy.tick()
     rate = (academy.steps - untimed) / (time.perf_counter() - started)
     return Result(academy.steps, rate, scene.score(academy.behaviors[0].returns), 1000 * max(waits))

@@ -58,7 +58,8 @@ class Ball(TimedScene):
     """Stay on top of a ball, in a wind. Small messages and small minibatches. At best 100."""
 
     name, behavior, default_agents = "ball", "Ball", 12
-    sensors, actions = (Sensor.vector(8),), ActionSpec(2, ())
+    sensors: Sequence[Sensor] = (Sensor.vector(8),)
+    actions = ActionSpec(2, ())
     max_step, target, scored_at, scored_episodes = 1000, 90.0, 120_000, 30
     config = _ppo(
         batch=64,
@@ -227,4 +228,49 @@ class Camera(TimedScene):
         return ActionBuffers(discrete=((lane - basket).clip(-2, 2) + 2).astype(np.int32)[:, None])
 
 
-SCENES: dict[str, type[TimedScene]] = {scene.name: scene for scene in (Ball, Crowd, Walker, Camera)}
+def _usual(trainer_type: str = "ppo", buffer: int = 2048, **network: Any) -> dict[str, Any]:
+    """The sizes of most of Unity's examples."""
+    config = _ppo(
+        batch=128, buffer=buffer, layers=2, horizon=64, max_steps=2_000_000, summary_freq=50_000
+    )
+    config["network_settings"] |= {"hidden_units": 256} | network
+    return config | {"trainer_type": trainer_type}
+
+
+class Memory(Ball):
+    name, default_agents, scored_at = "memory", 16, 40_000
+    config = _usual(
+        buffer=1024, hidden_units=128, memory={"sequence_length": 64, "memory_size": 128}
+    )
+
+
+class Curiosity(Memory):
+    name = "curiosity"
+    config = _usual() | {"reward_signals": {"extrinsic": {}, "curiosity": {"strength": 0.02}}}
+
+
+class Groups(Memory):
+    name, config = "groups", _usual("poca")
+
+    def groups(self) -> Array:
+        return 1 + np.arange(self.agents) // 2
+
+
+class Entities(Memory):
+    """The ball, and a second sensor that shows things of no importance."""
+
+    name, config = "entities", _usual(hidden_units=128)
+    sensors = (Sensor.vector(8), Sensor.entities(10, 4))
+
+    def observe(self) -> list[Array]:
+        shape = self.agents, *self.sensors[-1].spec.shape
+        return [*super().observe(), self.rng.integers(2, size=shape).astype(np.float32)]
+
+
+class Grid(Entities):
+    name, config = "grid", _usual(vis_encode_type="match3")
+    sensors = (Sensor.vector(8), Sensor.image(3, 8, 8, png=False))
+
+
+_ALL = Ball, Crowd, Walker, Curiosity, Groups, Entities, Grid, Camera, Memory
+SCENES: dict[str, type[TimedScene]] = {scene.name: scene for scene in _ALL}

@@ -45,12 +45,13 @@ def work(results: Results, ceilings: Mapping[str, float]) -> str:
     for scene, trainers in results.items():
         runs, settings = trainers[OURS], SCENES[scene].config["hyperparameters"]
         buffer, epochs = settings["buffer_size"], settings["num_epoch"]
-        updates, samples = runs[0].steps // buffer, middle(runs, "samples")
+        typical = sorted(runs, key=lambda run: run.steps)[len(runs) // 2]
+        updates, samples = typical.steps // buffer, typical.samples
         rows.append(
             [
                 scene,
-                f"{runs[0].steps:,}",
-                _text(middle(runs, "gradient_steps"), ",.0f"),
+                f"{typical.steps:,}",
+                _text(typical.gradient_steps, ",.0f"),
                 f"{updates * epochs * (buffer // settings['batch_size']):,}",
                 _text(samples, ",.0f"),
                 f"{updates * epochs * buffer:,}",
