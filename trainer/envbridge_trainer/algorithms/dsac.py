@@ -465,7 +465,8 @@ class DSAC:
         if self._clone_trial and (stays := self._clone_trial.verdict()) is not None:
             # A copy of noise has no skill to lose.
             self._guard = CloneGuard(self._clone_trial.open_episodes) if self._imitation else None
-            self._clone_trial, self.is_clone, self.adapts = None, stays, stays
+            self.is_clone = self.adapts = self._clone_trial.has_earned  # or it is not held in place
+            self._clone_trial = None
             self._imitation = self._imitation if stays else None
 
     def _try_memory(self) -> None:

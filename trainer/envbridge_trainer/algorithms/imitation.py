@@ -134,6 +134,7 @@ class CloneTrial:
         self._played: list[list[Array]] = [[]]  # by each of the two: rewards and terminations
         self.open_episodes: set[int] = set()
         self._agents = self._ended = 0
+        self.has_earned = False  # and not only avoided losses, as standing still may do too
 
     def add(self, segments: Segments) -> None:
         terminated = np.zeros(len(segments))
@@ -159,6 +160,7 @@ class CloneTrial:
         usual = np.median(np.hstack(played)[0])
         fresh, clone = (np.mean(r - usual * (1 + _ENDING_IN_STEPS * ends)) for r, ends in played)
         if clone > fresh + 1e-3 * abs(usual):
+            self.has_earned = bool(usual > 0 or (played[1][0] > usual + 1e-3 * abs(usual)).any())
             return True
         # Its rewards may come only at the end of an episode, and the first began at random.
         if self._ended < 2 * self._agents and steps < 2 * self._agents * self._episode_steps:

@@ -9,8 +9,10 @@ import torch
 from envbridge_client import Recorder, Sensor
 from envbridge_trainer.algorithms.demonstrations import read_recordings
 from envbridge_trainer.algorithms.dsac import DSACPolicy
-from envbridge_trainer.algorithms.imitation import CloneGuard
+from envbridge_trainer.algorithms.imitation import CloneGuard, CloneTrial
 from envbridge_trainer.algorithms.offline_cloning import clone
+from envbridge_trainer.networks import Policy
+from envbridge_trainer.settings import NetworkSettings
 from tests.trainer.algorithms.segments import make_segments
 from tests.trainer.policies import behavior, network, sensor
 
@@ -70,3 +72,17 @@ def test_play_does_not_rescale_a_clones_inputs(tmp_path):
     for _ in range(6):
         policy.normalizer.update([torch.from_numpy(rng.uniform(-40, 40, (1000, 1))).float()])
     assert policy.normalizer(probe)[0].item() == pytest.approx(before, rel=0.2)
+
+
+@pytest.mark.parametrize(("usual", "gain", "earned"), [(0, 0, False), (0, 1, True), (1, 1, True)])
+def test_a_clone_that_only_avoids_losses_stays_but_has_no_skill_to_hold(usual, gain, earned):
+    spec = behavior(sensor(2))
+    policy = Policy(spec, NetworkSettings(hidden_units=4))
+    trial = CloneTrial(policy, policy.state_dict(), episode_steps=10)
+    for steps, event, verdict in (1000, -1, None), (2000, gain, True):
+        segments = make_segments(spec, [steps])
+        segments.reward[:], segments.group_reward[:] = usual, 0
+        segments.reward[::10] = event
+        trial.add(segments)
+        assert trial.verdict() is verdict
+    assert trial.has_earned == earned
