@@ -153,3 +153,8 @@ def test_self_play_draws_new_steps_more_often_and_looks_only_a_game_ahead():
     assert np.mean(rows >= 15_000) > 0.5 and rows.min() < 1000
     assert np.mean(rows % 10 == 9) == approx(0.25 + 0.75 * 0.1, abs=0.03)
     assert events.horizon == 10
+
+
+def test_an_agent_that_loses_every_episode_goes_on_searching():
+    reward = np.where(np.arange(20_000) % 20 == 19, -1.0, 0.0)
+    assert events_of(reward, [20] * 1000).scarcity > 0.5

@@ -17,7 +17,7 @@ _RARE_GAP, _LEAD_UP, _HORIZONS = 100, 50, (20, 30)  # all in steps
 _LARGE_SHARE = 0.3  # of the largest difference from the usual reward
 _ENDING_IN_STEPS = 20  # an episode's end counts as the loss of this many usual rewards
 _FAVORED_SHARE, _MOST_FAVOR = 0.25, 50  # of a batch, and as a multiple of their share in the buffer
-_GAINS_SOUGHT, _LOSSES_PER_GAIN = 30, 20
+_GAINS_SOUGHT = 30
 _SCARCE_GAP = 600  # steps. Gains that come more often need no search.
 _LONGEST_SEARCH_AMONG_LOSSES = 50_000  # steps
 _DENSE_HORIZON, _TURN_BASED_HORIZON, _MOST_TURNS = 100, 10, 35
@@ -68,7 +68,7 @@ class RewardEvents:
 
         # Where staying alive is paid, a loss is all there is to find.
         gains, losses = int((excess > 0).sum()), int((excess < 0).sum())
-        found = gains + losses / (1 if usual > 0 else _LOSSES_PER_GAIN)
+        found = gains + losses * (usual > 0)
         self.guide = gains > 0 or losses > size / 100
         if complete or self.scarcity:
             self.scarcity = max(0.0, 1 - found / min(_GAINS_SOUGHT, size / _SCARCE_GAP))
