@@ -358,3 +358,15 @@ def test_self_play_stays_random_where_it_must(competes):
         learn(algorithm, 1)
         largest.append(probs.max())
     assert (max(largest[-30:]) < 0.6) == competes
+
+
+def test_a_wide_sensors_statistics_come_from_a_sample_of_its_steps():
+    spec = behavior(sensor(2000))
+    algorithm = dsac(spec)
+    for seed in range(30):
+        segments = make_segments(spec, [7, 93], seed=seed)
+        segments.obs[0][:] = np.random.default_rng(seed).normal(3, 2, (100, 2000))
+        algorithm.add(segments)
+    state = algorithm.policy.normalizer.state_dict()
+    assert 600 < state["0.count"].max() < 1500
+    assert (state["0.mean"] - 3).abs().max() < 0.4 and (1 / state["0.scale"] - 2).abs().max() < 0.4

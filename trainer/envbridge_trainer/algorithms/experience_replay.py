@@ -30,6 +30,7 @@ _RATED_ROWS = 2048
 _STEPS_PER_HORIZON = 3000  # the horizon, 1 / (1 - gamma), grows by one in so many steps
 _RARE_N = 2  # times `n_step`, while large rewards are rare
 _VALUES_AT_ONCE = 2**20
+_VALUES_NORMALIZED, _FIRST_STEPS = 400, 500
 _MOST_SAVED_BYTES = 250_000_000
 
 
@@ -126,7 +127,10 @@ class ExperienceReplay:
             policy.normalizer.reduce([torch.from_numpy(column) for column in columns])
             for columns in (segments.obs, segments.last_obs)
         )
-        policy.normalizer.update(obs)
+        # Statistics of thousands of values would take longer than learning, so some rows serve.
+        width = sum(column.shape[1] for column in obs if column.ndim == 2)
+        stride = 1 + width // _VALUES_NORMALIZED if self.scale.steps > _FIRST_STEPS else 1
+        policy.normalizer.update([column[self.scale.steps % stride :: stride] for column in obs])
         if policy.traces:
             memory, lasts = torch.from_numpy(segments.memory), segments.lengths.cumsum() - 1
             *seen, before = (column[lasts].to(self._device) for column in (*obs, memory))
