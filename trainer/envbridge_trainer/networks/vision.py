@@ -12,7 +12,7 @@ from envbridge_trainer.networks.layers import normal_linear
 _SMALLEST_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}
 # A minibatch of this many values gains more from bfloat16 than converting the weights costs.
 _BFLOAT16_PIXELS = 2**20
-_LIGHT_CELLS = 144
+_LIGHT_CELLS = 144  # up to so many, an encoder learns faster on a tape than in torch
 
 # (channels, kernel, stride) of each convolution
 _CONVOLUTIONS: dict[str, list[tuple[int, int, int]]] = {

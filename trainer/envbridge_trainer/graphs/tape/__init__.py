@@ -1,4 +1,4 @@
-"""A small minibatch's forward and backward pass, recorded from torch and replayed as one call."""
+"""A minibatch's forward and backward pass, recorded from torch and replayed as one call."""
 
 from envbridge_trainer.graphs.tape.replay import Tape, is_small, taped
 

@@ -1,4 +1,4 @@
-"""How each of torch's kernels is written for onnxruntime: those that small networks use."""
+"""How each of torch's kernels is written for onnxruntime: those that our networks use."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,7 +1,8 @@
 """Replays recorded work in onnxruntime, on the very tensors that torch used.
 
-In a minibatch of 64, most of torch's time is the fixed cost of some 160 calls. Networks and losses
-are still written once, in torch, and autograd still derives the backward pass.
+In a minibatch of 64, most of torch's time is the fixed cost of some 160 calls. In larger ones,
+onnxruntime's matrix products are up to twice as fast on AMD's processors. Networks and losses are
+still written once, in torch, and autograd still derives the backward pass.
 """
 
 import copy
@@ -121,7 +122,7 @@ class Tape(Generic[Given]):
 @lru_cache(maxsize=1)  # PPO makes a new tape for each update
 def _warn(cause: str) -> None:
     log.warning(
-        "Learning is correct but slower than it could be, since its small minibatches cannot be "
+        "Learning is correct but slower than it could be, since its minibatches cannot be "
         "replayed with torch %s: %s",
         *(torch.__version__, cause),
     )
