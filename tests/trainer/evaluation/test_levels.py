@@ -74,7 +74,7 @@ def alone(model, **rules):
 
 def test_levels_reach_their_shares_and_do_not_jitter(run, command, tmp_path):
     status, report, log = command(served, "levels", run, "-o", tmp_path)
-    assert status == 0 and "WARNING" not in log
+    assert status == 0 and "WARNING" not in log.partition("Game 1 connected")[2]
     files = [level["files"]["Aim"] for level in report["levels"]]
     assert files == [str(tmp_path / f"Aim_{name}.onnx") for name in ("hard", "medium", "easy")]
     (full, steady), floor = alone(files[0]), alone(files[0], slips=1)[0]

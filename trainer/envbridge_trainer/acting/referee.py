@@ -23,6 +23,7 @@ _JUDGED_TOGETHER = 128  # endings; of so many, few belong to a game that the bat
 
 # Log-likelihood ratios. Rivals move apart 3 times in 4 or more, and unrelated sides half the time.
 _APART, _TOGETHER = math.log(0.75 / 0.5), math.log(0.25 / 0.5)
+_STAKE = 0.75  # the ratio for opposite moves is 1 plus this, and for equal ones 1 minus it
 _LIKELY, _UNLIKELY, _RULED_OUT = 8.0, -5.0, -10.0
 _SURE_OF_A_GUESS = 16.0  # it takes more without team ids, since every game is tested for that
 _PATIENCE, _MOST_GUESSED_STRETCHES = 60, 20_000  # stretches
@@ -65,11 +66,15 @@ class _Evidence:
             self.zero_sum = math.isclose(own, -others, rel_tol=_NOISE)
         product = moved[0] * moved[1]
         # While one side wins every game nothing moves, but the rewards cancel.
-        if product < 0 or (not any(moved) and own and self.zero_sum):
+        if not any(moved) and own and self.zero_sum:
             self.count(_APART)
-            self.swing += abs(moved[0] - moved[1])
-        elif product > 0:
-            self.count(_TOGETHER)
+        elif product:
+            # From -1 to 1. Two moves tell most if they are of one size, and large.
+            opposed = (
+                -2 * product / (moved[0] ** 2 + moved[1] ** 2) * min(1, size / self.usual_move)
+            )
+            self.count(math.log1p(_STAKE * opposed))
+            self.swing += abs(moved[0] - moved[1]) * (product < 0)
 
     def count(self, evidence: float) -> None:
         if evidence < 0:
