@@ -26,6 +26,7 @@ class Behavior:
         self._step = step
         self._queued: list[bytes] = []
         self._waiting: set[int] = set()
+        self._last_ids: list[int] = []
         self._no_actions = self.spec.action_spec.empty_action(0)
         self._actions: ActionBuffers | None = self._no_actions
 
@@ -65,7 +66,8 @@ class Behavior:
     ) -> None:
         """Asks for these agents' actions. `forbidden` is [agents, all branches' choices]."""
         entries = self._check(obs, ids, reward, group, group_reward, forbidden=forbidden)
-        waiting = self._waiting.union(entries.ids.tolist())
+        self._last_ids = entries.ids.tolist()
+        waiting = self._waiting.union(self._last_ids)
         if len(waiting) < len(self._waiting) + len(entries.ids):
             raise UsageError(
                 f"An agent of {self.name!r} asks for two decisions in one step. "
@@ -79,7 +81,7 @@ class Behavior:
         self,
         obs: Observations,
         *,
-        ids: ArrayLike,
+        ids: ArrayLike | None = None,
         reward: ArrayLike = 0.0,
         interrupted: ArrayLike = False,
         group: ArrayLike | None = None,
@@ -88,9 +90,20 @@ class Behavior:
         """Ends these agents' episodes, with what they saw last. Their ids may start anew at once.
 
         `interrupted` means that the episode was cut short, as by a time limit, and could have
-        gone on; the trainer then estimates what would have followed.
+        gone on; the trainer then estimates what would have followed. With no `ids`, these are all
+        the agents of the last request, in its order.
         """
-        self._queue(self._check(obs, ids, reward, group, group_reward, interrupted=interrupted))
+        entries = self._check(obs, ids, reward, group, group_reward, interrupted=interrupted)
+        if ids is None:
+            if len(entries.ids) != len(self._last_ids):
+                raise UsageError(
+                    f"end() got {len(entries.ids)} agents, but the last request had "
+                    f"{len(self._last_ids)}. Say which ones have ended, with ids=."
+                )
+            entries = self._check(
+                obs, self._last_ids, reward, group, group_reward, interrupted=interrupted
+            )
+        self._queue(entries)
 
     def _queue(self, entries: Entries) -> None:
         if len(entries.ids):

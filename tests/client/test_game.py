@@ -43,6 +43,17 @@ def test_actions_come_in_the_order_of_the_requests(game):
     assert runner.actions.discrete.tolist() == [[1], [0], [2]]
 
 
+def test_with_no_ids_all_agents_of_the_last_request_end(game):
+    runner = add_runner(game)
+    runner.decide(OBS, ids=[9, 4])
+    with pytest.raises(UsageError, match="Say which ones have ended"):
+        runner.end(OBS[:1])
+    runner.end(OBS, reward=[1, 2])
+    game.step()
+    sent = entries(game.trainer.steps[1], "Runner?team=0")
+    assert [(each.id, each.reward, each.done) for each in sent] == [(9, 1, True), (4, 2, True)]
+
+
 def test_endings_rewards_and_groups_reach_the_trainer(game):
     runner = add_runner(game, team=1)
     runner.end(OBS, ids=[0, 1], reward=[1, -1], interrupted=[0, 1], group=2, group_reward=0.5)
