@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -146,6 +147,27 @@ def test_two_tapes_side_by_side_learn_what_one_thread_does(trainer, option, monk
         states.append(train(HYBRID, trainer, settings)[0])
     for name, expected in states[0].items():
         np.testing.assert_allclose(states[1][name], expected, 1e-3, 1e-3, err_msg=name)
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "poca"])
+def test_a_recording_serves_later_updates_of_other_sizes_and_rates(trainer, monkeypatch):
+    recordings, record = [], Tape._record
+    monkeypatch.setattr(Tape, "_record", lambda *given: recordings.append(1) or record(*given))
+    train(CONTINUOUS, trainer)
+    assert len(recordings) == 1
+
+
+def test_a_replay_reads_new_tables_and_keeps_no_old_ones():
+    tape, rows, calls = Tape(Counted(None)), torch.tensor([1, 0]), []
+    for size, width in (3, 2), (5, 2), (5, 4):
+        table = torch.randn(width, size).T if width == 4 else torch.randn(size, width)
+        work, wanted, kept = Counted(table.__getitem__), table[rows], weakref.ref(table)
+        with tape.reading([table, None], work):
+            assert all(tape(rows)[0].equal(wanted) for _ in range(2))
+        calls.append(work.calls)
+        del table, work
+        assert kept() is None
+    assert calls == [1, 0, 1]
 
 
 @pytest.mark.parametrize("signal", ["curiosity", "rnd", "gail"])

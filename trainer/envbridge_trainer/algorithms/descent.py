@@ -4,6 +4,7 @@ import itertools
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -141,6 +142,7 @@ class GradientDescent:
         self.optimizer = Adam([p for part in self._parameters for p in part], max_grad_norm)
         large = not is_small(networks, batch_size) and has_spare_core(self.optimizer.weights.device)
         self._thread = ThreadPoolExecutor(1, "critic", _set_up_thread) if large else None
+        self._tapes: dict[tuple[str, int], Tape[Any]] = {}
 
     def steps(
         self,
@@ -148,11 +150,14 @@ class GradientDescent:
         losses: Sequence[LossFunction],
         learning_rate: float,
         by_rows: bool = False,
+        reads: object = None,
     ) -> Iterator[tuple[Tensor, Sequence[Tensor]]]:
         """Minimizes the sum of the losses. Yields each minibatch's sequences and reported losses.
 
         Give one loss for all networks, or one for each network that depends on it alone.
         `by_rows` says that each is a mean of what the rows give alone, so a minibatch may be split.
+        `reads` holds all else that the losses read and that differs from the last update, in tuples
+        of tensors. With it, tapes are kept from one update to the next.
         """
 
         def together(sequences: Tensor) -> list[Tensor]:
@@ -193,10 +198,17 @@ class GradientDescent:
             differentiate, shares = whole, [together]
         works = [taped(each, self._networks, self._batch_size) for each in shares]
         self.optimizer.claim()
-        for sequences in rollout.minibatches():
-            gradient, reported = differentiate(sequences)
-            self.optimizer.step(gradient, learning_rate)
-            yield sequences, reported
+        with ExitStack() as stack:
+            for place, work in enumerate(works):
+                if reads is not None and isinstance(work, Tape):
+                    works[place] = tape = self._tapes.setdefault(
+                        (differentiate.__name__, place), work
+                    )
+                    stack.enter_context(tape.reading((rollout.columns, reads), shares[place]))
+            for sequences in rollout.minibatches():
+                gradient, reported = differentiate(sequences)
+                self.optimizer.step(gradient, learning_rate)
+                yield sequences, reported
 
     def _side_by_side(
         self, works: Sequence[Callable[[Given], Sequence[Tensor]]], first: Given, second: Given

@@ -1,6 +1,5 @@
 """Losses as functions of tensors, and the schedules of their hyperparameters."""
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor
 from envbridge_trainer.settings import OnPolicySettings
 
 
-def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, clip: float | Tensor) -> Tensor:
     """-min(rA, clamp(r, 1 ± clip)A), for log_ratio [N, D] and advantage [N]. Returns [N, D].
 
     As in ML-Agents, each continuous dimension and each branch has a ratio of its own.
@@ -17,9 +16,10 @@ def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Te
     # The minimum only bounds r from above where A is positive, and from below where it is not.
     # Found without gradients, that spares the backward pass a dozen small operations.
     cost, unbounded = -advantage.unsqueeze(1), log_ratio.detach()
-    above = unbounded.clamp(max=math.log1p(clip))
+    clip = torch.as_tensor(clip, device=cost.device)
+    above = unbounded.minimum((1 + clip).log())
     # Once a deviation has shrunk to almost nothing, an unbounded ratio overflows.
-    below = unbounded.clamp(math.log1p(-clip) if clip < 1 else -math.inf, 20)
+    below = unbounded.maximum((1 - clip).clamp(min=0).log()).clamp(max=20)
     bounded = torch.where(cost < 0, above, below)
     return torch.where(bounded == unbounded, log_ratio, bounded).exp() * cost
 
@@ -29,9 +29,12 @@ def value_loss(values: Tensor, returns: Tensor) -> Tensor:
     return (values - returns).square()
 
 
-def clipped_value_loss(values: Tensor, old: Tensor, returns: Tensor, clip: float) -> Tensor:
+def clipped_value_loss(
+    values: Tensor, old: Tensor, returns: Tensor, clip: float | Tensor
+) -> Tensor:
     """max((V - G)², (V_old + clamp(V - V_old, ± clip) - G)²), all [N, signals]."""
-    trusted = old + (values - old).clamp(-clip, clip)
+    clip = torch.as_tensor(clip, device=values.device)
+    trusted = values.minimum(old + clip).maximum(old - clip)
     return torch.maximum(value_loss(values, returns), value_loss(trusted, returns))
 
 

@@ -48,12 +48,15 @@ class GroupTargets(NamedTuple):
     advantages: Tensor  # [N]
     returns: Tensor  # [N, signals]
     baselines: Tensor  # [N, signals]
-    groupmates: Tensor  # [N, G], indices into `POCA._entries`
+    groupmates: Tensor  # [N, G], indices into `entries`
     estimates: Estimates
+    epsilon: Tensor
+    beta: Tensor
+    entries: GroupmateBatch  # what the groupmates saw and did
 
 
 class POCA:
-    _entries: GroupmateBatch  # what the groupmates saw and did, during an update
+    _entries: GroupmateBatch  # during an update
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, device: torch.device):
         assert isinstance(settings.hyperparameters, POCASettings)
@@ -108,11 +111,24 @@ class POCA:
         terminated = rollout.segments.terminated & ~_groupmates(rollout.segments).outlived
         returns = values + self.gae.estimate(rollout, rewards, values, last_values, terminated)
         advantages = standardized((returns - baselines).mean(1))
-        targets = GroupTargets(log_probs, advantages, returns, baselines, mates, estimates)
+        epsilon, beta = (values.new_tensor(rate) for rate in (rates.epsilon, rates.beta))
+        targets = GroupTargets(
+            log_probs,
+            advantages,
+            returns,
+            baselines,
+            mates,
+            estimates,
+            epsilon,
+            beta,
+            self._entries,
+        )
 
         log = LossLog("Policy", "Value", "Baseline")
-        losses = [partial(self._loss, targets, rates)]
-        minibatches = self.descent.steps(rollout, losses, rates.learning_rate, by_rows=True)
+        losses = [partial(self._loss, targets)]
+        minibatches = self.descent.steps(
+            rollout, losses, rates.learning_rate, by_rows=True, reads=targets
+        )
         for sequences, reported in minibatches:
             self.signals.train_on_minibatch(rollout, sequences)
             log.add(reported, rows := len(sequences) * rollout.length)
@@ -125,12 +141,14 @@ class POCA:
         metrics |= self.signals.take_metrics() | self.cloning.take_metrics()
         return log.report(metrics | {"Policy/Entropy": entropy})
 
-    def _loss(self, targets: GroupTargets, rates: OnPolicyRates, batch: Batch) -> Loss:
+    def _loss(self, targets: GroupTargets, batch: Batch) -> Loss:
         """L_clip + 0.5 (L_value + 0.5 L_baseline) - beta H."""
         encoding, _ = self.policy.body.forward(batch.obs, batch.memory, batch.length)
         distribution = self.policy.action_model.forward(encoding, batch.forbidden)
         log_ratio = distribution.log_prob(batch.actions).columns() - batch.select(targets.log_probs)
-        surrogate = clipped_policy_loss(log_ratio, batch.select(targets.advantages), rates.epsilon)
+        surrogate = clipped_policy_loss(
+            log_ratio, batch.select(targets.advantages), targets.epsilon
+        )
         policy_loss = masked_mean(surrogate, batch.valid)
         entropy = masked_mean(distribution.entropy(), batch.valid)
 
@@ -142,10 +160,10 @@ class POCA:
         value, baseline = predicted[:, :signals], predicted[:, signals:]
         returns, old_baseline = batch.select(targets.returns), batch.select(targets.baselines)
         critic_loss = masked_mean(value_loss(value, returns), batch.valid)
-        errors = clipped_value_loss(baseline, old_baseline, returns, rates.epsilon)
+        errors = clipped_value_loss(baseline, old_baseline, returns, targets.epsilon)
         baseline_loss = masked_mean(errors, batch.valid)
 
-        loss = policy_loss + 0.5 * (critic_loss + 0.5 * baseline_loss) - rates.beta * entropy
+        loss = policy_loss + 0.5 * (critic_loss + 0.5 * baseline_loss) - targets.beta * entropy
         return Loss(loss, [policy_loss, critic_loss, baseline_loss])
 
     def _load_groupmates(self, rollout: Rollout) -> tuple[Tensor, Tensor]:

@@ -42,6 +42,8 @@ class Targets(NamedTuple):
     advantages: Tensor  # [N]
     returns: Tensor  # [N, reward signals]
     estimates: Estimates
+    epsilon: Tensor
+    beta: Tensor
 
 
 class PPO:
@@ -99,15 +101,23 @@ class PPO:
         rewards = yield from self.signals.rollout_rewards(rollout)
         values, last_values = estimates.values, estimates.last_values
         advantages = self.gae.estimate(rollout, rewards, values, last_values)
+        epsilon, beta = (values.new_tensor(rate) for rate in (rates.epsilon, rates.beta))
         targets = Targets(
-            log_probs, standardized(advantages.mean(1)), advantages + values, estimates
+            log_probs,
+            standardized(advantages.mean(1)),
+            advantages + values,
+            estimates,
+            epsilon,
+            beta,
         )
 
         log = LossLog("Policy", "Value")
-        losses = [partial(self._policy_loss, targets, rates)]
+        losses = [partial(self._policy_loss, targets)]
         if not self.settings.shared_critic:
             losses.append(partial(self._critic_loss, targets))
-        minibatches = self.descent.steps(rollout, losses, rates.learning_rate, by_rows=True)
+        minibatches = self.descent.steps(
+            rollout, losses, rates.learning_rate, by_rows=True, reads=targets
+        )
         for sequences, reported in minibatches:
             self.signals.train_on_minibatch(rollout, sequences)
             log.add(reported, rows := len(sequences) * rollout.length)
@@ -118,15 +128,17 @@ class PPO:
         metrics |= self.signals.take_metrics() | self.cloning.take_metrics()
         return log.report(metrics | {"Policy/Entropy": entropy})
 
-    def _policy_loss(self, targets: Targets, rates: OnPolicyRates, batch: Batch) -> Loss:
+    def _policy_loss(self, targets: Targets, batch: Batch) -> Loss:
         """L_clip - beta H. With a shared critic, the value loss too."""
         encoding, _ = self.policy.body.forward(batch.obs, batch.memory, batch.length)
         distribution = self.policy.action_model.forward(encoding, batch.forbidden)
         log_ratio = distribution.log_prob(batch.actions).columns() - batch.select(targets.log_probs)
-        surrogate = clipped_policy_loss(log_ratio, batch.select(targets.advantages), rates.epsilon)
+        surrogate = clipped_policy_loss(
+            log_ratio, batch.select(targets.advantages), targets.epsilon
+        )
         policy_loss = masked_mean(surrogate, batch.valid)
         entropy = masked_mean(distribution.entropy(), batch.valid)
-        total = policy_loss.sub(entropy, alpha=rates.beta)
+        total = policy_loss - targets.beta * entropy
         if not self.settings.shared_critic:
             return Loss(total, [policy_loss])
         critic = self._value_error(self.critic(encoding), targets, batch)

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from envbridge_protos.specs import BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
 from envbridge_trainer.algorithms.batch import Batch
-from envbridge_trainer.algorithms.descent import Adam
+from envbridge_trainer.algorithms.descent import Adam, SideWork
 from envbridge_trainer.graphs.tape import taped
 from envbridge_trainer.networks import Actions, Body, Normalizer
 from envbridge_trainer.networks.layers import SwishLayers, normal_linear
@@ -51,7 +51,7 @@ class LearnedSignal(ABC):
         self.settings = settings
         self._network = network.to(device)
         self._optimizer = Adam(each for each in network.parameters() if each.requires_grad)
-        self._differentiate: Callable[[Any], Sequence[Tensor]] = self._gradient
+        self._differentiate: SideWork[Any] = SideWork(self._gradient, device)
 
     @abstractmethod
     def rewards(self, batch: Batch) -> Tensor:
@@ -59,13 +59,18 @@ class LearnedSignal(ABC):
 
     def use_tape(self, rows: int) -> None:
         """For when every batch that it trains on has so many rows."""
-        self._differentiate = taped(self._gradient, [self._network], rows)
+        self._differentiate.work = taped(self._gradient, [self._network], rows)
 
-    def train(self, batch: Batch) -> Metrics:
-        """One gradient step."""
-        gradient, values = self._differentiate(self._prepare(batch))
-        self._optimizer.step(gradient, self.settings.learning_rate)
-        return dict(zip(self._tags, values.tolist(), strict=True))
+    def start_training(self, batch: Batch) -> Callable[[], Metrics]:
+        """Takes the gradient on a spare core. Returns what finishes the step."""
+        pending = self._differentiate.start(self._prepare(batch))
+
+        def finish() -> Metrics:
+            gradient, values = pending()
+            self._optimizer.step(gradient, self.settings.learning_rate)
+            return dict(zip(self._tags, values.tolist(), strict=True))
+
+        return finish
 
     @abstractmethod
     def _prepare(self, batch: Batch) -> Any:

@@ -88,6 +88,11 @@ class Rollout:
     def __len__(self) -> int:
         return len(self.segments)
 
+    @property
+    def columns(self) -> object:
+        """What `batch` selects single steps from."""
+        return self.obs, self.actions, self._forbidden
+
     def tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 

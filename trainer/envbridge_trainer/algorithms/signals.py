@@ -82,6 +82,7 @@ class RewardSignals:
         self._needs_next_obs = "curiosity" in self._learned
         self._episode_totals: dict[str, Carry[float]] = {name: Carry() for name in self._learned}
         self._metrics: defaultdict[str, list[float]] = defaultdict(list)
+        self._unfinished: list[Callable[[], dict[str, float]]] = []  # gradient steps
 
     def rewards(self, batch: Batch) -> Tensor:
         """[N, signals], times each signal's strength."""
@@ -119,24 +120,35 @@ class RewardSignals:
 
     def train(self, batch: Batch) -> None:
         """One gradient step for each signal that learns."""
-        for signal in self._learned.values():
-            for tag, value in signal.train(batch).items():
-                self._metrics[tag].append(value)
+        self._start_training(batch)
+        self._finish_training()
 
     def train_on_minibatch(self, rollout: Rollout, sequences: Tensor) -> None:
+        """Like `train`, but beside the caller's next work. The next call here waits for it."""
         if self.learns:
             rows, valid = rollout.rows(sequences)
-            self.train(
+            self._start_training(
                 rollout.steps(self._needs_next_obs).subset(rows if valid is None else rows[valid])
             )
 
     def take_metrics(self) -> dict[str, float]:
         """Means since the last call, by TensorBoard tag."""
+        self._finish_training()
         means = {tag: sum(values) / len(values) for tag, values in self._metrics.items()}
         self._metrics.clear()
         return means
 
+    def _start_training(self, batch: Batch) -> None:
+        self._finish_training()
+        self._unfinished = [signal.start_training(batch) for signal in self._learned.values()]
+
+    def _finish_training(self) -> None:
+        while self._unfinished:
+            for tag, value in self._unfinished.pop()().items():
+                self._metrics[tag].append(value)
+
     def _rewards_in_pieces(self, batch: Batch) -> Iterator[Tensor]:
+        self._finish_training()
         size = rows_per_pass(batch.obs)
         for start in range(0, max(1, len(batch)), size):
             with torch.no_grad():

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.overrides import has_torch_function
 
 from envbridge_trainer.networks.layers import join, layer_norm, normal_linear
 
@@ -62,10 +64,23 @@ class EntityEncoder(nn.Module):
 
     def forward(self, buffers: Sequence[Tensor], context: Tensor | None) -> Tensor:
         absent = [((rows * rows).sum(2) < _PADDING_BELOW).float() for rows in buffers]
-        if self.context is not None:
-            own = F.silu(self.context(context)).reshape(-1, 1, EMBEDDING_SIZE)
-            buffers = [torch.cat([own.expand(-1, rows.shape[1], -1), rows], 2) for rows in buffers]
+        own = None if self.context is None else F.silu(self.context(context))
         entities = [
-            F.silu(embed(rows)) for embed, rows in zip(self.embeddings, buffers, strict=True)
+            F.silu(_embed(layer, own, rows))
+            for layer, rows in zip(self.embeddings, buffers, strict=True)
         ]
         return self.attention.forward(join(entities), join(absent))
+
+
+def _embed(layer: Any, own: Tensor | None, rows: Tensor) -> Tensor:
+    """`layer` on each of `rows` [N, E, F], with its agent's `own` [N, size] in front of it."""
+    embedded: Tensor
+    if own is None:
+        embedded = layer(rows)
+    elif has_torch_function((rows,)):  # a traced graph cannot hold a part of a weight
+        own = own.reshape(-1, 1, EMBEDDING_SIZE).expand(-1, rows.shape[1], -1)
+        embedded = layer(torch.cat([own, rows], 2))
+    else:  # the same, with one product for all of an agent's rows
+        shared = F.linear(own, layer.weight[:, :EMBEDDING_SIZE], layer.bias)
+        embedded = F.linear(rows, layer.weight[:, EMBEDDING_SIZE:]) + shared.unsqueeze(1)
+    return embedded

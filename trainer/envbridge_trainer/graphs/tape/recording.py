@@ -106,13 +106,12 @@ class KernelTracer(TorchDispatchMode):
     def _name(self, tensor: Tensor) -> str:
         names, view = self._names[_storage(tensor)], _view(tensor)
         if view not in names:
-            order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
-            stored = tensor.detach() if tensor.is_contiguous() else tensor.detach().permute(order)
+            stored = as_stored(tensor)
             if _storage(tensor) in self._made or not stored.is_contiguous():
                 raise Unrecordable("it reads a view that was not followed")
             names[view] = self._graph.read(stored)
             if not tensor.is_contiguous():
-                back = [order.index(axis) for axis in range(tensor.ndim)]
+                back = [_memory_order(tensor).index(axis) for axis in range(tensor.ndim)]
                 names[view] = self._graph.add("Transpose", names[view], perm=back)
         return names[view]
 
@@ -124,6 +123,16 @@ def leaves(tree: Any) -> list[Any]:
     if isinstance(tree, tuple | list):
         return [leaf for branch in tree for leaf in leaves(branch)]
     return [tree]
+
+
+def as_stored(tensor: Tensor) -> Tensor:
+    """With its axes in the order of its memory, which is how a graph reads it."""
+    tensor = tensor.detach()
+    return tensor if tensor.is_contiguous() else tensor.permute(_memory_order(tensor))
+
+
+def _memory_order(tensor: Tensor) -> list[int]:
+    return sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
 
 
 def _copy(tensor: Tensor) -> Tensor:

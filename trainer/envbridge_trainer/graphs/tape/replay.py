@@ -7,7 +7,8 @@ still written once, in torch, and autograd still derives the backward pass.
 
 import copy
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
@@ -15,11 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from envbridge_trainer.graphs.runtime import BoundRun, open_session
-from envbridge_trainer.graphs.tape.recording import (
-    KernelTracer,
-    RecordedGraph,
-    leaves,
-)
+from envbridge_trainer.graphs.tape.recording import KernelTracer, RecordedGraph, as_stored, leaves
 from envbridge_trainer.networks.layers import HyperLayer, Memory
 from envbridge_trainer.networks.vision import ImageEncoder
 
@@ -74,11 +71,38 @@ class Tape(Generic[Given]):
         self._replay: _Replay | None = None
         self._form: list[object] = []
         self._slots: list[Any] = []
+        self._tables_form: list[object] = []
         self._given_up = False
         self._mismatches = 0
 
     def __call__(self, given: Given) -> Sequence[Tensor]:
         return self.prepare(given)()
+
+    @contextmanager
+    def reading(self, tables: object, work: Work[Given]) -> Iterator[None]:
+        """Replays an earlier recording for `work`, which differs only in the `tables` it reads.
+
+        Those are tensors of any number of rows, of which it selects some. They are not copied, and
+        are let go of afterwards. Until the next `reading`, the tape then has no work.
+        """
+        parts = leaves(tables)
+        tensors = [as_stored(x) for x in parts if isinstance(x, Tensor)]
+        addresses = [x.data_ptr() for x in tensors]
+        form = [
+            (x.shape[1:], x.dtype, not x.numel()) if isinstance(x, Tensor) else x for x in parts
+        ]
+        form += [(x.shape[1:], addresses.index(x.data_ptr())) for x in tensors]
+        if self._replay and form == self._tables_form and all(x.is_contiguous() for x in tensors):
+            self._replay.bind(tensors)
+        else:
+            self._replay = None
+        self._tables_form, self._work = form, work
+        try:
+            yield
+        finally:
+            del self._work
+            if self._replay:
+                self._replay.unbind(addresses)
 
     def prepare(self, given: Given) -> Callable[[], Sequence[Tensor]]:
         """Takes the arguments and draws the random numbers. Any thread may then do the rest."""
@@ -119,7 +143,7 @@ class Tape(Generic[Given]):
         _warn(cause)
 
 
-@lru_cache(maxsize=1)  # PPO makes a new tape for each update
+@lru_cache(maxsize=1)  # an algorithm has several tapes
 def _warn(cause: str) -> None:
     log.warning(
         "Learning is correct but slower than it could be, since its minibatches cannot be "
@@ -137,16 +161,29 @@ class _Replay:
         """Raises unless a first run gives the `expected` results, for the recorded inputs."""
         self._noises = recording.noises
         self._results = [each.new_empty(each.shape) for each in expected]
-        session = _session(recording.model, threads)
-        outputs = zip(session.get_outputs(), self._results, strict=True)
-        self._bound = BoundRun(
-            session,
-            {name: tensor.numpy() for name, tensor in recording.inputs.items()},
-            {output.name: tensor.numpy() for output, tensor in outputs},
-        )
+        self._session = _session(recording.model, threads)
+        self._inputs = dict(recording.inputs)
+        self._table_of: dict[str, int] = {}  # by the name of an input
+        self.bind([])
         self._bound.run()
         if not all(map(_agree, self._results, expected)):
             raise Mismatch
+
+    def bind(self, tables: Sequence[Tensor]) -> None:
+        self._inputs |= {name: tables[place] for name, place in self._table_of.items()}
+        outputs = zip(self._session.get_outputs(), self._results, strict=True)
+        self._bound = BoundRun(
+            self._session,
+            {name: tensor.numpy() for name, tensor in self._inputs.items()},
+            {output.name: tensor.numpy() for output, tensor in outputs},
+        )
+
+    def unbind(self, addresses: list[int]) -> None:
+        """Notes which inputs are the tables at these addresses, for the next `bind`."""
+        del self._bound
+        for name, tensor in list(self._inputs.items()):
+            if tensor.data_ptr() in addresses:
+                self._table_of[name] = addresses.index(self._inputs.pop(name).data_ptr())
 
     def draw(self) -> None:
         for draw in self._noises:
@@ -159,7 +196,7 @@ class _Replay:
 
 @lru_cache(maxsize=32)
 def _session(model: bytes, threads: int) -> Any:
-    """A model holds no values, so each update's is the same, and is optimized only once."""
+    """A model holds no values, so tapes of the same work share it, and it is optimized once."""
     return open_session(model, threads=threads)
 
 
