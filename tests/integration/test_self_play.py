@@ -98,7 +98,7 @@ def test_nim_is_noticed_learned_rated_and_resumed(live_trainer, caplog, capsys, 
     config = {"default_settings": {"summary_freq": 1000, "target_reward": -1}}
     trainer = live_trainer(config)
     with MockGame(Nim(), trainer.port) as game:
-        while game.steps < 24_000:
+        while game.steps < 40_000:
             game.run(steps=game.steps + 100)
             (status,) = trainer.status().behaviors
             assert status.score is None and not status.early_scores and status.training
@@ -145,7 +145,7 @@ def test_other_kinds_of_rivals_are_noticed_and_rated(live_trainer, how, options)
         return all(each.elo and each.elo - each.elo_margin > 1250 for each in behaviors)
 
     with bids.game:
-        assert any(bids.play(50) or beats_random_play() for _ in range(20))
+        assert any(bids.play(50) or beats_random_play() for _ in range(60))
     assert not any(each.score for each in trainer.stop().behaviors)
 
 

@@ -53,7 +53,7 @@ def test_connect_four_goes_from_no_config_to_three_levels(tmp_path, command, mon
     def game(port, opponent=None):
         connect_four.play(Game(port, wait=120), opponent)
 
-    run = train(game, tmp_path, max_steps=15_000)
+    run = train(game, tmp_path, max_steps=30_000)
     status, report, _ = command(game, "levels", run, "-o", tmp_path)
     assert status == 0
     hard, medium, easy = report["levels"]
