@@ -136,10 +136,11 @@ def test_a_drawn_step_comes_with_those_of_its_groupmates():
 def test_losses_are_forgiven_for_a_while_once_the_agent_stops_trying():
     tried = np.tile([0, 0, 0, -1, 0, 0, 0, -1, 0, 1], 100)
     events = events_of([*tried, *np.zeros(1000)], [2000])
-    assert events.rewards()[[3, 9]].tolist() == approx([-0.05, 1])
-    events._replay.add(make_segments(SPEC, [20_000], reward=np.zeros(20_000, "f")))
-    events.refresh()
-    assert events.rewards()[[3, 9]].tolist() == [-1, 1]
+    assert events.rewards()[[3, 9]].tolist() == approx([-0.03, 1], abs=1e-6)
+    for loss in -0.15, -1:
+        events._replay.add(make_segments(SPEC, [10_000], reward=np.zeros(10_000, "f")))
+        events.refresh()
+        assert events.rewards()[[3, 9]].tolist() == approx([loss, 1], abs=0.01)
     assert events_of([*tried, *tried], [2000]).rewards()[3] == -1
 
 

@@ -22,7 +22,7 @@ _SCARCE_GAP = 600  # steps. Gains that come more often need no search.
 _LONGEST_SEARCH_AMONG_LOSSES = 50_000  # steps
 _DENSE_HORIZON, _TURN_BASED_HORIZON, _MOST_TURNS = 100, 10, 35
 _TRYING_STEPS, _FEWEST_LOSSES, _GIVING_UP_SHARE = 1000, 10, 0.25
-_LENIENT_STEPS, _FORGIVEN_SHARE = 20_000, 0.95
+_LENIENT_STEPS, _FORGIVEN_SHARE = 20_000, 0.97
 _NEIGHBORS, _NEAREST, _LARGEST_NOVELTY = 128, 4, 10.0
 
 
@@ -142,7 +142,8 @@ class RewardEvents:
             ):
                 return 0.0
             self._gave_up_at = size
-        return max(0.0, 1 - (size - self._gave_up_at) / _LENIENT_STEPS)
+        # Slowly at first: while few attempts succeed, a fifth of a loss is enough to stop them.
+        return max(0.0, 1 - ((size - self._gave_up_at) / _LENIENT_STEPS) ** 3)
 
 
 def novelty(sensors: Sequence[Tensor]) -> Tensor:
