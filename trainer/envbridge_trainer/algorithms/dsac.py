@@ -83,6 +83,7 @@ _ANCHOR_WEIGHT, _ANCHOR_RATE = (
 _CHOICES_IN_A_GAME = 10
 _COMPETING_TEMPERATURES, _COOLING_STEPS = (0.3, 0.03), 2000  # the lowest, at first and in the end
 _COMPETING_ANCHOR_WEIGHT, _COMPETING_ANCHOR_RATE = 0.3, 8  # the rate is over the steps so far
+_COMPETING_CONTINUOUS_ANCHOR_WEIGHT = 0.15  # with less, a duel's policies beat each other in turns
 _STEPS_AT_FULL_RATE = 25_000  # after which `inverse_sqrt` has lowered the learning rate by 30%
 
 _GRADIENT_STEPS = 32  # in one update, after which the actors get the new weights
@@ -326,6 +327,7 @@ class DSAC:
             cooled = max(last, first / math.sqrt(1 + steps / _COOLING_STEPS))
             lowest[1] = max(lowest[1], share * cooled)
             weights[1] = max(weights[1], share * _COMPETING_ANCHOR_WEIGHT)
+            weights[0] = max(weights[0], _COMPETING_CONTINUOUS_ANCHOR_WEIGHT)
             following = min(following, _COMPETING_ANCHOR_RATE / (1 + steps))
         return _Rates(
             learning,
