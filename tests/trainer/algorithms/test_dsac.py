@@ -360,6 +360,24 @@ def test_self_play_stays_random_where_it_must(competes):
     assert (max(largest[-30:]) < 0.6) == competes
 
 
+@pytest.mark.slow
+def test_self_play_does_not_rush_to_the_best_continuous_reply():
+    spec, seen, moved = behavior(sensor(1), branches=()), torch.zeros(200, 1), []
+    for competes in False, True:
+        algorithm = dsac(spec, buffer_size=20_000)
+        if competes:
+            algorithm.compete()
+        for _ in range(25):
+            with torch.no_grad():
+                own = algorithm.policy.act([seen])[0].continuous
+            reward = (own[:, 0].tanh() + 2 * torch.randn(200)).sign().numpy()
+            columns = {"obs": (seen.numpy(),), "continuous": own.numpy(), "reward": reward}
+            algorithm.add(make_segments(spec, [1] * 200, **columns))
+            learn(algorithm, 1)
+        moved.append(algorithm.policy([seen])[0].gaussian.mode()[0, 0].item())
+    assert 0 < moved[1] < moved[0] / 2
+
+
 def test_a_wide_sensors_statistics_come_from_a_sample_of_its_steps():
     spec = behavior(sensor(2000))
     algorithm = dsac(spec)

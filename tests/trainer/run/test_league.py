@@ -98,6 +98,20 @@ def test_training_stops_once_the_rating_is_level(files, rises_until, stops_by):
     assert max(500_000, rises_until) < run.progress.step < stops_by
 
 
+def test_a_wide_error_does_not_leave_random_play_the_only_opponent(files):
+    """Where games are long, few have been played by the time that random play is hopeless."""
+    simulation = Simulation(files, lambda step: 900)
+    league = simulation.league
+
+    def drawn():
+        fitted = league._ladder.fit({"A": 0})
+        return {league.pools["A"].draw_hard(fitted, luck / 10) for luck in range(10)}
+
+    assert drawn() == {RANDOM}
+    league.rate([OpponentResult("A", 0, "A", 1, RANDOM, 16, 16)])
+    assert simulation.rating.error > 200 and 1 in drawn()
+
+
 def test_opponents_that_still_win_are_preferred_and_none_is_forgotten(league_of):
     league = league_of({"A": [0, 1]}, save_steps=0)
     for _ in range(2):

@@ -11,7 +11,7 @@ from envbridge_protos.errors import EnvbridgeError
 from envbridge_trainer.data import LATEST, RANDOM, Weights
 from envbridge_trainer.metrics.ladder import Ladder, Standing, late_gain, lead_of, rating_of
 from envbridge_trainer.metrics.progress import BehaviorProgress
-from envbridge_trainer.metrics.ratings import Ratings
+from envbridge_trainer.metrics.ratings import Ratings, expected_share
 from envbridge_trainer.metrics.scores import FEWEST_EPISODES, Estimate
 from envbridge_trainer.settings import SelfPlaySettings
 from envbridge_trainer.storage.checkpoint import Checkpoint, CheckpointInfo
@@ -140,8 +140,14 @@ class OpponentPool:
 
     @property
     def _lacks_anchor(self) -> bool:
-        """Weights that were trained elsewhere are not rated until they have met random play."""
-        unsure = self.state.error is None or self.state.error > _UNANCHORED_ERROR
+        """Weights that were trained elsewhere are not rated until they have met random play.
+
+        Once they win nearly all of those games, more of them would not narrow the error.
+        """
+        error, lead = self.state.error, self.state.elo - self.settings.initial_elo
+        unsure = error is None or (
+            error > _UNANCHORED_ERROR and expected_share(lead) < _TELLING_SHARE
+        )
         return unsure and self._games_with_random < FEWEST_EPISODES
 
     @property
