@@ -50,9 +50,9 @@ class GroupTargets(NamedTuple):
     baselines: Tensor  # [N, signals]
     groupmates: Tensor  # [N, G], indices into `entries`
     estimates: Estimates
-    epsilon: Tensor
+    epsilon: Tensor  # a tensor, like `beta`, since a tape would keep a number's first value
     beta: Tensor
-    entries: GroupmateBatch  # what the groupmates saw and did
+    entries: GroupmateBatch  # what the groupmates saw and did; here so that a tape follows it
 
 
 class POCA:

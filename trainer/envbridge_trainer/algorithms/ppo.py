@@ -42,7 +42,7 @@ class Targets(NamedTuple):
     advantages: Tensor  # [N]
     returns: Tensor  # [N, reward signals]
     estimates: Estimates
-    epsilon: Tensor
+    epsilon: Tensor  # a tensor, like `beta`, since a tape would keep a number's first value
     beta: Tensor
 
 
