@@ -157,7 +157,7 @@ def _replay(written: BehaviorSettings, found: BehaviorFound, sync: bool) -> Reci
     size = step_bytes(stored) + 8 * values * traces
     return _shared(found) | {
         "trainer_type": "dsac",
-        "reward_signals": {"extrinsic": {"gamma": 0.995}},
+        "reward_signals": {"extrinsic": {"gamma": 0.997}},
         "hyperparameters": {
             "buffer_size": min(_MOST_REPLAY_STEPS, _steps_that_fit(size, _MOST_REPLAY_BYTES)),
             # A slow game leaves time for more. With --sync it would have to wait for them.

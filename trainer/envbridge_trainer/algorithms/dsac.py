@@ -65,6 +65,9 @@ from envbridge_trainer.settings import BehaviorSettings, DSACSettings, NetworkSe
 
 log = logging.getLogger(__name__)
 
+# Of the squared error of the critics' mean. Cross-entropy alone gains most from sharp predictions
+# of ordinary steps, and an encoder can get those by forgetting what foretells the rare ones.
+_MEAN_WEIGHT = 5.0
 _TARGET_DEVIATION = 0.15  # of each continuous action, which ranges from -1 to 1
 _TARGET_ENTROPY_SHARE = 0.15  # of the largest entropy that a branch's mask allows
 _FIRST_TEMPERATURE, _LOWEST_TEMPERATURE = 0.01, 1e-6
@@ -139,6 +142,7 @@ class _Rates(NamedTuple):
     """What holds for all gradient steps of one update."""
 
     learning: float
+    decay: float  # the share of each weight that a gradient step takes away
     settling: bool  # only the critics learn
     anchor_weights: Tensor | None  # None while there is no anchor
     anchor_following: float
@@ -292,8 +296,7 @@ class DSAC:
             if rates.settling:
                 gradient[len(self._critic_weights) :] = 0  # the encoders'
             elif number == 0:
-                decay = _GRADIENT_STEPS * rates.learning * settings.weight_decay
-                self._critic_optimizer.weights.mul_(math.exp(-decay))
+                self._critic_optimizer.weights.mul_(math.exp(-_GRADIENT_STEPS * rates.decay))
             self._critic_optimizer.step(gradient, rates.learning)
             if number % 2 == 0:
                 if pending:
@@ -310,8 +313,10 @@ class DSAC:
 
     def _rates(self) -> _Rates:
         steps, learning = self._critic_optimizer.steps, self._settings.learning_rate
+        decay = learning * self._settings.weight_decay
         if self._settings.learning_rate_schedule == "inverse_sqrt":
-            learning /= math.sqrt(1 + steps / _STEPS_AT_FULL_RATE)
+            age = 1 + steps / _STEPS_AT_FULL_RATE
+            learning, decay = learning / math.sqrt(age), decay / age
         quick = self.adapts and self._events.guide
         settling = steps < (_SETTLING_STEPS_TO_ADAPT if quick else _SETTLING_STEPS)
         settling &= self._may_forget or self.is_clone
@@ -331,6 +336,7 @@ class DSAC:
             following = min(following, _COMPETING_ANCHOR_RATE / (1 + steps))
         return _Rates(
             learning,
+            decay,
             settling or self._clone_trial is not None,
             torch.tensor(weights, device=self._device) if self._anchored else None,
             following,
@@ -362,6 +368,7 @@ class DSAC:
         if len(batch.joint):
             logits = group_means(batch.joint, torch.ones_like(returns)) @ logits
         loss = -(self.critics.histogram(returns) * logits.log_softmax(2)).sum(2).mean()
+        loss = loss + _MEAN_WEIGHT * (self.critics.value(logits) - returns).square().mean()
         return [
             self._critic_optimizer.gradient(loss),
             state.detach(),

@@ -20,6 +20,8 @@ _FAVORED_SHARE, _MOST_FAVOR = 0.25, 50  # of a batch, and as a multiple of their
 _GAINS_SOUGHT = 30
 _SCARCE_GAP = 600  # steps. Gains that come more often need no search.
 _LONGEST_SEARCH_AMONG_LOSSES = 50_000  # steps
+# A horizon far beyond an episode's end makes waiting almost free, and so as likely as going on.
+_EPISODES_IN_HORIZON = 2
 _DENSE_HORIZON, _TURN_BASED_HORIZON, _MOST_TURNS = 100, 10, 35
 _TRYING_STEPS, _FEWEST_LOSSES, _GIVING_UP_SHARE = 1000, 10, 0.25
 _LENIENT_STEPS, _FORGIVEN_SHARE = 20_000, 0.97
@@ -38,6 +40,7 @@ class RewardEvents:
         self.are_rare = False
         self.guide = False  # whether there are gains, or losses in one step of a hundred
         self.horizon = float(_DENSE_HORIZON)  # in steps: as far as an agent needs to look at first
+        self.longest_horizon = math.inf
         self.competes = False
         self.episode_steps = math.inf  # of late, on average
         self.is_turn_based = False  # it competes in short games, and only events are rewarded
@@ -85,14 +88,19 @@ class RewardEvents:
         sparse = gains + losses < _SPARSE_SHARE * size
         self.are_rare = sparse and gap > _RARE_GAP
         self._favored = replay.leading_to(large, _LEAD_UP) if self.are_rare else large[:0]
+        ends = replay.columns["episode_over"][:size] & replay.columns["ends"][:size]
+        self.episode_steps = self._steps_between(ends, _RECENT_STEPS)
+        # Many agents may all end at once, so this needs more than the recent steps.
+        episode = self._steps_between(ends, max(_RECENT_STEPS, size // 2))
+        self.longest_horizon = max(_HORIZONS[0], _EPISODES_IN_HORIZON * episode)
         # If the steps' own rewards are what counts, as in a race against time, none is too far.
         events_count = np.abs(rewards - usual).max() > _ENDING_IN_STEPS * abs(usual)
         is_short = sparse and (events_count or not gains + losses)
         self.horizon = float(np.clip(gap, *_HORIZONS)) if is_short else _DENSE_HORIZON
+        if not sparse and usual > 0 and terminated.any():
+            # With a shorter one, it pays to earn a little more now and to fail just beyond it.
+            self.horizon = max(self.horizon, self._steps_between(terminated, _RECENT_STEPS) / 2)
 
-        rows = replay.newest(_RECENT_STEPS)
-        endings = replay.columns["episode_over"][rows] & replay.columns["ends"][rows]
-        self.episode_steps = len(rows) / max(1, int(endings.sum()))
         self.is_turn_based = self.competes and sparse and self.episode_steps < _MOST_TURNS
         if self.is_turn_based:
             self.horizon, self._favored = _TURN_BASED_HORIZON, large[np.argsort(ages)]
@@ -117,6 +125,11 @@ class RewardEvents:
             others = favored[self._places(len(favored), count, self.is_turn_based)]
             rows = np.where(torch.rand(count).numpy() < share, others, rows)
         return np.asarray(rows)
+
+    def _steps_between(self, flags: Array, newest: int) -> float:
+        """On average, among so many of the newest steps."""
+        rows = self._replay.newest(newest)
+        return len(rows) / max(1, int(flags[rows].sum()))
 
     def _places(self, below: int, count: int, by_age: bool = True) -> Array:
         if self.competes and by_age:

@@ -94,6 +94,7 @@ class ExperienceReplay:
             self._searched_until = self.scale.steps
         grown = (self.scale.steps - self._searched_until) / _STEPS_PER_HORIZON
         horizon = max(self.events.horizon, 0 if self.events.is_turn_based else grown)
+        horizon = min(horizon, self.events.longest_horizon)
         gamma = 1 - 1 / horizon if self._settings.grow_horizon else 1
         self.scale.gamma = min(self._largest_gamma, gamma)
 

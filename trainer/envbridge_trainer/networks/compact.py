@@ -50,8 +50,8 @@ class PooledEntityEncoder(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         present = rows.narrow(2, self.columns, 1)
-        x = F.relu(self.second.forward(F.relu(self.first.forward(rows)))) * present
-        return x.amax(1)
+        x = layer_norm(self.second.forward(F.relu(self.first.forward(rows))))
+        return (F.relu(x) * present).amax(1)
 
 
 class BoardEncoder(nn.Module):
