@@ -130,3 +130,14 @@ def test_a_written_gamma_holds_from_the_start():
 def test_a_board_gets_convolutions_in_place_of_traces(is_board):
     network = chosen(spec=behavior(sensor(42)), shows_board=is_board).settings.network_settings
     assert (network.boards, network.traces) == (is_board, not is_board)
+
+
+@pytest.mark.parametrize("side", [3, 10, 20])
+@pytest.mark.parametrize("signal", ["curiosity", "rnd"])
+def test_a_listed_reward_signal_can_read_a_small_grid(signal, side):
+    spec, signals = behavior(sensor(2, side, side)), f"{{{signal}: {{encoding_size: 24}}}}"
+    choice = chosen(f"default_settings: {{trainer_type: auto, reward_signals: {signals}}}", spec)
+    make_algorithm(spec, choice.settings, torch.device("cpu"))
+    assert set(choice.settings.reward_signals) == {"extrinsic", signal}
+    assert choice.settings.reward_signals[signal].network_settings.hidden_units == 24
+    assert signal not in choice.recipe.get("reward_signals", {})  # a later start may do without

@@ -18,12 +18,13 @@ CPU = torch.device("cpu")
 SPEC = behavior(sensor(3))
 
 
-def dsac(spec=SPEC, traces=False, boards=False, **hyperparameters):
+def dsac(spec=SPEC, traces=False, boards=False, gamma=0.99, **hyperparameters):
     torch.manual_seed(0)
     settings = {
         "trainer_type": "dsac",
         "hyperparameters": {"batch_size": 32, "buffer_size": 2000, "buffer_init_steps": 100}
         | hyperparameters,
+        "reward_signals": {"extrinsic": {"gamma": gamma}},
         "network_settings": {
             "hidden_units": 32,
             "normalize": True,
@@ -305,6 +306,43 @@ def test_the_horizon_starts_short_only_where_events_are_what_pays(grow, usual, e
     assert learn(algorithm, 1).metrics["Policy/Discount"] == approx(gamma)
 
 
+@pytest.mark.parametrize(
+    ("lengths", "fails", "horizon"),
+    [
+        ([5] * 300, True, 20),
+        ([30] * 50, True, 60),
+        ([150] * 10, True, 100),
+        ([500] * 3, True, 250),  # a fall must not lie beyond the horizon
+        ([500] * 3, False, 100),
+    ],
+)
+def test_with_frequent_rewards_the_horizon_follows_the_episodes(lengths, fails, horizon):
+    algorithm, segments = dsac(gamma=0.997, grow_horizon=True), make_segments(SPEC, lengths)
+    segments.reward[:] += 5
+    segments.terminated[:] = fails
+    algorithm.add(segments)
+    assert learn(algorithm, 1).metrics["Policy/Discount"] == approx(1 - 1 / horizon)
+
+
+@pytest.mark.parametrize(("length", "horizon"), [(15, 30), (500, 75)])
+def test_the_horizon_does_not_grow_far_beyond_the_episodes(length, horizon, monkeypatch):
+    monkeypatch.setattr(experience_replay, "_STEPS_PER_HORIZON", 20)
+    algorithm = dsac(grow_horizon=True)
+    rewards = (np.arange(1500) % 5 == 0).astype("f")
+    algorithm.add(make_segments(SPEC, [length] * (1500 // length), reward=rewards))
+    assert learn(algorithm, 1).metrics["Policy/Discount"] == approx(1 - 1 / horizon)
+
+
+def test_weight_decay_cannot_silence_an_entity_list():
+    policy = dsac(behavior(sensor(5, 4))).policy
+    encoder, rows = policy.body.sensors, policy.inputs([torch.randn(9, 5, 4)])[0]
+    before = encoder(rows)[0].detach()
+    for parameter in encoder.parameters():
+        parameter.data *= 0.3
+    assert before.std(0).mean() > 0.3
+    torch.testing.assert_close(encoder(rows)[0], before, atol=0.02, rtol=0)
+
+
 def test_the_newest_steps_are_saved_by_default_within_a_bound(tmp_path, monkeypatch):
     monkeypatch.setattr(experience_replay, "_MOST_SAVED_BYTES", 20_000)
     first, second, path = dsac(), dsac(), tmp_path / "buffer.safetensors"
@@ -337,7 +375,7 @@ def test_the_learning_rate_and_the_critics_weights_decay_only_if_asked(monkeypat
         rate = learn(algorithm, 2).metrics["Policy/Learning Rate"]
         found.append((rate, algorithm.critics.layers[1].weight.norm().item()))
     assert [rate for rate, _ in found] == approx([1e-3, 5e-4])
-    assert found[1][1] / found[0][1] == approx(np.exp(-32 * 20 * 1.5e-3), abs=0.05)
+    assert found[1][1] / found[0][1] == approx(np.exp(-32 * 20 * 1.25e-3), abs=0.03)
 
 
 @pytest.mark.slow

@@ -49,7 +49,7 @@ def choose(
             f"{found.behavior} learns with {recipe['trainer_type']}, {reason}. That does not use "
             f"{keys[0]}. Remove it{', or train from the start' if source else ''}."
         )
-    settings = with_recipe(written, recipe)
+    settings = with_recipe(written, _with_signal_encoders(recipe, written, found))
     return AutoChoice(recipe | _how_it_learns(settings), settings, reason)
 
 
@@ -195,13 +195,27 @@ def _on_policy(trainer_type: str, found: BehaviorFound) -> Recipe:
 
 def _on_policy_network(found: BehaviorFound) -> Recipe:
     shapes = [sensor.shape for sensor in found.spec.observation_specs if all(sensor.shape)]
-    network: Recipe = {"normalize": any(len(shape) == 1 for shape in shapes)}
-    network["ignore_outliers"] = network["normalize"]
-    # The default encoder's strides need 20 pixels a side, and match3's kernels need 5.
-    side = min((min(shape[1:]) for shape in shapes if len(shape) == 3), default=20)
-    if side < 20:
-        network["vis_encode_type"] = "match3" if side >= 5 else "fully_connected"
-    return network
+    normalize = any(len(shape) == 1 for shape in shapes)
+    return {"normalize": normalize, "ignore_outliers": normalize} | _image_encoder(found)
+
+
+def _image_encoder(found: BehaviorFound) -> Recipe:
+    """The default one's strides need 20 pixels a side, and match3's kernels need 5."""
+    images = [sensor.shape for sensor in found.spec.observation_specs if sensor.kind == "image"]
+    side = min((min(shape[1:]) for shape in images), default=20)
+    return {} if side >= 20 else {"vis_encode_type": "match3" if side >= 5 else "fully_connected"}
+
+
+def _with_signal_encoders(
+    recipe: Recipe, written: BehaviorSettings, found: BehaviorFound
+) -> Recipe:
+    """A learned reward signal has a network of its own, which must fit the images too."""
+    signals = dict(recipe.get("reward_signals", {}))
+    for name, signal in written.reward_signals.items():
+        if name != "extrinsic" and (encoder := _image_encoder(found)):
+            width = {"hidden_units": signal.network_settings.hidden_units}  # or `encoding_size`
+            signals[name] = {"network_settings": width | encoder}
+    return recipe | {"reward_signals": signals} if signals else recipe
 
 
 def _shared(found: BehaviorFound) -> Recipe:

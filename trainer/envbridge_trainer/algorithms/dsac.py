@@ -15,7 +15,7 @@ values, because a policy gradient vanishes for a choice that has become unlikely
 The rest follows what it sees of the game:
 
 - Until rewards have been found, novel states are rewarded. The steps before rare rewards are
-  replayed more often, and frequent rewards start with a short horizon (`experience_replay.py`).
+  replayed more often, and the discount follows the rewards and episodes (`experience_replay.py`).
 - With group rewards, the critics predict a group's return by the mean of its members' logits, as in
   value decomposition (Sunehag et al., 2018; `teamwork.py`).
 - Traces of past observations are read once they prove to help (`memory_trial.py`).
