@@ -87,6 +87,7 @@ _CHOICES_IN_A_GAME = 10
 _COMPETING_TEMPERATURES, _COOLING_STEPS = (0.3, 0.03), 2000  # the lowest, at first and in the end
 _COMPETING_ANCHOR_WEIGHT, _COMPETING_ANCHOR_RATE = 0.3, 8  # the rate is over the steps so far
 _COMPETING_CONTINUOUS_ANCHOR_WEIGHT = 0.15  # with less, a duel's policies beat each other in turns
+_MOST_HASTE = 3.0  # times `tau`
 _STEPS_AT_FULL_RATE = 25_000  # after which `inverse_sqrt` has lowered the learning rate by 30%
 
 _GRADIENT_STEPS = 32  # in one update, after which the actors get the new weights
@@ -143,6 +144,7 @@ class _Rates(NamedTuple):
 
     learning: float
     decay: float  # the share of each weight that a gradient step takes away
+    tau: float
     settling: bool  # only the critics learn
     anchor_weights: Tensor | None  # None while there is no anchor
     anchor_following: float
@@ -317,6 +319,9 @@ class DSAC:
         if self._settings.learning_rate_schedule == "inverse_sqrt":
             age = 1 + steps / _STEPS_AT_FULL_RATE
             learning, decay = learning / math.sqrt(age), decay / age
+        # A value moves back by `n_step` steps each time the targets catch up. With few gradient
+        # steps for its data, that is what limits learning, and there is little to overfit.
+        haste = min(max(1.0, math.sqrt(len(self.replay) / (1 + steps) / 3)), _MOST_HASTE)
         quick = self.adapts and self._events.guide
         settling = steps < (_SETTLING_STEPS_TO_ADAPT if quick else _SETTLING_STEPS)
         settling &= self._may_forget or self.is_clone
@@ -337,6 +342,7 @@ class DSAC:
         return _Rates(
             learning,
             decay,
+            min(1.0, haste * self._settings.tau),
             settling or self._clone_trial is not None,
             torch.tensor(weights, device=self._device) if self._anchored else None,
             following,
@@ -356,7 +362,7 @@ class DSAC:
         if not rates.settling:
             self._policy_optimizer.step(gradient, rates.learning)
             self._temperatures.bound(rates.lowest_log_alpha)
-        self._target_weights.lerp_(self._critic_weights, self._settings.tau)
+        self._target_weights.lerp_(self._critic_weights, rates.tau)
         if self._anchored:
             self._anchor_weights.lerp_(self._actor_weights, rates.anchor_following)
         return entropy
