@@ -333,14 +333,6 @@ def test_the_horizon_does_not_grow_far_beyond_the_episodes(length, horizon, monk
     assert learn(algorithm, 1).metrics["Policy/Discount"] == approx(1 - 1 / horizon)
 
 
-@pytest.mark.parametrize(("stored", "tau"), [(90, 0.04), (396, 0.08), (2000, 0.12)])
-def test_the_targets_follow_faster_while_gradient_steps_are_few(stored, tau):
-    algorithm = dsac()
-    algorithm.add(make_segments(SPEC, [stored]))
-    learn(algorithm, 1)
-    assert algorithm._rates().tau == approx(tau)
-
-
 def test_weight_decay_cannot_silence_an_entity_list():
     policy = dsac(behavior(sensor(5, 4))).policy
     encoder, rows = policy.body.sensors, policy.inputs([torch.randn(9, 5, 4)])[0]

@@ -65,8 +65,9 @@ from envbridge_trainer.settings import BehaviorSettings, DSACSettings, NetworkSe
 
 log = logging.getLogger(__name__)
 
-# Of the squared error of the critics' mean. Cross-entropy alone gains most from sharp predictions
-# of ordinary steps, and an encoder can get those by forgetting what foretells the rare ones.
+# With entity lists, the squared error of the critics' mean counts too. Cross-entropy gains most
+# from sharp predictions of ordinary steps, and pooling can get those by dropping the entities that
+# foretell the rare ones. With vectors alone it only slows learning.
 _MEAN_WEIGHT = 5.0
 _TARGET_DEVIATION = 0.15  # of each continuous action, which ranges from -1 to 1
 _TARGET_ENTROPY_SHARE = 0.15  # of the largest entropy that a branch's mask allows
@@ -87,7 +88,6 @@ _CHOICES_IN_A_GAME = 10
 _COMPETING_TEMPERATURES, _COOLING_STEPS = (0.3, 0.03), 2000  # the lowest, at first and in the end
 _COMPETING_ANCHOR_WEIGHT, _COMPETING_ANCHOR_RATE = 0.3, 8  # the rate is over the steps so far
 _COMPETING_CONTINUOUS_ANCHOR_WEIGHT = 0.15  # with less, a duel's policies beat each other in turns
-_MOST_HASTE = 3.0  # times `tau`
 _STEPS_AT_FULL_RATE = 25_000  # after which `inverse_sqrt` has lowered the learning rate by 30%
 
 _GRADIENT_STEPS = 32  # in one update, after which the actors get the new weights
@@ -144,7 +144,6 @@ class _Rates(NamedTuple):
 
     learning: float
     decay: float  # the share of each weight that a gradient step takes away
-    tau: float
     settling: bool  # only the critics learn
     anchor_weights: Tensor | None  # None while there is no anchor
     anchor_following: float
@@ -176,6 +175,7 @@ class DSAC:
         traces = policy.traces.width if policy.traces else 0
         sizes = self._encoder.output_size - traces, traces
         self.critics = Critics(*sizes, spec.action_spec, settings.network_settings).to(device)
+        self._pools_entities = any(sensor.kind == "buffer" for sensor in spec.observation_specs)
         self._temperatures = Temperatures(spec.action_spec).to(device)
         self._trial = MemoryTrial(self.critics.inputs, traces, device) if traces else None
 
@@ -319,9 +319,6 @@ class DSAC:
         if self._settings.learning_rate_schedule == "inverse_sqrt":
             age = 1 + steps / _STEPS_AT_FULL_RATE
             learning, decay = learning / math.sqrt(age), decay / age
-        # A value moves back by `n_step` steps each time the targets catch up. With few gradient
-        # steps for its data, that is what limits learning, and there is little to overfit.
-        haste = min(max(1.0, math.sqrt(len(self.replay) / (1 + steps) / 3)), _MOST_HASTE)
         quick = self.adapts and self._events.guide
         settling = steps < (_SETTLING_STEPS_TO_ADAPT if quick else _SETTLING_STEPS)
         settling &= self._may_forget or self.is_clone
@@ -342,7 +339,6 @@ class DSAC:
         return _Rates(
             learning,
             decay,
-            min(1.0, haste * self._settings.tau),
             settling or self._clone_trial is not None,
             torch.tensor(weights, device=self._device) if self._anchored else None,
             following,
@@ -362,7 +358,7 @@ class DSAC:
         if not rates.settling:
             self._policy_optimizer.step(gradient, rates.learning)
             self._temperatures.bound(rates.lowest_log_alpha)
-        self._target_weights.lerp_(self._critic_weights, rates.tau)
+        self._target_weights.lerp_(self._critic_weights, self._settings.tau)
         if self._anchored:
             self._anchor_weights.lerp_(self._actor_weights, rates.anchor_following)
         return entropy
@@ -374,7 +370,8 @@ class DSAC:
         if len(batch.joint):
             logits = group_means(batch.joint, torch.ones_like(returns)) @ logits
         loss = -(self.critics.histogram(returns) * logits.log_softmax(2)).sum(2).mean()
-        loss = loss + _MEAN_WEIGHT * (self.critics.value(logits) - returns).square().mean()
+        if self._pools_entities:
+            loss = loss + _MEAN_WEIGHT * (self.critics.value(logits) - returns).square().mean()
         return [
             self._critic_optimizer.gradient(loss),
             state.detach(),
