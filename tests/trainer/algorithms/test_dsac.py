@@ -314,6 +314,7 @@ def test_the_horizon_starts_short_only_where_events_are_what_pays(grow, usual, e
         ([150] * 10, True, 100),
         ([500] * 3, True, 250),  # a fall must not lie beyond the horizon
         ([500] * 3, False, 100),
+        ([5] * 300, False, 100),  # cut by a time limit
     ],
 )
 def test_with_frequent_rewards_the_horizon_follows_the_episodes(lengths, fails, horizon):

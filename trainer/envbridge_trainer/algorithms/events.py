@@ -90,8 +90,9 @@ class RewardEvents:
         self._favored = replay.leading_to(large, _LEAD_UP) if self.are_rare else large[:0]
         ends = replay.columns["episode_over"][:size] & replay.columns["ends"][:size]
         self.episode_steps = self._steps_between(ends, _RECENT_STEPS)
-        # Many agents may all end at once, so this needs more than the recent steps.
-        episode = self._steps_between(ends, max(_RECENT_STEPS, size // 2))
+        # Values reach past a time limit, so only true endings count. Many agents may all end at
+        # once, so this needs more than the recent steps.
+        episode = self._steps_between(terminated, max(_RECENT_STEPS, size // 2))
         self.longest_horizon = max(_HORIZONS[0], _EPISODES_IN_HORIZON * episode)
         # If the steps' own rewards are what counts, as in a race against time, none is too far.
         events_count = np.abs(rewards - usual).max() > _ENDING_IN_STEPS * abs(usual)
